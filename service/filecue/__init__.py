@@ -1,0 +1,1 @@
+"""filecue starts jobs when files arrive, change or vanish."""
