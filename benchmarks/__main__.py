@@ -1,0 +1,58 @@
+"""Run filecue beside its peers and print the figures, ratios and targets.
+
+Exits 1 if a target is missed or could not be measured. Needs Linux and an otherwise idle machine.
+Works in a temporary folder under TMPDIR (default /var/tmp), which must be on a disk; a full run makes
+2.6 million empty files there and removes them.
+"""
+
+import argparse
+import os
+import signal
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import burst, full_pass, latency, machine, memory, probe, report
+from benchmarks.workspace import Workspace
+
+BENCHMARKS = {
+    "pass": full_pass.run,
+    "memory": memory.run,
+    "probe": probe.run,
+    "latency": latency.run,
+    "burst": burst.run,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument("--quick", action="store_true", help="small sizes, to try the benchmarks themselves")
+    options = parser.parse_args()
+    for name in options.names:
+        if name not in BENCHMARKS:
+            parser.error(f'no benchmark "{name}"; choose from {", ".join(BENCHMARKS)}')
+    if sys.platform != "linux":
+        parser.error("the benchmarks read Linux's process accounting; run them on Linux")
+
+    # /tmp is often in memory, where a durable commit costs nothing.
+    parent = Path(os.environ.get("TMPDIR") or "/var/tmp").resolve()
+    if not (parent.is_dir() and os.access(parent, os.W_OK)) or machine.file_system(parent) == "tmpfs":
+        parser.error(f"{parent} is not a writable folder on a disk; set TMPDIR to one")
+
+    # Unwind as for Ctrl-C, so that the watchers are stopped and the trees removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with TemporaryDirectory(prefix="filecue-bench-", dir=parent) as root:
+        workspace = Workspace(Path(root), quick=options.quick)
+        rows = [row for name in options.names or BENCHMARKS for row in BENCHMARKS[name](workspace)]
+        print(report.render(rows), machine.describe(parent), sep="\n\n", flush=True)
+        if options.quick:
+            print("\nThe targets are set for the full sizes; --quick says nothing about them.", flush=True)
+    return 1 if any(row.fails for row in rows) else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,104 @@
+"""CPU time, user and system, of one pass over 200,000 unchanged files with a warm cache.
+
+- filecue polls. Its CPU time is divided by the rise of its counter of full passes, from a lull after the
+  second pass to a later lull, so its idle work and about one answer to /metrics a pass count against it.
+  Afterwards it must notice a new mtime on one file.
+- GNU find prints each file's size, mtime and ctime to /dev/null, in the C locale. It compares nothing.
+- watchdog takes a `DirectorySnapshot` and diffs it with the last. Its start-up is left out.
+- watchfiles polls. One file's mtime is moved once a pass, and a pass is the time between two reports of it.
+
+Each figure is the median of three interleaved rounds, each the mean of three passes. The targets are for
+200 folders of 1,000 files; one flat folder and 50,000 small ones are shown for information.
+"""
+
+import resource
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from statistics import mean
+
+from benchmarks import peers
+from benchmarks.processes import complete
+from benchmarks.recorder import recording
+from benchmarks.report import CPU, Row, Target, Unmeasured
+from benchmarks.rounds import Samples, interleave
+from benchmarks.service import filecue, verify_tracking
+from benchmarks.workspace import Tree, Workspace
+
+FILES = 200_000
+PASSES = 3
+
+
+def run(workspace: Workspace) -> Iterator[Row]:
+    measures = {
+        "filecue": _filecue,
+        "GNU find": _find,
+        "watchdog": _watchdog,
+        "watchfiles polling": _watchfiles,
+    }
+    main_targets = {"GNU find": Target(2), "watchdog": Target(1 / 5)}
+    for folders, targets in ((200, main_targets), (1, {}), (50_000, {})):
+        tree = workspace.tree(FILES, folders)
+        work = f"CPU for a pass, {tree}"
+        contenders = {name: partial(measure, tree) for name, measure in measures.items()}
+        results = interleave(workspace, work, contenders, rounds=1 if workspace.quick else 3)
+        yield from (results.row(work, CPU, peer, targets.get(peer)) for peer in measures if peer != "filecue")
+
+
+def _filecue(tree: Tree, scratch: Path) -> Samples:
+    with (
+        recording(scratch) as recorder,
+        filecue(
+            scratch, tree.root, recorder, detect="poll", poll="500ms", existing="ignore", recursive=True
+        ) as service,
+    ):
+        first = service.wait_for_passes(2)
+        start = service.process.cpu()
+        last = service.wait_for_passes(first + PASSES)
+        spent = service.process.cpu() - start
+        verify_tracking(service, tree, recorder)
+    return {CPU: [spent / (last - first)]}
+
+
+def _find(tree: Tree, _scratch: Path) -> Samples:
+    command = [
+        peers.program("find", "findutils"),
+        str(tree.root),
+        "-name",
+        "*.csv",
+        "-printf",
+        r"%s %T@ %C@\n",
+    ]
+    _check_count(complete(command, LC_ALL="C").count("\n"), tree)
+    start = _children_cpu()
+    for _ in range(PASSES):
+        complete(command, capture=False, LC_ALL="C")
+    return {CPU: [(_children_cpu() - start) / PASSES]}
+
+
+def _watchdog(tree: Tree, _scratch: Path) -> Samples:
+    python = peers.python_with("watchdog", "watchdog")
+    seen, *passes = complete(
+        [python, peers.DRIVERS / "watchdog_snapshots.py", tree.root, str(PASSES)]
+    ).split()
+    _check_count(int(seen), tree)
+    return {CPU: [mean(map(float, passes))]}
+
+
+def _watchfiles(tree: Tree, scratch: Path) -> Samples:
+    with recording(scratch) as recorder, peers.watchfiles_polling(scratch, tree, recorder, 0.5) as watcher:
+        peers.next_pass(watcher, tree, recorder)
+        start = watcher.cpu()
+        for _ in range(PASSES):
+            peers.next_pass(watcher, tree, recorder)
+        return {CPU: [(watcher.cpu() - start) / PASSES]}
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _check_count(seen: int, tree: Tree) -> None:
+    if seen != tree.files:
+        raise Unmeasured(f"saw {seen:,} of {tree}")

@@ -1,0 +1,102 @@
+"""filecue as a user runs it: `python -m filecue run`, with default durability and logging.
+
+Its state and log are on the same disk as the watched folder, outside it. It is observed only through
+/readyz, /metrics, the kernel's accounting and the processes that it starts.
+"""
+
+import json
+import socket
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.processes import Process, running
+from benchmarks.recorder import Recorder
+from benchmarks.workspace import Tree
+
+_HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Service:
+    process: Process
+    port: int
+
+    def get(self, path: str) -> str | None:
+        try:
+            with closing(HTTPConnection(_HOST, self.port, timeout=60)) as connection:
+                connection.request("GET", path)
+                response = connection.getresponse()
+                return response.read().decode() if response.status == 200 else None
+        except (OSError, HTTPException):
+            return None
+
+    def metric(self, name: str, **labels: str) -> float:
+        text = self.get("/metrics")
+        if text is None:
+            raise self.process.failure("did not serve /metrics")
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(text)
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def full_passes(self) -> int:
+        return int(self.metric("filecue_scans_total", kind="full"))
+
+    def wait_for_passes(self, count: int) -> int:
+        """Wait for a lull after at least that many full passes, and return their number.
+
+        Asking only in lulls keeps the cost of answering, about once a pass, out of the passes.
+        """
+        done = 0
+
+        def reached() -> bool:
+            nonlocal done
+            self.process.wait_for_lull()
+            done = self.full_passes()
+            return done >= count
+
+        self.process.wait_until(reached, f"full pass {count}")
+        return done
+
+
+@contextmanager
+def filecue(
+    scratch: Path, folder: Path, recorder: Recorder, *, concurrency: int = 1, **trigger: object
+) -> Iterator[Service]:
+    """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0."""
+    with socket.socket() as free:
+        free.bind((_HOST, 0))
+        port = free.getsockname()[1]
+    trigger = {"path": str(folder), "patterns": ["*.csv"], "job": "record", "settle": 0} | trigger
+    job = {"command": [*recorder.command, "{{ file.path }}"], "concurrency": concurrency}
+    config = scratch / "filecue.toml"
+    config.write_text(
+        _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})
+        + f"[triggers.arrivals]\n{_toml(trigger)}[jobs.record]\n{_toml(job)}",
+        encoding="utf-8",
+    )
+    with running([sys.executable, "-m", "filecue", "run", "--config", config], scratch) as process:
+        service = Service(process, port)
+        process.wait_until(lambda: service.get("/readyz") is not None, "/readyz")
+        process.wait_until(service.full_passes, "the first pass")
+        yield service
+
+
+def verify_tracking(service: Service, tree: Tree, recorder: Recorder) -> None:
+    """Check that passes look at the files: a new mtime on one starts its job, and nothing else has."""
+    tree.touch()
+    recorder.wait_for(tree.marker.name, service.process, patience=120)
+    recorder.verify([tree.marker.name])
+
+
+def _toml(table: Mapping[str, object]) -> str:
+    # JSON's strings, numbers, booleans and lists are also TOML's.
+    return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items())
