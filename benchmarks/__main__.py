@@ -44,8 +44,9 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with TemporaryDirectory(prefix="filecue-bench-", dir=parent) as root:
         workspace = Workspace(Path(root), quick=options.quick)
+        steal = machine.Steal()
         rows = [row for name in options.names or BENCHMARKS for row in BENCHMARKS[name](workspace)]
-        print(report.render(rows), machine.describe(parent), sep="\n\n", flush=True)
+        print(report.render(rows), "", machine.describe(parent), steal.describe(), sep="\n", flush=True)
         if options.quick:
             print("\nThe targets are set for the full sizes; --quick says nothing about them.", flush=True)
     return 1 if any(row.fails for row in rows) else 0

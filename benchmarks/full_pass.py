@@ -78,9 +78,7 @@ def _find(tree: Tree, _scratch: Path) -> Samples:
 
 def _watchdog(tree: Tree, _scratch: Path) -> Samples:
     python = peers.python_with("watchdog", "watchdog")
-    seen, *passes = complete(
-        [python, peers.DRIVERS / "watchdog_snapshots.py", tree.root, str(PASSES)]
-    ).split()
+    seen, *passes = complete([python, peers.DRIVERS / "watchdog_snapshots.py", tree.root, str(PASSES)]).split()
     _check_count(int(seen), tree)
     return {CPU: [mean(map(float, passes))]}
 

@@ -30,6 +30,21 @@ def describe(folder: Path) -> str:
     )
 
 
+class Steal:
+    """The CPU time that a virtual machine has wanted since now, and that its host gave to others."""
+
+    def __init__(self) -> None:
+        self._start = psutil.cpu_times()
+
+    def describe(self) -> str:
+        start, end = self._start, psutil.cpu_times()
+        stolen = end.steal - start.steal
+        used = end.user + end.system - start.user - start.system
+        share = stolen / (stolen + used) if stolen else 0.0
+        advice = "; rates and delays are unreliable, so run it again" if share > 0.05 else ""
+        return f"Steal: the host withheld {share:.0%} of the CPU time wanted{advice}."
+
+
 def _search(pattern: str, *command: str) -> str | None:
     if not shutil.which(command[0]):
         return None

@@ -107,9 +107,7 @@ def direvent(scratch: Path, folder: Path, recorder: Recorder) -> Iterator[Proces
     config = scratch / "direvent.conf"
     job = f"{shlex.join(recorder.command)} $file"
     config.write_text(f'watcher {{ path "{folder}"; file "*.csv"; event create; command "{job}"; }}\n')
-    with running(
-        [program("direvent", "direvent"), "--foreground", "--facility=0", config], scratch
-    ) as process:
+    with running([program("direvent", "direvent"), "--foreground", "--facility=0", config], scratch) as process:
         yield process
 
 

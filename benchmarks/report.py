@@ -83,9 +83,7 @@ def render(rows: Sequence[Row]) -> str:
     widths = [max(map(len, column)) for column in zip(_HEADINGS, *body, strict=True)]
     rule = tuple("-" * width for width in widths)
     lines = [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in (_HEADINGS, rule, *body)]
-    reasons = [
-        str(figure) for row in rows for figure in (row.ours, row.theirs) if isinstance(figure, Unmeasured)
-    ]
+    reasons = [str(figure) for row in rows for figure in (row.ours, row.theirs) if isinstance(figure, Unmeasured)]
     if reasons:
         lines += ["", "Not measured:", *(f"- {reason}" for reason in dict.fromkeys(reasons))]
     return "\n".join(lines)

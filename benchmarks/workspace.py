@@ -18,9 +18,7 @@ class Tree:
     folders: int
 
     def __str__(self) -> str:
-        return f"{self.files:,} files in " + (
-            f"{self.folders:,} folders" if self.folders > 1 else "one folder"
-        )
+        return f"{self.files:,} files in " + (f"{self.folders:,} folders" if self.folders > 1 else "one folder")
 
     def folder(self, number: int) -> Path:
         return self.root / f"{number:06}" if self.folders > 1 else self.root
