@@ -1,0 +1,135 @@
+"""The kinds of value that settings hold. Each also takes text, as an environment variable gives it."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+
+from filecue.rules import selection
+from filecue.rules.templates import template
+from filecue.rules.units import parse_duration, parse_size
+
+T = TypeVar("T")
+
+NAME = re.compile(r"[a-z][a-z0-9_]*")
+
+
+def _from_json(value: str, example: str) -> Any:
+    try:
+        return json.loads(value)
+    except ValueError:
+        raise ValueError(f"not valid JSON; write it like {example}") from None
+
+
+def _as_list(value: object) -> object:
+    # `[ab]*.csv` is one glob, and `["a", "b"]` a list.
+    if isinstance(value, str) and re.fullmatch(r"""\s*\[\s*(["'].*|\]\s*|.*, .*\]\s*)""", value, re.DOTALL):
+        return _from_json(value, '["one", "two"]')
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def as_table(value: object) -> object:
+    if isinstance(value, str) and re.match(r"\s*\{(?![{%])", value):
+        return _from_json(value, '{"key": "value"}')
+    return value
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("holds a NUL character; remove it")
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _positive(seconds: float) -> float:
+    if seconds <= 0:
+        raise ValueError("must be longer than 0")
+    return seconds
+
+
+def _template(text: str) -> str:
+    return template(text).text
+
+
+def _no_placeholder(text: str) -> str:
+    if "{{" in text:
+        raise ValueError("can't hold a placeholder; only a job's command and env and a move target can")
+    return text
+
+
+def _glob(pattern: str) -> str:
+    if not pattern.strip():
+        raise ValueError('is empty; write a glob like "*.csv"')
+    if pattern != pattern.strip():
+        raise ValueError('starts or ends with a space; remove it, or write it as "[ ]"')
+    if pattern.startswith(("/", "../")):
+        raise ValueError('must be relative to the trigger\'s path, like "*.csv" or "daily/*.csv"')
+    if pattern.startswith("!"):
+        raise ValueError('"!" doesn\'t negate; put the glob under exclude, or write a real "!" as "\\!"')
+    if any(re.search(r"[,;|]\s*\*|\s\*\.", choice) for choice in selection.expand(pattern)):
+        raise ValueError('looks like several globs; write ["*.csv", "*.txt"] or "*.{csv,txt}"')
+    return pattern
+
+
+def _refuse_url(way_out: str) -> Callable[[str], str]:
+    def check(path: str) -> str:
+        if scheme := re.match(r"([a-zA-Z][a-zA-Z0-9+]*)://", path):
+            raise ValueError(f"{scheme[1]}:// is not supported; {way_out}")
+        if not path.strip():
+            raise ValueError(f"is empty; {way_out}")
+        if re.search(r"[\x00-\x1f]", path):
+            raise ValueError("holds a control character; write the path with forward slashes")
+        return path
+
+    return check
+
+
+def base_folder(info: ValidationInfo) -> str:
+    return str(info.context["base"]) if info.context else os.getcwd()
+
+
+def _absolute(path: str, info: ValidationInfo) -> str:
+    return os.path.normpath(os.path.join(base_folder(info), os.path.expanduser(path)))
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _address(value: object) -> Address:
+    match = re.fullmatch(r"(?:(?:\[([\w:.%]+)\]|([\w.-]+)):)?(\d{1,5})", str(value).strip())
+    if not match or int(match[3]) > 65535:
+        raise ValueError('not an address; write it like "127.0.0.1:8080" or "0.0.0.0:8080"')
+    return Address(match[1] or match[2] or "127.0.0.1", int(match[3]))
+
+
+def _variable_name(name: str) -> str:
+    if not name or "=" in name or "\0" in name:
+        raise ValueError('not a variable name; it can\'t be empty or hold "="')
+    return name
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+TemplateText = Annotated[Text, AfterValidator(_template)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Glob = Annotated[Text, AfterValidator(_no_placeholder), AfterValidator(_glob)]
+Duration = Annotated[float, PlainValidator(parse_duration)]
+PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+Size = Annotated[int, PlainValidator(parse_size)]
+Listen = Annotated[Address, PlainValidator(_address)]
+Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+OneOrMore = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_as_list)]
+Table = Annotated[T, BeforeValidator(as_table)]
+
+_Folder = Annotated[Text, AfterValidator(_refuse_url("give a local folder"))]
+Folder = Annotated[_Folder, AfterValidator(_no_placeholder), AfterValidator(_absolute)]
+FolderTemplate = Annotated[_Folder, AfterValidator(_template)]
+StateFile = Annotated[Text, AfterValidator(_refuse_url("give a file for SQLite")), AfterValidator(_absolute)]

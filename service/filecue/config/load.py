@@ -1,0 +1,107 @@
+"""Reading the settings: the TOML file, then secret files, then the environment, each over the last."""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+
+from filecue.config import fields, relations, variables
+from filecue.config.models import Job, Settings, Trigger
+from filecue.config.problems import ConfigError, explain
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_CONFIG_BYTES = 4 * 1024**2
+
+
+def load(path: str | None, environ: Mapping[str, str], overrides: dict[str, Any] | None = None) -> Settings:
+    """The checked settings, or a ConfigError with every problem found."""
+    found: list[str] = []
+    secrets_dir = environ.get(variables.SECRETS_DIR)
+    raw = _merge(
+        overrides or {},
+        variables.nest(environ, found),
+        variables.nest(variables.read_secret_files(secrets_dir, found), found) if secrets_dir else {},
+        _read_toml(path) if path else {},
+    )
+    context = {"base": os.path.dirname(os.path.abspath(path)) if path else os.getcwd()}
+    try:
+        settings = Settings.model_validate(raw, context=context)
+        triggers, jobs = settings.triggers, settings.jobs
+    except ValidationError as error:
+        found += explain(error)
+        triggers = _valid(Trigger, _table(raw, "triggers"), context)
+        jobs = _valid(Job, _table(raw, "jobs"), context)
+    found += _check_names(raw)
+    found += relations.conflicts(triggers, jobs)
+    if not found and not triggers:
+        found.append(
+            "triggers: there are none; add [triggers.NAME] to a file given by --config or FILECUE_CONFIG, "
+            "or set FILECUE_TRIGGERS__NAME__PATH"
+        )
+    if found:
+        raise ConfigError(found)
+    return settings
+
+
+def _merge(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Merge key by key; earlier layers win. Validation comes later, when the base of relative paths is known."""
+
+    class Layered(BaseSettings):
+        model_config = SettingsConfigDict(extra="allow", case_sensitive=True)
+
+        @classmethod
+        def settings_customise_sources(
+            cls, settings_cls: type[BaseSettings], *_: Any, **__: Any
+        ) -> tuple[PydanticBaseSettingsSource, ...]:
+            return tuple(InitSettingsSource(settings_cls, layer) for layer in layers)
+
+    return dict(Layered().model_extra or {})
+
+
+def _read_toml(path: str) -> dict[str, Any]:
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) <= MAX_CONFIG_BYTES:
+            return tomllib.loads(data.decode("utf-8-sig"))
+        problem = "larger than the limit of 4 MiB; is this the config file?"
+    except OSError as error:
+        problem = f"can't read it: {error.strerror}; check --config or FILECUE_CONFIG"
+    except UnicodeError:
+        problem = "not UTF-8 text; save it as UTF-8"
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        problem = f'not valid TOML: {error}; text and durations need straight quotes, like settle = "10s"'
+    raise ConfigError([f"{path}: {problem}"])
+
+
+def _table(raw: Mapping[str, Any], key: str) -> dict[str, Any]:
+    table = raw.get(key)
+    return table if isinstance(table, dict) else {}
+
+
+def _valid(model: type[M], tables: Mapping[str, Any], context: dict[str, str]) -> dict[str, M]:
+    """Those of the tables that are right in themselves, so that one mistake doesn't hide the others."""
+    valid = {}
+    for name, table in tables.items():
+        with suppress(ValidationError):
+            valid[name] = model.model_validate(table, context=context)
+    return valid
+
+
+def _check_names(raw: Mapping[str, Any]) -> Iterator[str]:
+    for kind in ("triggers", "jobs"):
+        for name in _table(raw, kind):
+            if not fields.NAME.fullmatch(name):
+                yield f'{kind}.{name}: bad name; use lower-case letters, digits and "_", starting with a letter'
+    job_list = TypeAdapter[tuple[str, ...]](fields.Many[str])
+    triggers = _table(raw, "triggers")
+    for name in triggers:
+        with suppress(ValidationError):
+            wanted = job_list.validate_python(_table(triggers, name).get("job"))
+            yield from relations.unknown_jobs(name, wanted, _table(raw, "jobs"))

@@ -1,0 +1,78 @@
+"""Config errors that name the key, the cause and the way out. They never repeat a value that may be secret."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from filecue.config.models import Batch, Disposal, Job, Settings, Trigger
+from filecue.rules.spelling import suggest
+
+_MISSING = {"path": "name the folder to watch", "job": "name the job to start, as defined under [jobs.NAME]"}
+_EXPECTED = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "string": "text in quotes",
+    "dict": "a table",
+    "model": "a table",
+    "invalid-json-value": "text, a number, true or false; put dates in quotes",
+}
+
+
+class ConfigError(Exception):
+    def __init__(self, problems: Iterable[str]) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        super().__init__("\n".join(self.problems))
+
+
+def model_at(location: Sequence[str | int]) -> type[BaseModel] | None:
+    """The model whose keys stand in the table at `location`; None where the keys are the user's own."""
+    match location:
+        case []:
+            return Settings
+        case ["triggers", _]:
+            return Trigger
+        case ["jobs", _]:
+            return Job
+        case ["triggers", _, "batch"]:
+            return Batch
+        case ["triggers", _, "on_success" | "on_failure"]:
+            return Disposal
+    return None
+
+
+def unknown_key(table: Sequence[str | int], key: str) -> str:
+    model = model_at(table)
+    known = list(model.model_fields) if model else []
+    for other, home in ((Trigger, "under [triggers.NAME]"), (Job, "under [jobs.NAME]")):
+        if key in other.model_fields:
+            return f"unknown key here; it belongs {home}"
+    if key in Settings.model_fields:
+        return "unknown key here; it belongs at the top of the file, above the first table"
+    return "unknown key" + suggest(key, known, f"; the keys here are {', '.join(known)}")
+
+
+def explain(error: ValidationError) -> Iterator[str]:
+    errors = error.errors()
+    for details in errors:
+        location = details["loc"]
+        # A list whose only item is bad also counts as empty.
+        if details["type"] == "too_short" and any(other["loc"][:-1] == location for other in errors):
+            continue
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location if part != "[key]")
+        yield f"{key[1:]}: {_cause(details)}"
+
+
+def _cause(details: ErrorDetails) -> str:
+    kind, location = details["type"], details["loc"]
+    if kind == "extra_forbidden":
+        return unknown_key(location[:-1], str(location[-1]))
+    if kind == "missing":
+        return f"missing; {_MISSING[str(location[-1])]}"
+    if kind == "value_error":
+        return str(details["ctx"]["error"])
+    if kind in ("too_short", "string_too_short"):
+        return "can't be empty"
+    if kind != "string_unicode" and (expected := _EXPECTED.get(kind.partition("_")[0])):
+        return f"must be {expected}"
+    return details["msg"].replace("Input should be", "must be").replace("'", '"')

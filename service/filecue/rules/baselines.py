@@ -1,0 +1,56 @@
+"""Telling the files that were already there from arrivals, at a trigger's first start and after an edit."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from filecue.rules import names
+from filecue.rules.selection import Selection, Spec
+from filecue.rules.values import Version
+
+
+class Baseline(NamedTuple):
+    """Files that came into a trigger's view at `since` (wall time), and haven't all been listed yet."""
+
+    since: float
+    # What the trigger selected until then; None at its first start.
+    before: Spec | None
+    unread: Sequence[str] = ("",)
+
+
+class Baselines:
+    def __init__(self, baselines: Iterable[Baseline]) -> None:
+        self.open = list(baselines)
+        self._before = [Selection(each.before) if each.before else None for each in self.open]
+
+    def existed(self, path: str, version: Version, wall: float) -> bool:
+        """Whether this file was there before the trigger could have seen it."""
+        # A ctime in the future is another machine's clock, and says nothing.
+        return any(not each.since < version.ctime / 1e9 <= wall + 60 for each in self._covering(path))
+
+    def left_unwatched(self, path: str) -> bool:
+        """Whether a known file that is missing went while the patterns left it out."""
+        return any(each.before is not None for each in self._covering(path))
+
+    def after_pass(self, unread: Iterable[str]) -> list[Baseline]:
+        """What is still open after a full pass that could read all but these folders."""
+        narrowed = [
+            each._replace(
+                unread=sorted(
+                    {
+                        max(folder, other, key=len)
+                        for folder in unread
+                        for other in each.unread
+                        if names.within(folder, other) or names.within(other, folder)
+                    }
+                )
+            )
+            for each in self.open
+        ]
+        return [each for each in narrowed if each.unread]
+
+    def _covering(self, path: str) -> list[Baseline]:
+        return [
+            each
+            for each, before in zip(self.open, self._before, strict=True)
+            if not (before and before.wants(path)) and any(names.within(path, f) for f in each.unread)
+        ]

@@ -1,0 +1,136 @@
+"""What a look at a file means: the diff with the ledger, the guard window and the content check."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from filecue.rules.units import format_duration
+from filecue.rules.values import Event, Fingerprint, Row, Sight, Version
+
+Order = Literal["oldest", "newest", "name"]
+
+
+@dataclass(frozen=True)
+class FileRule:
+    events: frozenset[Event] = frozenset({"created", "modified"})
+    settle: float = 10.0
+    compare: Literal["content", "metadata"] = "content"
+    min_size: int = 0
+    max_age: float | None = None
+
+    @property
+    def patience(self) -> float:
+        """How long a file may stay unsettled before it is reported."""
+        return max(30 * self.settle, 10.0)
+
+
+class Change(NamedTuple):
+    """A difference from the ledger that is inside its guard window. Times are monotonic."""
+
+    path: str
+    version: Version | None
+    # When this version was first seen, and when the path first differed.
+    since: float
+    first: float
+    # What has kept it waiting past the window.
+    reason: str | None = None
+    reported: bool = False
+
+
+class Wait(NamedTuple):
+    """Not yet. `until` names what ends the wait."""
+
+    until: Literal["settled", "closed", "readable", "changed"]
+    reason: str
+
+
+class Write(NamedTuple):
+    """Make `row` the path's ledger row, or remove it; with an event, start the jobs too."""
+
+    row: Row | None
+    reason: str
+    event: Event | None = None
+
+
+class Withdraw(NamedTuple):
+    """The path's open firing holds a version that is no longer there, and must end first."""
+
+    outcome: Literal["superseded", "vanished"]
+
+
+Verdict = Wait | Write | Withdraw
+
+
+def differs(row: Row | None, version: Version | None) -> bool:
+    """Whether what is there now (None: nothing) needs a verdict."""
+    if row is None:
+        return version is not None
+    return row.gone or row.version != version
+
+
+def went_away(row: Row, sight: Sight, *, notified_absent: bool) -> bool:
+    """Whether the recorded file has been absent, even if its name is back."""
+    # A notification can be older than the row. A file that came back can't have the recorded ctime.
+    return not row.gone and (sight.absent or (notified_absent and sight.version != row.version))
+
+
+def wants_hash(rule: FileRule, change: Change, row: Row | None, wall: float) -> bool:
+    """Whether the verdict or the job will need the file's SHA-256."""
+    version = change.version
+    if version is None or rule.compare == "metadata" or version.size < rule.min_size:
+        return False
+    if row and not row.gone:
+        if row.sha256:
+            return True
+        if row.version.looks_like(version):
+            return False
+    return rule.events != {"deleted"} and not too_old(rule, version, wall)
+
+
+def too_old(rule: FileRule, version: Version, wall: float) -> bool:
+    return rule.max_age is not None and wall - version.mtime / 1e9 > rule.max_age
+
+
+def judge(rule: FileRule, change: Change, sight: Sight, row: Row | None, now: float, wall: float) -> Verdict:
+    """Decide a change, given a fresh look at the file and the row that was read before that look."""
+    if sight.problem:
+        return Wait("readable", sight.problem)
+    if sight.version != change.version or now < change.since + rule.settle:
+        return Wait("settled", f"it has not been still for {format_duration(rule.settle)}")
+    if sight.version is None:
+        return _judge_absence(rule, row)
+    if sight.writing:
+        return Wait("closed", "it is still open for writing")
+
+    known = row if row and not row.gone else None
+    if known and Fingerprint(known.version, known.sha256).matches(sight):
+        return Write(known._replace(version=sight.version), "only its metadata changed")
+    if row and row.firing is not None:
+        return Withdraw("superseded")
+    if sight.version.size < rule.min_size:
+        return Wait("changed", f"it has {sight.version.size} bytes, and min_size is {rule.min_size}")
+
+    settled = Row(sight.version, sight.sha256)
+    event: Event = "modified" if known and not known.own else "created"
+    if too_old(rule, sight.version, wall):
+        return Write(settled, "it is older than max_age")
+    if event not in rule.events:
+        return Write(settled, f"{event} is not among the events")
+    return Write(settled, event, event)
+
+
+def _judge_absence(rule: FileRule, row: Row | None) -> Verdict:
+    if row is None:
+        return Write(None, "it left before it settled")
+    if row.firing is not None:
+        return Withdraw("vanished")
+    if row.own or "deleted" not in rule.events:
+        return Write(None, "deleted is not among the events")
+    # The row outlives the file until the firing ends, which keeps the path's runs in order.
+    return Write(row._replace(gone=True), "deleted", "deleted")
+
+
+def rank(order: Order, version: Version | None) -> float:
+    """The sort key among changes that settle together; the path breaks ties. Deletions go first."""
+    if version is None:
+        return float("-inf")
+    return {"oldest": 1.0, "newest": -1.0, "name": 0.0}[order] * version.mtime

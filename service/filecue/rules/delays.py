@@ -1,0 +1,33 @@
+"""How long to wait: between passes, and between tries."""
+
+import math
+
+LONGEST_DELAY = 600.0
+POLL = 10.0
+POLL_WHILE_NOTIFIED = 300.0
+PROBE = 1.0
+LONGEST_BACKOFF = 3600.0
+
+
+def poll_interval(configured: float | None, *, notified: bool) -> float:
+    if configured is not None:
+        return configured
+    return POLL_WHILE_NOTIFIED if notified else POLL
+
+
+def pass_delay(poll: float, duration: float, running: int) -> float:
+    """The adaptive delay after a pass of `duration`, with `running` passes under way, itself included."""
+    if duration <= poll:
+        return poll
+    return min(math.ceil(duration / poll) * poll * running, max(LONGEST_DELAY, poll))
+
+
+def backoff(base: float, failures: int, jitter: float) -> float:
+    """The wait after the job's nth failure. `jitter`, from 0 to 1, adds up to a quarter."""
+    doubled = base * 2.0 ** min(failures - 1, 64)
+    return min(doubled, max(LONGEST_BACKOFF, base)) * (1 + jitter / 4)
+
+
+def retry_delay(waited: float) -> float:
+    """The wait before another try at something that has been in the way for `waited` seconds."""
+    return min(max(waited / 4, 0.25), 10.0)

@@ -1,0 +1,80 @@
+"""Relative paths, and the names that filecue gives to files.
+
+A relative path is a `str` with `/` between its parts, and `""` for the source's root. Bytes that
+aren't valid text are surrogate-escaped, as everywhere in `os`.
+"""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import count
+from zlib import crc32
+
+ENCODING = sys.getfilesystemencoding()
+PRIVATE_PREFIX = ".filecue-"
+NAME_MAX = 255
+
+# Stored with every ledger row: changing it needs a migration.
+SHARDS = 256
+# A folder with more files than this is compared shard by shard.
+PAGE = 8192
+
+
+def to_bytes(path: str) -> bytes:
+    return path.encode(ENCODING, "surrogateescape")
+
+
+def from_bytes(path: bytes) -> str:
+    return path.decode(ENCODING, "surrogateescape")
+
+
+def shard_of(name: bytes) -> int:
+    """The part of a huge folder that this name is compared with."""
+    return crc32(name) % SHARDS
+
+
+def shards_of(many: Sequence[str]) -> list[int]:
+    """`shard_of` for each name, with one call to encode them all."""
+    return [shard_of(name) for name in to_bytes("/".join(many)).split(b"/")] if many else []
+
+
+def split(path: str) -> tuple[str, str]:
+    folder, _, name = path.rpartition("/")
+    return folder, name
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies below it. Both are relative, or both absolute."""
+    return not folder or path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def relative_to(path: str, folder: str) -> str | None:
+    return path[len(folder) :].lstrip("/") if within(path, folder) else None
+
+
+def stamped_names(name: str, when: datetime) -> Iterator[str]:
+    """`a.20270102T080000Z.csv`, then `a.20270102T080000Z-2.csv`, and so on."""
+    stem, suffix = os.path.splitext(name)
+    if stem.lower().endswith(".tar"):
+        stem, suffix = stem[:-4], stem[-4:] + suffix
+    if len(to_bytes(suffix)) > NAME_MAX // 2:
+        stem, suffix = name, ""
+    for number in count(1):
+        tail = f".{when:%Y%m%dT%H%M%SZ}{f'-{number}' if number > 1 else ''}{suffix}"
+        while len(to_bytes(stem + tail)) > NAME_MAX:
+            stem = stem[:-1]
+        yield stem + tail
+
+
+def printable(text: str) -> str:
+    """Text that a terminal shows and never obeys."""
+    return "".join(char if char.isprintable() else _escape(char) for char in text)
+
+
+def _escape(char: str) -> str:
+    return f"\\x{ord(char) - 0xDC00:02x}" if "\udc80" <= char <= "\udcff" else ascii(char)[1:-1]

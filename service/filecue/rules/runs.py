@@ -1,0 +1,112 @@
+"""Runs and attempts: what a job is given, and what follows from how it ended."""
+
+import os
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, NamedTuple
+
+from filecue.rules import delays
+from filecue.rules.values import Event, Fingerprint
+
+Outcome = Literal["succeeded", "failed", "superseded", "vanished", "skipped"]
+DisposalKind = Literal["delete", "timestamp", "move"]
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class RunFile(NamedTuple):
+    relative: str
+    event: Event
+    given: Fingerprint
+
+
+class Run(NamedTuple):
+    """A run that has been claimed; `attempt` is the number of the attempt that it is on."""
+
+    key: int
+    id: str
+    firing: int
+    source: int
+    job: str
+    attempt: int
+    failures: int
+    # Its last attempt was cut off.
+    interrupted: bool
+    batch: str | None
+    # What held it back last time, and since when.
+    obstacle: str | None
+    obstructed: float | None
+    # The firing's jobs that have already succeeded.
+    done: tuple[str, ...]
+    files: tuple[RunFile, ...]
+
+
+class Result(NamedTuple):
+    """How an attempt ended. `unreachable` means that the job never got the chance to answer."""
+
+    outcome: Literal["succeeded", "failed", "unreachable", "interrupted"]
+    detail: str = ""
+    output: bytes = b""
+
+
+class Batching(NamedTuple):
+    """How files share runs."""
+
+    max_files: int
+    max_wait: float = 0.0
+    # The files' paths must fit into one environment variable, a line each.
+    in_environment: bool = False
+    # A batch with room left waits for the source's earlier runs.
+    follow_up: bool = False
+
+    def weight(self, path: bytes) -> int:
+        """How much of a batch's `BATCH_BYTES` this absolute path takes."""
+        if not self.in_environment:
+            return 0
+        return BATCH_BYTES if b"\n" in path else len(path) + 1
+
+
+# Linux takes 128 KiB in one environment variable.
+BATCH_BYTES = 120_000
+BATCH_FILES = 50_000
+
+
+def retry_in(run: Run, result: Result, retries: int, backoff: float, jitter: float) -> float | None:
+    """The wait before the next attempt, or None if the run ends with this one."""
+    if result.outcome == "interrupted":
+        return 0.0
+    if result.outcome == "failed" and run.failures < retries:
+        return delays.backoff(backoff, run.failures + 1, jitter)
+    return None
+
+
+def next_job(jobs: Sequence[str], done: Sequence[str]) -> str | None:
+    return next((job for job in jobs if job not in done), None)
+
+
+def describe(run: Run, trigger: str, root: str, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The run as every action carries it."""
+    return {
+        "id": run.id,
+        "trigger": trigger,
+        "job": run.job,
+        "attempt": run.attempt,
+        "params": params,
+        "files": [
+            {
+                "path": os.path.join(root, file.relative),
+                "relative": file.relative,
+                "event": file.event,
+                "size": file.given.version.size,
+                "modified": _timestamp(file.given.version.mtime),
+                "sha256": file.given.sha256,
+            }
+            for file in run.files
+        ],
+    }
+
+
+def _timestamp(nanoseconds: int) -> str:
+    # Some file systems store times that `datetime` can't.
+    seconds = min(max(nanoseconds // 10**9, -30_000_000_000), 253_402_300_799)
+    return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19] + "Z"

@@ -1,0 +1,132 @@
+"""Which files a trigger is about: patterns, exclusions and depth."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import bracex
+from wcmatch import glob
+
+from filecue.rules import names
+
+# Dotfiles and upload leftovers, each of which counts only for a pattern that is spelled that way itself.
+_LEFT_OUT = [r"\..*", r".*\.part", r".*\.filepart", r".*\.crdownload", r".*\.tmp", r"~\$.*", r"thumbs\.db"]
+_KINDS = [re.compile(kind, re.IGNORECASE | re.DOTALL) for kind in _LEFT_OUT]
+_ANY_KIND = re.compile("|".join(_LEFT_OUT), re.IGNORECASE | re.DOTALL)
+
+
+class Spec(NamedTuple):
+    """A selection as plain data, which the store keeps so that an edit can be told from an arrival."""
+
+    patterns: Sequence[str] = ("*",)
+    exclude: Sequence[str] = ()
+    case_sensitive: bool = False
+    # Levels of subfolders; None is no limit.
+    depth: int | None = 0
+
+
+def expand(pattern: str) -> list[str]:
+    """One pattern for each choice in braces."""
+    try:
+        choices = bracex.expand(pattern, keep_escapes=True)
+    except bracex.ExpansionLimitException:
+        raise ValueError("its braces give more than 1,000 patterns; use a wildcard") from None
+    return [str(choice) for choice in choices]
+
+
+def _kinds(name: str) -> frozenset[int]:
+    return frozenset(number for number, kind in enumerate(_KINDS) if kind.fullmatch(name))
+
+
+class _Glob:
+    def __init__(self, pattern: str, case_sensitive: bool) -> None:
+        self.pattern = pattern
+        self.on_path = "/" in pattern.rstrip("/")
+        flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | (glob.CASE if case_sensitive else glob.I)
+        self.match = re.compile(glob.translate(pattern.removeprefix("./"), flags=flags)[0][0]).match
+        self.asks_for = _kinds(names.split(pattern)[1])
+
+
+class Selection:
+    def __init__(self, spec: Spec, reserved: Iterable[str] = ()) -> None:
+        """`reserved` holds relative paths, of files or folders, that are filecue's own and never count."""
+        self.spec = spec
+        self._reserved = frozenset(reserved)
+        self._patterns = self._compile(spec.patterns)
+        self._exclude = self._compile(spec.exclude)
+        self._dot_folders = self._compile(
+            part
+            for pattern in self._patterns
+            for part in pattern.pattern.split("/")[:-1]
+            if part.startswith(".") and part != "."
+        )
+        self._folder_reason = lru_cache(maxsize=256)(self._judge_folder)
+
+    def wants(self, path: str) -> bool:
+        return self.reason_against(path) is None
+
+    def mask(self, folder: str, found: Sequence[str]) -> bytes:
+        """For each name in a folder, 1 if it is wanted."""
+        return bytes([self.reason_against(names.join(folder, name)) is None for name in found])
+
+    def enters(self, folder: str) -> bool:
+        return self._folder_reason(folder) is None
+
+    def reason_against(self, path: str) -> str | None:
+        """Why the file at `path` doesn't count, or None if it does."""
+        folder, name = names.split(path)
+        if reason := self._folder_reason(folder) or self._excluded(path, name, ""):
+            return reason
+        name, path = self._fold(name), self._fold(path)
+        kinds = _kinds(name) if _ANY_KIND.fullmatch(name) else None
+        reason = "no pattern matches it"
+        for pattern in self._patterns:
+            if pattern.match(path if pattern.on_path else name):
+                if kinds is None or kinds <= pattern.asks_for:
+                    return None
+                reason = "dotfiles and upload leftovers count only if a pattern asks for them"
+        return reason
+
+    def _judge_folder(self, folder: str) -> str | None:
+        if not folder:
+            return None
+        if self.spec.depth is not None and folder.count("/") >= self.spec.depth:
+            return "it is deeper than max_depth" if self.spec.depth else "the trigger is not recursive"
+        path = ""
+        for name in folder.split("/"):
+            path = names.join(path, name)
+            if reason := self._excluded(path, name, "/"):
+                return reason
+            if name.startswith(".") and not any(dot.match(self._fold(name)) for dot in self._dot_folders):
+                return "a hidden folder is entered only if a pattern names it"
+        return None
+
+    def _excluded(self, path: str, name: str, slash: str) -> str | None:
+        if path in self._reserved or name.startswith(names.PRIVATE_PREFIX):
+            return "it belongs to filecue"
+        for pattern in self._exclude:
+            if pattern.match(self._fold(path if pattern.on_path else name) + slash):
+                return f'"{pattern.pattern}" excludes it'
+        return None
+
+    def _compile(self, patterns: Iterable[str]) -> list[_Glob]:
+        return [
+            _Glob(choice, self.spec.case_sensitive)
+            for pattern in patterns
+            for choice in expand(self._fold(pattern))
+            if choice
+        ]
+
+    def _fold(self, text: str) -> str:
+        return text if text.isascii() or self.spec.case_sensitive else unicodedata.normalize("NFC", text)
+
+
+def examples(spec: Spec) -> list[str]:
+    """A path that fits each pattern, for telling whether two selections plainly overlap."""
+    return [
+        re.sub(r"\[[^!^](.*?)\]", lambda choice: choice[0][1], re.sub(r"\*+|\?", "x", choice)).removeprefix("./")
+        for pattern in spec.patterns
+        for choice in expand(pattern)
+    ]

@@ -1,0 +1,73 @@
+"""What is known about a file: as seen at the source, and as recorded in the ledger."""
+
+from typing import Literal, NamedTuple, Self
+
+Event = Literal["created", "modified", "deleted"]
+
+
+class Version(NamedTuple):
+    """A source's token for one state of a file. Times are nanoseconds since the epoch."""
+
+    size: int
+    mtime: int
+    ctime: int
+
+    @classmethod
+    def parse(cls, token: str) -> Self:
+        return cls._make(map(int, token.split()))
+
+    def looks_like(self, other: "Version") -> bool:
+        """Equal in what a rename, a `chown` and a copy that keeps times all leave alone."""
+        return self.size == other.size and self.mtime == other.mtime
+
+
+# A version as text. It takes any triple, so a listing is compared without building a Version a file.
+token = "%d %d %d".__mod__
+
+
+class Sight(NamedTuple):
+    """The result of looking at one name. No version and no problem means that it is absent."""
+
+    version: Version | None = None
+    sha256: str | None = None
+    writing: bool = False
+    problem: str | None = None
+
+    @property
+    def absent(self) -> bool:
+        return self.version is None and self.problem is None
+
+
+class Row(NamedTuple):
+    """A ledger row: the last settled version of a path."""
+
+    version: Version
+    sha256: str | None = None
+    # It has been absent since, so whatever comes next is `created`.
+    gone: bool = False
+    # This trigger's own disposal put it here.
+    own: bool = False
+    # The open firing that holds this path.
+    firing: int | None = None
+
+
+class Fingerprint(NamedTuple):
+    """The version that a job is given."""
+
+    version: Version
+    sha256: str | None
+
+    def matches(self, sight: Sight) -> bool:
+        """Whether the file is still this one. If both have a hash, that decides."""
+        if sight.version is None:
+            return False
+        if self.sha256 and sight.sha256:
+            return self.sha256 == sight.sha256
+        return self.version.looks_like(sight.version)
+
+
+class Place(NamedTuple):
+    """Where a source was last found whole, so that a lost mount or a swapped root isn't read as deletions."""
+
+    identity: str | None = None
+    mounts: frozenset[str] = frozenset()

@@ -1,0 +1,1 @@
+"""What every layer above shares of the process: clocks, threads, mounts, logs and metrics."""

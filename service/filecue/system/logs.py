@@ -1,0 +1,87 @@
+"""Logs on standard error: lines for people on a terminal, JSON for everything else."""
+
+import json
+import logging
+import os
+import sys
+import threading
+import traceback
+from collections.abc import MutableMapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import structlog
+
+from filecue.rules.names import printable
+
+Level = Literal["debug", "info", "warning", "error"]
+Format = Literal["auto", "text", "json"]
+Logger = structlog.typing.FilteringBoundLogger
+
+_COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31"}
+
+
+def logger(**context: object) -> Logger:
+    bound: Logger = structlog.get_logger().bind(**context)
+    return bound
+
+
+def configure(level: Level, form: Format) -> None:
+    text = form == "text" or (form == "auto" and sys.stderr.isatty())
+    structlog.configure(
+        processors=[_as_text if text else _as_json],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=_Stderr,
+    )
+    logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING, force=True)
+
+
+def files() -> list[str]:
+    """The files that standard output and error are redirected to."""
+    found = []
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if sys.platform == "darwin":
+                import fcntl
+
+                found.append(os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")))
+            else:
+                found.append(os.readlink(f"/proc/self/fd/{descriptor}"))
+    return found
+
+
+class _Stderr:
+    _lock = threading.Lock()
+
+    def info(self, line: str) -> None:
+        # A full disk or a closed pipe under the log must not stop the work.
+        with self._lock, suppress(OSError):
+            sys.stderr.write(line + "\n")
+
+    debug = warning = error = info
+
+
+class _FromLibraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        details = {"output": "".join(traceback.format_exception(record.exc_info[1]))} if record.exc_info else {}
+        logger().warning("library_message", library=record.name, reason=record.getMessage(), **details)
+
+
+def _as_json(_: object, level: str, record: MutableMapping[str, Any]) -> str:
+    time = datetime.now(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    return json.dumps({"time": time, "level": level, "event": record.pop("event"), **record})
+
+
+def _as_text(_: object, level: str, record: MutableMapping[str, Any]) -> str:
+    def paint(code: str, text: str) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if sys.stderr.isatty() and not os.environ.get("NO_COLOR") else text
+
+    event = record.pop("event").replace("_", " ")
+    output = record.pop("output", "")
+    words = [paint("2", f"{datetime.now().astimezone():%H:%M:%S}"), paint(_COLOURS[level], f"{event:<14}")]
+    words += [printable(str(record.pop(key))) for key in ("path",) if key in record]
+    words += [f"({printable(record.pop(key))})" for key in ("reason",) if key in record]
+    words += [paint("2", printable(f"{key}={value}")) for key, value in record.items()]
+    lines = [f"         | {printable(line.expandtabs())}" for line in output.splitlines()]
+    return "\n".join([" ".join(words), *lines])

@@ -1,0 +1,107 @@
+"""Which mount holds a path, found without touching the mount where the system allows it."""
+
+import os
+import re
+import select
+import subprocess
+import sys
+import threading
+import time
+from functools import cache
+from typing import NamedTuple
+
+_LOCAL = frozenset(
+    {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "reiserfs", "nilfs2"}
+    | {"vfat", "exfat", "ntfs3", "tmpfs", "ramfs", "rootfs", "overlay", "apfs", "hfs"}
+)
+_NETWORK = frozenset(
+    {"nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "webdav", "9p", "afs", "ceph", "glusterfs"}
+    | {"lustre", "gpfs", "beegfs", "fuse", "macfuse", "osxfuse"}
+)
+
+
+class Mount(NamedTuple):
+    point: str
+    kind: str
+
+    @property
+    def local(self) -> bool:
+        """Every change goes through this kernel."""
+        return self.kind in _LOCAL
+
+    @property
+    def network(self) -> bool:
+        return self.kind.partition(".")[0] in _NETWORK
+
+
+class _LinuxTable:
+    def __init__(self) -> None:
+        self._descriptor = os.open("/proc/self/mountinfo", os.O_RDONLY)
+        self._changes = select.poll()
+        self._changes.register(self._descriptor, select.POLLPRI)
+
+    def stale(self) -> bool:
+        return bool(self._changes.poll(0))
+
+    def read(self) -> dict[str, str]:
+        os.lseek(self._descriptor, 0, os.SEEK_SET)
+        with open(self._descriptor, "rb", closefd=False) as file:
+            lines = [line.split(b" ") for line in file]
+        return {_unescape(line[4]): line[line.index(b"-", 6) + 1].decode() for line in lines}
+
+
+def _unescape(point: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point))
+
+
+class _PortableTable:
+    """From the `mount` program, read again when it is more than a second old."""
+
+    _FRESH_FOR = 1.0
+    _read_at = 0.0
+
+    def stale(self) -> bool:
+        return time.monotonic() - self._read_at > self._FRESH_FOR
+
+    def read(self) -> dict[str, str]:
+        program = "/sbin/mount" if os.path.exists("/sbin/mount") else "mount"
+        listing = os.fsdecode(subprocess.run([program], capture_output=True, check=False).stdout)
+        self._read_at = time.monotonic()
+        # macOS: `dev on /point (kind, options)`. Others: `dev on /point type kind (options)`.
+        found = re.findall(r"^.*? on (/.*?) (?:type (\S+) \(.*|\(([^,() ]+)[^()]*)\)$", listing, re.MULTILINE)
+        return {point: kind or other for point, kind, other in found}
+
+
+class _Mounts:
+    def __init__(self) -> None:
+        linux = sys.platform == "linux" and os.path.exists("/proc/self/mountinfo")
+        self._table = _LinuxTable() if linux else _PortableTable()
+        self._kinds = self._table.read()
+        self._lock = threading.Lock()
+
+    def kinds(self) -> dict[str, str]:
+        with self._lock:
+            if self._table.stale():
+                self._kinds = self._table.read()
+            return self._kinds
+
+    def is_mounted(self, point: str) -> bool:
+        if isinstance(self._table, _LinuxTable):
+            return self.kinds().get(point, "autofs") != "autofs"
+        return os.path.ismount(point)
+
+
+@cache
+def _mounts() -> _Mounts:
+    return _Mounts()
+
+
+def mount_of(real_path: str) -> Mount:
+    kinds = _mounts().kinds()
+    while real_path and real_path not in kinds:
+        real_path = real_path.rpartition("/")[0]
+    return Mount(real_path or "/", kinds.get(real_path or "/", "unknown"))
+
+
+def is_mounted(point: str) -> bool:
+    return _mounts().is_mounted(point)
