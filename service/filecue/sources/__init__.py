@@ -1,0 +1,1 @@
+"""Places that hold files. Only this package touches watched files; `protocol` says what a backend provides."""

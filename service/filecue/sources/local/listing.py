@@ -1,0 +1,186 @@
+"""Listing folders. This is the hot loop of a pass, so the work for each file stays inside `map` and `zip`."""
+
+import errno
+import marshal
+import os
+import tempfile
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import compress, filterfalse, islice
+from operator import attrgetter
+
+from filecue.rules import names
+from filecue.rules.selection import Selection
+from filecue.sources.local.looking import Looker
+from filecue.sources.local.tree import NOT_THERE, Tree, describe
+from filecue.sources.local.watching import Watcher
+from filecue.sources.protocol import Listing, Page, Unreachable
+
+_Triple = tuple[int, int, int]
+_Entry = tuple[str, _Triple]
+
+_CHUNK = 1024
+_FILES_AT_ONCE = 8192
+_SECONDS_AT_ONCE = 0.02
+# Stands for a version that can't be read, and equals none that can; a closer look finds the reason.
+_UNREADABLE = (-1, 0, 0)
+
+_name = attrgetter("name")
+_triple = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
+_is_file, _is_link, _stat = os.DirEntry.is_file, os.DirEntry.is_symlink, os.DirEntry.stat
+
+
+class _Shards:
+    """A huge folder's entries, split by name and kept out of memory until one shard is asked for."""
+
+    def __init__(self, scratch: str | None) -> None:
+        self._file = tempfile.SpooledTemporaryFile(2 * 1024**2, dir=scratch)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._digests = [0] * names.SHARDS
+        self._extents: list[list[tuple[int, int]]] = [[] for _ in range(names.SHARDS)]
+
+    def add(self, entries: Iterable[_Entry]) -> None:
+        shards: list[list[_Entry]] = [[] for _ in range(names.SHARDS)]
+        entries = list(entries)
+        for shard, entry in zip(names.shards_of(next(zip(*entries, strict=True), ())), entries, strict=True):
+            shards[shard].append(entry)
+        offset = self._file.tell()
+        blobs = list(map(marshal.dumps, shards))
+        for shard, (part, blob) in enumerate(zip(shards, blobs, strict=True)):
+            # A sum, because entries fall into other chunks when one is added before them.
+            self._digests[shard] += sum(map(hash, part))
+            self._extents[shard].append((offset, len(blob)))
+            offset += len(blob)
+        self._file.write(b"".join(blobs))
+
+    def pages(self) -> list[Page]:
+        self._file.flush()
+        return [Page(shard, digest, partial(self._load, shard)) for shard, digest in enumerate(self._digests)]
+
+    def _load(self, shard: int) -> dict[str, _Triple]:
+        entries: dict[str, _Triple] = {}
+        for offset, size in self._extents[shard]:
+            self._file.seek(offset)
+            entries.update(marshal.loads(self._file.read(size)))
+        return entries
+
+
+class Lister:
+    def __init__(self, selection: Selection, watcher: Watcher, scratch: str | None) -> None:
+        self._selection = selection
+        self._watcher = watcher
+        self._scratch = scratch
+        self.listed = 0
+        # By folder and by the hash of a chunk's names: which of them are selected.
+        self._masks: dict[str, dict[int, bytes]] = {}
+
+    def list_some(self, tree: Tree, folders: Sequence[str]) -> list[Listing]:
+        listings = []
+        deadline = time.monotonic() + _SECONDS_AT_ONCE
+        files = 0
+        for folder in folders:
+            listing = self._list_or_explain(tree, folder)
+            listings.append(listing)
+            files += listing.size
+            if files >= _FILES_AT_ONCE or time.monotonic() > deadline:
+                break
+        return listings
+
+    def _list_or_explain(self, tree: Tree, folder: str) -> Listing:
+        try:
+            try:
+                descriptor = tree.folder(folder)
+            except OSError as error:
+                if error.errno not in NOT_THERE:
+                    raise
+                tree.check_mounts(folder)
+                self._masks.pop(folder, None)
+                self._watcher.forget(folder)
+                return Listing(folder, [Page(None, 0, dict)], missing=True)
+            tree.check_mounts(folder)
+            return self._list(tree, folder, descriptor)
+        except OSError as error:
+            if not folder:
+                raise Unreachable(describe(error)) from None
+            return Listing(folder, problem=describe(error))
+
+    def _list(self, tree: Tree, folder: str, descriptor: int) -> Listing:
+        mount = tree.mount(folder)
+        # Before the listing, so that no change falls between the two.
+        self._watcher.follow(folder, descriptor, mount)
+        subfolders: list[str] = []
+        found: list[_Entry] = []
+        shards = None
+        size = 0
+        old_masks, masks = self._masks.pop(folder, {}), {}
+        with os.scandir(descriptor) as scan:
+            for entries in _chunks(tree, scan):
+                if any(map(_is_link, entries)) or not all(map(_is_file, entries)):
+                    entries = self._sort_out(tree, folder, entries, subfolders, found)
+                chunk = tuple(map(_name, entries))
+                key = hash(chunk)
+                mask = masks[key] = old_masks.get(key) or self._selection.mask(folder, chunk)
+                if 0 in mask:
+                    entries, chunk = list(compress(entries, mask)), tuple(compress(chunk, mask))
+                found += _stat_all(tree, chunk, entries)
+                self.listed += len(chunk)
+                if len(found) > names.PAGE:
+                    shards = shards or _Shards(self._scratch)
+                    shards.add(found)
+                    size, found = size + len(found), []
+        self._masks[folder] = masks
+        if shards:
+            shards.add(found)
+        pages = shards.pages() if shards else [Page(None, hash(tuple(found)), partial(dict, found))]
+        return Listing(folder, pages, subfolders, mount.point, size + len(found))
+
+    def _sort_out(
+        self, tree: Tree, folder: str, entries: list[os.DirEntry[str]], subfolders: list[str], found: list[_Entry]
+    ) -> list[os.DirEntry[str]]:
+        """Deal with folders and links, and return the plain files."""
+        for path in (names.join(folder, link.name) for link in filter(_is_link, entries)):
+            if self._selection.wants(path):
+                # On a tree of its own, because following the link may close the folder that is being listed.
+                with tree.twin() as twin:
+                    sight = Looker(twin, self._watcher).look(path)
+                if not sight.absent:
+                    found.append((names.split(path)[1], sight.version or _UNREADABLE))
+        entries = list(filterfalse(_is_link, entries))
+        for entry in filterfalse(_is_file, entries):
+            if entry.is_dir() and self._selection.enters(path := names.join(folder, entry.name)):
+                subfolders.append(path)
+        return list(filter(_is_file, entries))
+
+
+def _chunks(tree: Tree, scan: Iterator[os.DirEntry[str]]) -> Iterator[list[os.DirEntry[str]]]:
+    while True:
+        tree.call.beat()
+        entries: list[os.DirEntry[str]] = []
+        tree.call.growing = entries
+        entries += islice(scan, _CHUNK)
+        if entries:
+            yield entries
+        if len(entries) < _CHUNK:
+            return
+
+
+def _stat_all(tree: Tree, chunk: Sequence[str], entries: list[os.DirEntry[str]]) -> Iterable[_Entry]:
+    triples: list[_Triple] = []
+    tree.call.growing = triples
+    with suppress(OSError):
+        triples += map(_triple, map(_stat, entries))
+        return zip(chunk, triples, strict=True)
+    found = []
+    for entry in entries:
+        tree.call.beat()
+        try:
+            found.append((entry.name, _triple(entry.stat())))
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.ENOTCONN):
+                raise
+            if error.errno != errno.ENOENT:
+                found.append((entry.name, _UNREADABLE))
+    return found

@@ -1,0 +1,247 @@
+"""The two steps of disposal. Each can be repeated, from whatever state a crash has left.
+
+Take: rename the file to a private name in its folder, and verify it there, where nobody can replace it.
+Finish: delete it, or publish it under a name that is free.
+"""
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from itertools import chain
+
+from filecue.rules import names
+from filecue.rules.intents import Intent
+from filecue.sources.local import syscalls
+from filecue.sources.local.looking import Looker, version_of
+from filecue.sources.local.tree import FOLDER, NOT_THERE, Tree, describe
+from filecue.sources.protocol import Progress, lost_mount
+from filecue.system.mounts import is_mounted
+
+# Added to the private name once a whole copy is on the target's disk.
+_COPIED = ".copied"
+_COPY = ".copy"
+
+
+@contextmanager
+def _opened(folder: str) -> Iterator[int]:
+    descriptor = os.open(folder, FOLDER)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _exists(name: str, folder: int | None = None) -> bool:
+    try:
+        os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+class Mover:
+    def __init__(self, tree: Tree, looker: Looker, target_mounts: Collection[str]) -> None:
+        self._tree = tree
+        self._looker = looker
+        self._target_mounts = target_mounts
+        self._checked_targets: set[str] = set()
+
+    def advance(self, intents: Sequence[Intent]) -> list[Progress]:
+        steps = [self._step(intent) for intent in intents]
+        # What the store is about to record must not be undone by a power cut.
+        synced: dict[str, str | None] = {}
+        for number, (intent, step) in enumerate(zip(intents, steps, strict=True)):
+            if step.state not in ("taken", "done"):
+                continue
+            changed = intent.destination if step.state == "done" else None
+            folder = os.path.dirname(changed or self._tree.real(intent.path))
+            if folder not in synced:
+                synced[folder] = _sync(folder)
+            if problem := synced[folder]:
+                steps[number] = Progress("failed", problem)
+        return steps
+
+    def _step(self, intent: Intent) -> Progress:
+        try:
+            return self._finish(intent) if intent.taken else self._take(intent)
+        except OSError as error:
+            return Progress("failed", _explain(error))
+
+    def _take(self, intent: Intent) -> Progress:
+        folder, name = names.split(intent.path)
+        private = names.join(folder, intent.private_name)
+        given = intent.given
+
+        sight = self._looker.look(private, trusting=True)
+        if sight.problem:
+            return Progress("failed", sight.problem)
+        resumed = not sight.absent
+        if not resumed:
+            sight = self._looker.inspect(intent.path, given.version, False)
+            if sight.absent:
+                return Progress("gone")
+            if sight.version is None:
+                return Progress("failed", sight.problem or "")
+            if sight.version.size != given.version.size:
+                return Progress("changed")
+            if sight.version != given.version or sight.writing:
+                return Progress("unsure", "it is open for writing" if sight.writing else "its metadata has changed")
+            try:
+                self._prepare_target(intent)
+            except OSError as error:
+                return Progress("blocked", _explain(error))
+            descriptor = self._tree.folder(folder)
+            inode = os.lstat(name, dir_fd=descriptor)
+            if version_of(inode) not in (None, given.version):
+                return Progress("unsure", "its metadata has changed")
+            try:
+                os.rename(name, intent.private_name, src_dir_fd=descriptor, dst_dir_fd=descriptor)
+            except OSError as error:
+                return Progress("failed" if _exists(intent.private_name, descriptor) else "blocked", _explain(error))
+            # Where a rename gives a file a new inode number, the hash has to tell.
+            resumed = not os.path.samestat(inode, os.lstat(intent.private_name, dir_fd=descriptor))
+            sight = self._looker.look(private)
+
+        # The rename has changed ctime. If the last look before it wasn't ours, only a hash can stand in.
+        sight = self._looker.inspect(private, sight.version, resumed and given.sha256 is not None)
+        if sight.problem:
+            return Progress("failed", sight.problem)
+        if sight.writing or not given.matches(sight):
+            self._put_back(intent)
+            return Progress("unsure", "it changed as it was being taken")
+        return Progress("taken", destination=self._free_destination(intent))
+
+    def _put_back(self, intent: Intent) -> None:
+        folder, name = names.split(intent.path)
+        descriptor = self._tree.folder(folder)
+        # If a newer file has the name by now, this one stays beside it and is found as an arrival.
+        for candidate in chain([name], _stamped(intent)):
+            with suppress(FileExistsError):
+                return syscalls.rename_new(descriptor, intent.private_name, descriptor, candidate)
+        return None
+
+    def _target(self, intent: Intent) -> str:
+        return os.path.dirname(os.path.join(intent.folder or self._tree.root, intent.path))
+
+    def _prepare_target(self, intent: Intent) -> None:
+        target = self._target(intent)
+        if intent.kind != "move" or target in self._checked_targets:
+            return
+        real = os.path.realpath(target)
+        for point in self._target_mounts:
+            if names.within(real, point) and not is_mounted(point):
+                raise OSError(errno.ENODEV, lost_mount(point))
+        os.makedirs(target, exist_ok=True)
+        if not os.access(target, os.W_OK | os.X_OK):
+            raise PermissionError(errno.EACCES, "can't write to the folder", target)
+        self._checked_targets.add(target)
+
+    def _free_destination(self, intent: Intent) -> str | None:
+        if intent.kind == "delete":
+            return None
+        self._prepare_target(intent)
+        plain = [names.split(intent.path)[1]] if intent.kind == "move" else []
+        paths = (os.path.join(self._target(intent), name) for name in chain(plain, _stamped(intent)))
+        own = os.path.join(self._tree.root, intent.path)
+        return next(path for path in paths if path != own and not _exists(path))
+
+    def _finish(self, intent: Intent) -> Progress:
+        self._prepare_target(intent)
+        folder = names.split(intent.path)[0]
+        try:
+            descriptor = self._tree.folder(folder)
+        except OSError as error:
+            if error.errno not in NOT_THERE:
+                raise
+            self._tree.check_absence(folder)
+            return Progress("gone")
+        if not (_exists(intent.private_name, descriptor) or _exists(intent.private_name + _COPIED, descriptor)):
+            self._tree.check_mounts(folder)
+        elif intent.destination is None:
+            os.unlink(intent.private_name, dir_fd=descriptor)
+        else:
+            try:
+                self._publish(intent, intent.destination)
+            except FileExistsError:
+                return Progress("taken", destination=self._free_destination(intent))
+        with suppress(FileNotFoundError):
+            return Progress("done", version=version_of(os.stat(intent.destination or "")))
+        return Progress("done")
+
+    def _publish(self, intent: Intent, destination: str) -> None:
+        folder, private = names.split(intent.path)[0], intent.private_name
+        target_path, name = os.path.split(destination)
+        with _opened(target_path) as target:
+            source = self._tree.folder(folder)
+            if _exists(private, source):
+                # A link would lead nowhere from another folder, so what it leads to is copied.
+                if intent.kind == "timestamp" or not stat.S_ISLNK(os.lstat(private, dir_fd=source).st_mode):
+                    try:
+                        return syscalls.rename_new(source, private, target, name)
+                    except OSError as error:
+                        if error.errno != errno.EXDEV:
+                            raise
+                self._copy(names.join(folder, private), target, private + _COPY)
+                source = self._tree.folder(folder)
+                os.rename(private, private + _COPIED, src_dir_fd=source, dst_dir_fd=source)
+                syscalls.sync_folder(source)
+            if _exists(private + _COPY, target):
+                syscalls.rename_new(target, private + _COPY, target, name)
+            syscalls.sync_folder(target)
+            os.unlink(private + _COPIED, dir_fd=source)
+        return None
+
+    def _copy(self, path: str, target: int, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=target)
+        try:
+            with (
+                open(self._looker.open(path), "rb") as original,
+                open(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600, dir_fd=target), "wb") as copy,
+            ):
+                status = os.fstat(original.fileno())
+                shutil.copyfileobj(original, copy, 1024**2)
+                copy.flush()
+                if version_of(os.fstat(original.fileno())) != version_of(status):
+                    raise OSError(errno.EAGAIN, "it changed as it was being copied")
+                _copy_attributes(status, copy.fileno())
+                os.fsync(copy.fileno())
+        except OSError:
+            with suppress(OSError):
+                os.unlink(name, dir_fd=target)
+            raise
+        syscalls.sync_folder(target)
+
+
+def _copy_attributes(status: os.stat_result, copy: int) -> None:
+    """As far as we are allowed to, and the target's file system has them."""
+    with suppress(OSError):
+        os.fchown(copy, status.st_uid, status.st_gid)
+    with suppress(OSError):
+        os.fchmod(copy, status.st_mode & 0o777)
+    with suppress(OSError):
+        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _stamped(intent: Intent) -> Iterator[str]:
+    return names.stamped_names(names.split(intent.path)[1], datetime.fromtimestamp(intent.created, UTC))
+
+
+def _sync(folder: str) -> str | None:
+    try:
+        with _opened(folder) as descriptor:
+            syscalls.sync_folder(descriptor)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        return _explain(error)
+    return None
+
+
+def _explain(error: OSError) -> str:
+    is_a_place = isinstance(error.filename, str) and error.filename.startswith("/")
+    return f"{describe(error)}: {error.filename}" if is_a_place else describe(error)

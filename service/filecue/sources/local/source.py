@@ -1,0 +1,121 @@
+"""The local source: each call is one hop to a thread, for a whole batch of files."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
+
+from filecue.rules.intents import Intent
+from filecue.rules.selection import Selection
+from filecue.rules.values import Place, Sight, Version
+from filecue.sources.hints import Hints
+from filecue.sources.local.calls import Call, Calls
+from filecue.sources.local.listing import Lister
+from filecue.sources.local.looking import Looker
+from filecue.sources.local.moving import Mover
+from filecue.sources.local.tree import Tree
+from filecue.sources.local.watching import Detect, Notifications, Watcher
+from filecue.sources.local.writers import Writers
+from filecue.sources.protocol import Listing, Progress, Replaced, Survey
+from filecue.system.mounts import mount_of
+from filecue.system.threads import in_thread
+
+T = TypeVar("T")
+
+
+class LocalSource:
+    def __init__(
+        self,
+        root: str,
+        selection: Selection,
+        detect: Detect,
+        settle: float,
+        notifications: Notifications,
+        scratch: str | None,
+    ) -> None:
+        self.url = root
+        self.hints = Hints()
+        self.place = Place()
+        writers = Writers(expiry=max(10 * settle, 30.0))
+        self._watcher = Watcher(selection, detect, notifications, self.hints, writers)
+        self._lister = Lister(selection, self._watcher, scratch)
+        self._calls = Calls(lambda: self._real_root)
+        self._real_root = root
+        self._surveyed: str | None = None
+
+    @property
+    def listed(self) -> int:
+        return self._lister.listed
+
+    @property
+    def notified(self) -> bool:
+        return self._watcher.notified
+
+    @property
+    def probe_interval(self) -> float:
+        return self._watcher.probe_interval
+
+    async def survey(self) -> Survey:
+        def read(tree: Tree) -> Survey:
+            self._real_root = tree.real_root
+            return Survey(tree.identity, tree.mount("").point, tree.lost())
+
+        survey = await self._read(read)
+        self._check_root(survey.identity)
+        self._surveyed = survey.identity
+        self._watcher.writers.expire()
+        return survey
+
+    async def list_folders(self, folders: Sequence[str]) -> list[Listing]:
+        return await self._read(lambda tree: self._lister.list_some(tree, folders))
+
+    async def look(self, paths: Sequence[str], *, trusting: bool = False) -> list[Sight]:
+        def read(tree: Tree) -> tuple[str, list[Sight]]:
+            if not trusting:
+                tree.check_mounts("")
+            looker = Looker(tree, self._watcher)
+            return tree.identity, [looker.look(path, trusting=trusting) for path in paths]
+
+        identity, sights = await self._read(read)
+        if not self._check_root(identity):
+            raise Replaced
+        return sights
+
+    async def inspect(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
+        return await self._read(lambda tree: Looker(tree, self._watcher).inspect_some(files))
+
+    async def probe(self) -> None:
+        changed = await self._calls.run(lambda call: self._watcher.probe(self.url, call))
+        if changed is None:
+            self.hints.everything("the folder is not the one that was listed")
+            return
+        folders, links = changed
+        for folder in folders:
+            self.hints.folder(folder, deep=False)
+        for link in links:
+            self.hints.path(link)
+
+    async def target_mounts(self, folders: Sequence[str]) -> set[str]:
+        return await in_thread(lambda: {mount_of(os.path.realpath(folder)).point for folder in folders})
+
+    async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
+        def move() -> list[Progress]:
+            with Tree(self.url, self.place, Call({})) as tree:
+                return Mover(tree, Looker(tree, self._watcher), mounts).advance(intents)
+
+        # Never abandoned: a second try beside a first that wakes up could undo it.
+        return await in_thread(move)
+
+    async def _read(self, read: Callable[[Tree], T]) -> T:
+        def in_tree(call: Call) -> T:
+            with Tree(self.url, self.place, call) as tree:
+                return read(tree)
+
+        return await self._calls.run(in_tree)
+
+    def _check_root(self, identity: str) -> bool:
+        """Whether the root is the one last surveyed. If not, the notifications were about another folder."""
+        if self._surveyed in (None, identity):
+            return True
+        self._watcher.forget_below("")
+        self.hints.absent.clear()
+        return False

@@ -1,0 +1,95 @@
+"""System calls that `os` lacks, each with what stands in for it where it is missing."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import signal
+import struct
+import sys
+from contextlib import suppress
+
+LINUX = sys.platform == "linux"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM}
+_AT_EMPTY_PATH = 0x1000
+_STATX_BTIME = 0x800
+_RENAME_NOREPLACE = 1
+_RENAME_EXCL = 4
+
+
+def identity(descriptor: int) -> str:
+    """Tells one folder from its replacement, which may well get the same inode number."""
+    status = os.fstat(descriptor)
+    born = getattr(status, "st_birthtime", "")
+    if LINUX and hasattr(_libc, "statx"):
+        answer = ctypes.create_string_buffer(256)
+        if _libc.statx(descriptor, b"", _AT_EMPTY_PATH, _STATX_BTIME, answer) == 0:
+            mask, seconds, nanoseconds = struct.unpack_from("=I76xqI", answer)
+            born = f"{seconds}.{nanoseconds}" if mask & _STATX_BTIME else ""
+    return f"{status.st_ino}:{born}"
+
+
+def has_writer(descriptor: int) -> bool | None:
+    """Whether anyone has this file open for writing; None if the kernel won't say."""
+    if sys.platform != "linux" or not LINUX:
+        return None
+    try:
+        # A writer that opens the file during the lease sends a signal. The default, SIGIO, would kill us.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return True if error.errno == errno.EAGAIN else None
+    with suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False
+
+
+def rename_new(old_folder: int, old: str, new_folder: int, new: str) -> None:
+    """Rename without overwriting: FileExistsError if the name is taken. Safe to repeat after a crash."""
+    try:
+        try:
+            _rename_exclusive(old_folder, old, new_folder, new)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            _link_and_unlink(old_folder, old, new_folder, new)
+    except FileExistsError:
+        if not os.path.samestat(os.lstat(old, dir_fd=old_folder), os.lstat(new, dir_fd=new_folder)):
+            raise
+        os.unlink(old, dir_fd=old_folder)
+
+
+def _rename_exclusive(old_folder: int, old: str, new_folder: int, new: str) -> None:
+    name, flag = ("renameat2", _RENAME_NOREPLACE) if LINUX else ("renameatx_np", _RENAME_EXCL)
+    if not hasattr(_libc, name):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    if getattr(_libc, name)(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flag):
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+
+
+def _link_and_unlink(old_folder: int, old: str, new_folder: int, new: str) -> None:
+    try:
+        os.link(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder, follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        # With no hard links either, win the name with an empty file and rename over that.
+        os.close(os.open(new, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600, dir_fd=new_folder))
+        try:
+            os.rename(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+        except OSError:
+            os.unlink(new, dir_fd=new_folder)
+            raise
+    else:
+        os.unlink(old, dir_fd=old_folder)
+
+
+def sync_folder(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise

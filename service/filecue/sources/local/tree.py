@@ -1,0 +1,110 @@
+"""A way into a source's folders that follows no folder link and can tell absent from unknown."""
+
+import errno
+import os
+from functools import cached_property
+from typing import Self
+
+from filecue.rules import names
+from filecue.rules.values import Place
+from filecue.sources.local import syscalls
+from filecue.sources.local.calls import Call
+from filecue.sources.protocol import SWAPPED, Unreachable, lost_mount
+from filecue.system.mounts import Mount, is_mounted, mount_of
+
+FOLDER = os.O_RDONLY | os.O_DIRECTORY
+NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+MAX_DEPTH = 100
+# Leaves room for a name within Linux's PATH_MAX.
+MAX_FOLDER_BYTES = 3800
+
+
+def describe(error: OSError) -> str:
+    return error.strerror or str(error)
+
+
+class Tree:
+    """The source as it is during one blocking call. It keeps open the folders on the way to the last one used."""
+
+    def __init__(self, root: str, place: Place, call: Call) -> None:
+        self.root = root
+        self.call = call
+        self._place = place
+        self._open: list[tuple[str, int]] = []
+
+    def __enter__(self) -> Self:
+        try:
+            self.call.enter("")
+            self._open.append(("", os.open(self.root, FOLDER)))
+        except FileNotFoundError:
+            raise Unreachable("the folder is missing", mount_of(os.path.realpath(self.root)).point) from None
+        except OSError as error:
+            raise Unreachable(describe(error)) from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._open:
+            os.close(self._open.pop()[1])
+
+    def twin(self) -> "Tree":
+        return Tree(self.root, self._place, self.call)
+
+    @cached_property
+    def real_root(self) -> str:
+        return os.path.realpath(self.root)
+
+    @cached_property
+    def identity(self) -> str:
+        try:
+            return syscalls.identity(self._open[0][1])
+        except OSError as error:
+            raise Unreachable(describe(error)) from None
+
+    def real(self, path: str) -> str:
+        return os.path.join(self.real_root, path) if path else self.real_root
+
+    def mount(self, folder: str) -> Mount:
+        return mount_of(self.real(folder))
+
+    def lost(self) -> dict[str, str]:
+        """The recorded mounts that are gone, each with the folder that it held."""
+        held = {
+            point: "" if names.within(self.real_root, point) else names.relative_to(point, self.real_root)
+            for point in self._place.mounts
+            if not is_mounted(point)
+        }
+        return {point: folder for point, folder in held.items() if folder is not None}
+
+    def check_mounts(self, folder: str) -> None:
+        for point, held in self.lost().items() if self._place.mounts else ():
+            if not held:
+                raise Unreachable(lost_mount(point))
+            if names.within(folder, held):
+                raise OSError(errno.ENODEV, lost_mount(point))
+
+    def check_absence(self, folder: str) -> None:
+        """Raise unless a name that is missing from this folder is really absent."""
+        self.check_mounts(folder)
+        if self._place.identity not in (None, self.identity):
+            raise OSError(errno.ESTALE, SWAPPED)
+
+    def folder(self, folder: str) -> int:
+        """A descriptor that is good until the next call."""
+        self.call.enter(folder)
+        while not names.within(folder, self._open[-1][0]):
+            os.close(self._open.pop()[1])
+        path, descriptor = self._open[-1]
+        if path != folder:
+            if folder.count("/") >= MAX_DEPTH or len(names.to_bytes(self.root + folder)) > MAX_FOLDER_BYTES:
+                raise OSError(errno.ENAMETOOLONG, f"deeper than {MAX_DEPTH} folders or {MAX_FOLDER_BYTES} bytes")
+            for name in folder[len(path) :].lstrip("/").split("/"):
+                path, descriptor = names.join(path, name), os.open(name, FOLDER | os.O_NOFOLLOW, dir_fd=descriptor)
+                self._open.append((path, descriptor))
+        return descriptor
+
+    def link_target(self, path: str) -> str:
+        """Where a file link leads. One that leaves the source is as good as absent."""
+        target = names.relative_to(os.path.realpath(self.real(path), strict=True), self.real_root)
+        if not target:
+            raise FileNotFoundError(errno.ENOENT, "it links to outside the source")
+        return target

@@ -1,0 +1,56 @@
+"""Writers that inotify has shown and that haven't closed their files, for where no lease can be had."""
+
+import time
+from typing import NamedTuple
+
+# The kernel announces a new file just before its creator counts as a writer.
+_CREATION = 1.0
+
+
+class _Mark(NamedTuple):
+    time: float
+    written: bool
+
+
+class Writers:
+    def __init__(self, expiry: float) -> None:
+        """A mark expires, because `truncate` and `utime` look like writes and no close follows them."""
+        self._expiry = expiry
+        self._marks: dict[str, _Mark] = {}
+        self._moving: tuple[int, _Mark | None] = (0, None)
+
+    def created(self, path: str) -> None:
+        self._marks[path] = _Mark(time.monotonic(), written=False)
+
+    def written(self, path: str) -> bool:
+        """Says whether this is the first sign of the writer."""
+        first = path not in self._marks
+        self._marks[path] = _Mark(time.monotonic(), written=True)
+        return first
+
+    def ended(self, path: str) -> None:
+        self._marks.pop(path, None)
+
+    def moved_out(self, path: str, cookie: int) -> None:
+        self._moving = cookie, self._marks.pop(path, None)
+
+    def moved_in(self, path: str, cookie: int) -> None:
+        self.ended(path)
+        moving, mark = self._moving
+        if mark and moving == cookie:
+            self._marks[path] = mark
+
+    def is_open(self, path: str, lease: bool | None, size: int) -> bool:
+        """`lease` is the kernel's own answer, if it gave one."""
+        mark = self._marks.get(path)
+        # A new hard link is created too, and never closed.
+        if lease or mark is None or (size and not mark.written):
+            return bool(lease)
+        age = time.monotonic() - mark.time
+        if lease is None:
+            return age < self._expiry
+        return not mark.written and age < _CREATION
+
+    def expire(self) -> None:
+        now = time.monotonic()
+        self._marks = {path: mark for path, mark in self._marks.items() if now - mark.time < self._expiry}

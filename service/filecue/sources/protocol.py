@@ -1,0 +1,116 @@
+"""What triggers, the dispatcher and disposal need of a source."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from filecue.rules.intents import Intent
+from filecue.rules.values import Place, Sight, Version
+from filecue.sources.hints import Hints
+
+SWAPPED = "the folder was swapped for one without the known files; if that is right, run `filecue accept`"
+
+
+def lost_mount(point: str) -> str:
+    return f"the mount at {point} is gone; mount it again or, if it is gone for good, run `filecue accept`"
+
+
+class Unreachable(Exception):
+    """The source as a whole can't be read."""
+
+    def __init__(self, reason: str, missing_from: str | None = None) -> None:
+        super().__init__(reason)
+        # The root doesn't exist, and this mount would hold it.
+        self.missing_from = missing_from
+
+
+class Replaced(Unreachable):
+    """The root is not the one that was last surveyed."""
+
+    def __init__(self) -> None:
+        super().__init__("the folder has been replaced")
+
+
+class Survey(NamedTuple):
+    identity: str
+    mount: str
+    # Mounts from the source's place that are gone, each with the folder that it held.
+    lost: Mapping[str, str]
+
+
+class Page(NamedTuple):
+    """The selected files of a folder, or of one shard of a huge folder."""
+
+    shard: int | None
+    # Equal digests, within one process, mean equal files.
+    digest: int
+    # Each name's size, mtime and ctime.
+    entries: Callable[[], dict[str, tuple[int, int, int]]]
+
+
+class Listing(NamedTuple):
+    folder: str
+    pages: Sequence[Page] = ()
+    subfolders: Collection[str] = ()
+    # The mount that holds it.
+    mount: str = "/"
+    # The number of selected files.
+    size: int = 0
+    missing: bool = False
+    problem: str | None = None
+
+
+class Progress(NamedTuple):
+    """How far a step of disposal got.
+
+    taken: under its private name, bound for `destination`. done: deleted or published, as `version`.
+    changed: another version, left in place. gone: not there. unsure: new metadata, or a writer; left in place.
+    blocked: it can't be disposed of now, and is left in place. failed: it may be under its private name.
+    """
+
+    state: Literal["taken", "done", "changed", "gone", "unsure", "blocked", "failed"]
+    reason: str = ""
+    destination: str | None = None
+    version: Version | None = None
+
+
+class Source(Protocol):
+    url: str
+    hints: Hints
+    # Absences count only while the root and its mounts are as recorded here.
+    place: Place
+
+    @property
+    def listed(self) -> int:
+        """How many files it has listed so far. It rises during a call too, for showing progress."""
+
+    @property
+    def notified(self) -> bool:
+        """Whether the system announces changes in all of its folders."""
+
+    @property
+    def probe_interval(self) -> float:
+        """How often `probe` should be called."""
+
+    async def survey(self) -> Survey:
+        """Find the root, before a full pass."""
+
+    async def list_folders(self, folders: Sequence[str]) -> list[Listing]:
+        """List the first of these folders, and as many of the next as is quick."""
+
+    async def look(self, paths: Sequence[str], *, trusting: bool = False) -> list[Sight]:
+        """Each name's version. `trusting` takes what is there at face value, whatever `place` says."""
+
+    async def inspect(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
+        """Open each path, look for a writer, and hash it if asked to and it has the given version.
+
+        After a large file it may answer for only the first few.
+        """
+
+    async def probe(self) -> None:
+        """Make hints for what has changed without a notification."""
+
+    async def target_mounts(self, folders: Sequence[str]) -> set[str]:
+        """The mounts that hold these move targets."""
+
+    async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
+        """Take the next step for each intent; any step can be repeated. `mounts` must not have been lost."""

@@ -1,0 +1,4 @@
+"""The durable state: ledger, runs and disposal intents, spoken to in domain verbs.
+
+`database` is the protocol, `sqlite` its backend, and the other modules hold the verbs with their SQL.
+"""

@@ -1,0 +1,212 @@
+"""The life of a firing, as steps inside the transactions of the other modules."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+from filecue.rules import names
+from filecue.rules.runs import BATCH_BYTES, Batching, DisposalKind, Run, RunFile
+from filecue.rules.values import Event, Fingerprint, Row, Version, token
+from filecue.store import rows
+from filecue.store.database import Database, Transaction, Verbs
+from filecue.store.news import Listeners, Withdrawal
+
+_BATCHES = "source = ? AND ended IS NULL AND batch IS NOT NULL"
+# Where a run stands once nothing but its not-before time holds it.
+READY = "CASE WHEN not_before > 0 THEN 'delayed' ELSE 'waiting' END"
+
+
+class Plan(NamedTuple):
+    """What a source's changes start."""
+
+    source: int
+    root: str
+    job: str
+    batching: Batching | None
+
+
+class Dispose(NamedTuple):
+    kind: DisposalKind
+    # For a move, each file's absolute target folder.
+    folders: Mapping[str, str]
+
+
+def new_id(now: float) -> str:
+    """A version 7 UUID, so ids sort by time."""
+    random = os.urandom(10).hex()
+    time = f"{int(now * 1000):012x}"
+    return f"{time[:8]}-{time[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:18]}"
+
+
+class Firings:
+    def __init__(self, database: Database, listeners: Listeners) -> None:
+        self._database = database
+        self._listeners = listeners
+
+    def fire(self, tx: Transaction, plan: Plan, path: bytes, event: Event, row: Row, before: Row | None) -> None:
+        batching = plan.batching
+        weight = batching.weight(names.to_bytes(plan.root) + b"/" + path) if batching else 0
+        if batching and weight < BATCH_BYTES:
+            firing, position = self._join_batch(tx, plan, batching, weight)
+        else:
+            firing, position = self._begin(tx, plan.source), 0
+            self.add_run(tx, firing, plan.source, plan.job, (), "limited" if batching else None)
+        tx.execute(
+            """INSERT OR REPLACE INTO files (firing, source, path, position, event, version, sha256,
+                before_version, before_sha256, before_gone, before_own)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            *(firing, plan.source, path, position, event, token(row.version), row.sha256),
+            *((token(before.version), *before[1:4]) if before else (None,) * 4),
+        )
+        rows.put(tx, plan.source, path, row._replace(firing=firing))
+
+    def _begin(self, tx: Transaction, source: int) -> int:
+        return tx.insert("INSERT INTO firings (source, created, size, weight) VALUES (?, ?, 1, 0)", source, tx.now)
+
+    def add_run(
+        self, tx: Transaction, firing: int, source: int, job: str, done: tuple[str, ...], batch: str | None
+    ) -> int:
+        self.offer(tx, job)
+        return tx.insert(
+            """INSERT INTO runs (id, firing, source, instance, job, done, state, batch, room, not_before)
+            VALUES (?, ?, ?, ?, ?, ?, 'waiting', ?, 0, 0)""",
+            *(new_id(tx.now), firing, source, self._database.instance, job, " ".join(done), batch),
+        )
+
+    def _join_batch(self, tx: Transaction, plan: Plan, batching: Batching, weight: int) -> tuple[int, int]:
+        found = tx.row(
+            """SELECT runs.key, firing, size, weight, not_before FROM runs JOIN firings ON firings.key = firing
+            WHERE runs.source = ? AND runs.ended IS NULL AND batch IS NOT NULL AND room = 1""",
+            plan.source,
+        )
+        if found and found[3] + weight > BATCH_BYTES:
+            self._gather(tx, plan.job, found[0], room=False)
+            found = None
+        if not found:
+            firing = self._begin(tx, plan.source)
+            kind = "follow_up" if batching.follow_up else "limited"
+            run = self.add_run(tx, firing, plan.source, plan.job, (), kind)
+            found = run, firing, 0, 0, batching.max_wait and tx.now + batching.max_wait
+        run, firing, size, total, not_before = found
+        tx.execute("UPDATE firings SET size = ?, weight = ? WHERE key = ?", size + 1, total + weight, firing)
+        self._gather(tx, plan.job, run, room=size + 1 < batching.max_files, not_before=not_before)
+        return firing, size
+
+    def _gather(self, tx: Transaction, job: str, run: int, *, room: bool, not_before: float = 0) -> None:
+        """Keep a batch open for more files, or send a full one on its way."""
+        state = "gathering" if room else "waiting"
+        tx.execute(
+            "UPDATE runs SET state = ?, room = ?, not_before = ? WHERE key = ?",
+            *(state, room, not_before if room else 0, run),
+        )
+        self.offer(tx, job)
+
+    def offer_batch(self, tx: Transaction, source: int) -> None:
+        """Let the batch that is gathering run, unless it is the follow-up of one that hasn't ended."""
+        found = tx.row(
+            f"SELECT key, job, batch FROM runs WHERE {_BATCHES} AND room = 1 AND state = 'gathering'", source
+        )
+        if not found:
+            return
+        run, job, kind = found
+        if kind == "follow_up" and tx.row(
+            f"SELECT 1 FROM runs WHERE {_BATCHES} AND room = 0 AND state <> 'held'", source
+        ):
+            return
+        tx.execute(f"UPDATE runs SET state = {READY} WHERE key = ?", run)
+        tx.then(self._listeners.delayed)
+        self.offer(tx, job)
+
+    def offer(self, tx: Transaction, job: str) -> None:
+        """Claim what the job has room for in this same commit, so that a start costs no commit of its own."""
+        tx.start_work(job, partial(self._claim, job))
+
+    def _claim(self, job: str, tx: Transaction) -> None:
+        concurrency = self._listeners.jobs.get(job, 0)
+        instance = self._database.instance
+        runs = self.load(
+            tx,
+            """state = 'waiting' AND job = ?2 ORDER BY key LIMIT max(0, ?3 - (SELECT count(*) FROM runs
+                WHERE ended IS NULL AND instance = ?1 AND state = 'running' AND job = ?2))""",
+            *(instance, job, concurrency),
+        )
+        for run in runs:
+            tx.execute(
+                "UPDATE runs SET state = 'running', room = 0, owner = ?, started = ? WHERE key = ?",
+                *(self._database.owner, tx.now, run.key),
+            )
+            tx.then(self._listeners.claimed, run)
+
+    def load(self, tx: Transaction, condition: str, instance: str, *values: object) -> list[Run]:
+        found = tx.rows(
+            f"""SELECT key, id, firing, source, job, attempts + 1, failures, interrupted, batch, reason, obstructed,
+                done FROM runs WHERE ended IS NULL AND instance = ?1 AND {condition}""",
+            *(instance, *values),
+        )
+        return [Run._make((*run, tuple(done.split()), self._files(tx, run[2]))) for *run, done in found]
+
+    def _files(self, tx: Transaction, firing: int) -> tuple[RunFile, ...]:
+        found = tx.rows(
+            "SELECT position, path, event, version, sha256 FROM files WHERE firing = ? AND withdrawn IS NULL", firing
+        )
+        return tuple(
+            RunFile(names.from_bytes(path), event, Fingerprint(Version.parse(version), sha256))
+            for _, path, event, version, sha256 in sorted(found)
+        )
+
+    def withdraw(self, tx: Transaction, firing: int, source: int, path: bytes, outcome: str) -> None:
+        """Take a file out of its open run, and put its ledger row back as it was before the firing."""
+        at = "firing = ? AND source = ? AND path = ?"
+        before = tx.row(
+            f"SELECT before_version, before_sha256, before_gone, before_own FROM files WHERE {at}", firing, source, path
+        )
+        restored = rows.parse(*before) if before[0] else None
+        row = rows.get(tx, source, path)
+        if restored and (outcome == "vanished" or (row and row.gone)):
+            restored = restored._replace(gone=True)
+        rows.put(tx, source, path, restored)
+        tx.execute(f"UPDATE files SET withdrawn = ? WHERE {at}", outcome, firing, source, path)
+
+        run, run_id, job = tx.row("SELECT key, id, job FROM runs WHERE firing = ? AND ended IS NULL", firing)
+        empty = not tx.row("SELECT 1 FROM files WHERE firing = ? AND withdrawn IS NULL", firing)
+        if empty:
+            self.end_run(tx, run, job, outcome, None)
+            self.end(tx, firing, outcome)
+            self.offer_batch(tx, source)
+        relative = names.from_bytes(path)
+        tx.then(self._listeners.withdrawn, Withdrawal(run_id, job, source, relative, outcome, empty))
+        tx.then(self._listeners.on_look_again, source, relative)
+
+    def end_run(self, tx: Transaction, run: int, job: str, outcome: str, reason: str | None) -> None:
+        tx.execute("UPDATE runs SET state = ?, reason = ?, ended = ? WHERE key = ?", outcome, reason, tx.now, run)
+        self.offer(tx, job)
+
+    def end(self, tx: Transaction, firing: int, outcome: str) -> None:
+        tx.execute("UPDATE firings SET outcome = ?, ended = ? WHERE key = ?", outcome, tx.now, firing)
+
+    def hand_back(self, tx: Transaction, run: Run, dispose: Dispose | None) -> None:
+        """After the last job: give each file to disposal, or back to its trigger."""
+        for file in run.files:
+            path = names.to_bytes(file.relative)
+            if file.event == "deleted":
+                rows.clear(tx, run.source, path, run.firing)
+            elif dispose is None or (dispose.kind == "move" and file.relative not in dispose.folders):
+                rows.let_go(tx, run.source, path, run.firing)
+            else:
+                folder = names.to_bytes(dispose.folders[file.relative]) if dispose.kind == "move" else None
+                tx.execute(
+                    """INSERT INTO intents (source, firing, path, id, run_id, kind, folder, created, state)
+                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'waiting')""",
+                    *(run.source, run.firing, path, new_id(tx.now), run.id, dispose.kind, folder, tx.now),
+                )
+                tx.then(self._listeners.on_intent, run.source)
+                continue
+            tx.then(self._listeners.on_look_again, run.source, file.relative, True)
+
+
+class FiringVerbs(Verbs):
+    def __init__(self, database: Database, listeners: Listeners) -> None:
+        super().__init__(database)
+        self.listeners = listeners
+        self.firings = Firings(database, listeners)

@@ -1,0 +1,132 @@
+"""The ledger's verbs: what triggers read, and how their verdicts are committed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from filecue.rules import names
+from filecue.rules.changes import Withdraw, Write
+from filecue.rules.values import Row, Version, token
+from filecue.store import rows
+from filecue.store.database import Transaction, reads, writes
+from filecue.store.firings import FiringVerbs, Plan
+
+
+class Decision(NamedTuple):
+    path: str
+    # The row on which the verdict rests. If it has changed since, the verdict is dropped.
+    row: Row | None
+    verdict: Write | Withdraw
+
+
+class Absence(NamedTuple):
+    path: str
+    row: Row
+    notified: bool
+
+
+class Ledger(FiringVerbs):
+    @reads
+    def page(self, tx: Transaction, source: int, folder: str, shard: int | None) -> dict[str, str]:
+        """The version token of each name in a folder, or in one shard of it. A name that has been absent has ""."""
+        first, last = (0, names.SHARDS) if shard is None else (shard, shard)
+        found = tx.rows(
+            """SELECT name, CASE WHEN gone = 1 THEN '' ELSE version END FROM ledger
+            WHERE source = ? AND folder = ? AND shard BETWEEN ? AND ?""",
+            *(source, names.to_bytes(folder), first, last),
+        )
+        return {names.from_bytes(name): version for name, version in found}
+
+    @reads
+    def rows(self, tx: Transaction, source: int, paths: Sequence[str]) -> list[Row | None]:
+        return [rows.get(tx, source, names.to_bytes(path)) for path in paths]
+
+    @reads
+    def folders(self, tx: Transaction, source: int) -> dict[str, bool]:
+        """Each folder that has rows, and whether it has too many to be read as one page."""
+        found = tx.rows("SELECT folder, count(*) FROM ledger WHERE source = ? GROUP BY folder", source)
+        return {names.from_bytes(folder): count > names.PAGE for folder, count in found}
+
+    @reads
+    def sample(self, tx: Transaction, source: int, under: str) -> dict[str, Version]:
+        """Some of the files that are known to be in or below a folder."""
+        folder = names.to_bytes(under)
+        found = tx.rows(
+            """SELECT folder, name, version FROM ledger WHERE source = ?1 AND folder >= ?2 AND gone = 0
+            AND (length(?2) = 0 OR folder = ?2 OR (folder >= ?3 AND folder < ?4)) LIMIT 1000""",
+            *(source, folder, folder + b"/", folder + b"0"),
+        )
+        return {
+            names.join(names.from_bytes(parent), names.from_bytes(name)): Version.parse(version)
+            for parent, name, version in found
+        }
+
+    @writes
+    def record_existing(self, tx: Transaction, source: int, files: Sequence[tuple[str, Version]]) -> None:
+        """Take these as done, with no run and no hash."""
+        tx.execute_many(
+            """INSERT INTO ledger (source, folder, shard, name, version) VALUES (?, ?, ?, ?, ?)
+            ON CONFLICT (source, folder, shard, name) DO UPDATE
+            SET version = excluded.version, sha256 = NULL, gone = 0 WHERE firing IS NULL""",
+            sorted((*rows.key(source, names.to_bytes(path)), token(version)) for path, version in files),
+        )
+
+    @writes
+    def mark_gone(self, tx: Transaction, source: int, absences: Sequence[Absence]) -> None:
+        for relative, row, notified in absences:
+            path = names.to_bytes(relative)
+            present = rows.get(tx, source, path)
+            if not present or present.version != row.version or (row.own and row.firing is not None):
+                continue
+            # A file that disposal has under its private name may yet be put back.
+            if notified or self._intent_state(tx, source, path, present) != "taking":
+                rows.put(tx, source, path, present._replace(gone=True))
+
+    @writes
+    def commit(self, tx: Transaction, plan: Plan, decisions: Sequence[Decision], *, last: bool) -> list[bool]:
+        """Write rows and runs together. Says of each decision whether it took effect.
+
+        `last` says that the wave is complete, so its batch may run.
+        """
+        applied = [self._apply(tx, plan, decision) for decision in decisions]
+        if last and plan.batching:
+            self.firings.offer_batch(tx, plan.source)
+        return applied
+
+    def _apply(self, tx: Transaction, plan: Plan, decision: Decision) -> bool:
+        relative, row, verdict = decision
+        path = names.to_bytes(relative)
+        if rows.get(tx, plan.source, path) != row:
+            tx.then(self.listeners.on_look_again, plan.source, relative)
+            return False
+        if isinstance(verdict, Withdraw):
+            assert row
+            return self._withdraw(tx, plan.source, path, row, verdict.outcome)
+        if verdict.event and verdict.row:
+            self.firings.fire(tx, plan, path, verdict.event, verdict.row, row)
+        elif verdict.row != row:
+            rows.put(tx, plan.source, path, verdict.row)
+        return True
+
+    def _withdraw(self, tx: Transaction, source: int, path: bytes, row: Row, outcome: str) -> bool:
+        """Free the path of its firing, unless a job or disposal is at work on it."""
+        assert row.firing is not None
+        at = "firing = ? AND source = ? AND path = ?"
+        if self._intent_state(tx, source, path, row) == "waiting":
+            tx.execute(f"DELETE FROM intents WHERE {at}", row.firing, source, path)
+            tx.execute(f"UPDATE files SET disposed = 'left' WHERE {at}", row.firing, source, path)
+            rows.let_go(tx, source, path, row.firing)
+            tx.then(self.listeners.on_look_again, source, names.from_bytes(path))
+            return True
+        is_idle = tx.row("SELECT 1 FROM runs WHERE firing = ? AND ended IS NULL AND state <> 'running'", row.firing)
+        if is_idle and tx.row(f"SELECT 1 FROM files WHERE {at} AND event <> 'deleted'", row.firing, source, path):
+            self.firings.withdraw(tx, row.firing, source, path, outcome)
+            return True
+        return False
+
+    def _intent_state(self, tx: Transaction, source: int, path: bytes, row: Row) -> str | None:
+        if row.firing is None:
+            return None
+        found = tx.row(
+            "SELECT state FROM intents WHERE firing = ? AND source = ? AND path = ?", row.firing, source, path
+        )
+        return str(found[0]) if found else None

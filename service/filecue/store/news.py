@@ -1,0 +1,42 @@
+"""What a commit tells the rest of the process. It is the only way from one part to another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from filecue.rules.runs import Run
+
+
+class Withdrawal(NamedTuple):
+    """A file has left its run. If it was the last, the run has ended with this outcome."""
+
+    run_id: str
+    job: str
+    source: int
+    path: str
+    outcome: str
+    run_ended: bool
+
+
+def _nobody(*_: object) -> None:
+    pass
+
+
+@dataclass
+class Listeners:
+    # The concurrency of each job for which runs are claimed.
+    jobs: dict[str, int] = field(default_factory=dict)
+    claimed: Callable[[Run], None] = _nobody
+    # A run has been given a not-before time.
+    delayed: Callable[[], None] = _nobody
+    withdrawn: Callable[[Withdrawal], None] = _nobody
+    # By source: a disposal is waiting.
+    intents: dict[int, Callable[[], None]] = field(default_factory=dict)
+    # By source: look at this path again. True if a job has just finished with it.
+    look_again: dict[int, Callable[[str, bool], None]] = field(default_factory=dict)
+
+    def on_intent(self, source: int) -> None:
+        self.intents.get(source, _nobody)()
+
+    def on_look_again(self, source: int, path: str, finished: bool = False) -> None:
+        self.look_again.get(source, _nobody)(path, finished)

@@ -1,0 +1,163 @@
+"""The verbs of runs: what the dispatcher records. A write about a run takes effect only for its owner."""
+
+from collections.abc import Mapping
+
+from filecue.rules import names
+from filecue.rules.runs import Outcome, Result, Run
+from filecue.store.database import Transaction, reads, writes
+from filecue.store.firings import READY, Dispose, FiringVerbs
+
+_OPEN = "ended IS NULL AND instance = ?"
+_OWNED = "key = ? AND owner = ? AND state = 'running'"
+_PRUNE_AT_ONCE = 500
+
+
+def hold(tx: Transaction, instance: str, source: int, reason: str) -> None:
+    tx.execute(
+        f"""UPDATE runs SET state = 'held', room = 0, reason = ?
+        WHERE {_OPEN} AND state IN ('gathering', 'delayed', 'waiting') AND source = ?""",
+        *(reason, instance, source),
+    )
+
+
+class Runs(FiringVerbs):
+    @writes
+    def adopt_orphans(self, tx: Transaction) -> list[tuple[Run, float]]:
+        """Take over the attempts that a dead owner had begun. Returns each with the time at which it began.
+
+        They keep their places in their jobs' concurrency.
+        """
+        instance, owner = self.database.instance, self.database.owner
+        orphans = self.firings.load(tx, "state = 'running' AND owner <> ?2", instance, owner)
+        tx.execute_many("UPDATE runs SET owner = ? WHERE key = ?", [(owner, run.key) for run in orphans])
+        return [(run, tx.row("SELECT started FROM runs WHERE key = ?", run.key)[0]) for run in orphans]
+
+    @reads
+    def open_counts(self, tx: Transaction) -> dict[tuple[str, str], int]:
+        """By job and state."""
+        found = tx.rows(
+            f"SELECT state, job, count(*) FROM runs WHERE {_OPEN} GROUP BY state, job", self.database.instance
+        )
+        return {(job, state): count for state, job, count in found}
+
+    @writes
+    def claim(self, tx: Transaction) -> None:
+        """Claim for every job in `listeners.jobs`. From then on, each commit claims what it has made possible."""
+        for job in self.listeners.jobs:
+            self.firings.offer(tx, job)
+
+    @writes
+    def wake_due(self, tx: Transaction) -> float | None:
+        """End the delays that are over. Returns the next not-before time."""
+        delayed = "state = 'delayed' AND instance = ?"
+        instance = self.database.instance
+        for run, job in tx.rows(f"SELECT key, job FROM runs WHERE {delayed} AND not_before <= ?", instance, tx.now):
+            tx.execute("UPDATE runs SET state = 'waiting', not_before = 0 WHERE key = ?", run)
+            self.firings.offer(tx, job)
+        upcoming: float | None = tx.row(f"SELECT min(not_before) FROM runs WHERE {delayed}", instance)[0]
+        return upcoming
+
+    @writes
+    def withdraw(self, tx: Transaction, run: Run, outcomes: Mapping[str, str]) -> None:
+        """Take out the files that are superseded or have vanished. With the last of them the run ends."""
+        if self._owns(tx, run):
+            for path, outcome in outcomes.items():
+                self.firings.withdraw(tx, run.firing, run.source, names.to_bytes(path), outcome)
+
+    @writes
+    def postpone(self, tx: Transaction, run: Run, delay: float, reason: str | None) -> None:
+        """Give back a run whose attempt never began."""
+        self._requeue(tx, run, delay, reason, obstructed=reason and (run.obstructed or tx.now))
+
+    @writes
+    def hold_source(self, tx: Transaction, run: Run, reason: str) -> None:
+        """Give back a run, and set aside all of its source's runs so that they stand in nobody's way."""
+        self._requeue(tx, run, 0, None)
+        hold(tx, self.database.instance, run.source, reason)
+
+    @writes
+    def release_source(self, tx: Transaction, source: int, reason: str) -> None:
+        held = f"{_OPEN} AND state = 'held' AND source = ? AND reason = ?"
+        values = self.database.instance, source, reason
+        for (job,) in tx.rows(f"SELECT DISTINCT job FROM runs WHERE {held}", *values):
+            self.firings.offer(tx, job)
+        tx.execute(f"UPDATE runs SET state = {READY}, reason = NULL WHERE {held}", *values)
+        tx.then(self.listeners.delayed)
+
+    @writes
+    def try_again(self, tx: Transaction, run: Run, result: Result, delay: float, held_for: str | None = None) -> None:
+        """Record an attempt after which the run goes on."""
+        if not self._record(tx, run, result):
+            return
+        self._requeue(tx, run, delay, None)
+        if held_for:
+            tx.execute("UPDATE runs SET state = 'held', reason = ? WHERE key = ?", held_for, run.key)
+        for file in run.files:
+            tx.then(self.listeners.on_look_again, run.source, file.relative)
+
+    @writes
+    def end(
+        self, tx: Transaction, run: Run, outcome: Outcome, result: Result | str, then: str | Dispose | None
+    ) -> None:
+        """End a run with its last attempt, or with the reason for which it had none.
+
+        `then` is the firing's next job; after the last, it is what happens to the files.
+        """
+        if not (self._record(tx, run, result) if isinstance(result, Result) else self._owns(tx, run)):
+            return
+        reason = result.detail if isinstance(result, Result) else result
+        self.firings.end_run(tx, run.key, run.job, outcome, names.printable(reason) or None)
+        if isinstance(then, str):
+            done = (*run.done, run.job) if outcome == "succeeded" else run.done
+            self.firings.add_run(tx, run.firing, run.source, then, done, run.batch)
+            return
+        self.firings.end(tx, run.firing, outcome)
+        self.firings.hand_back(tx, run, then)
+        if run.batch:
+            self.firings.offer_batch(tx, run.source)
+
+    @writes
+    def prune(self, tx: Transaction, history: float) -> bool:
+        """Forget some firings that ended more than `history` ago, unless they failed. Says whether more remain."""
+        old = tx.rows(
+            """SELECT key FROM firings WHERE outcome <> 'failed' AND ended < ?
+            AND (SELECT instance FROM sources WHERE sources.key = firings.source) = ?
+            AND NOT EXISTS (SELECT 1 FROM intents WHERE firing = firings.key) LIMIT ?""",
+            *(tx.now - history, self.database.instance, _PRUNE_AT_ONCE),
+        )
+        tx.execute_many("DELETE FROM attempts WHERE run IN (SELECT key FROM runs WHERE firing = ?)", old)
+        tx.execute_many("DELETE FROM runs WHERE firing = ?", old)
+        tx.execute_many("DELETE FROM files WHERE firing = ?", old)
+        tx.execute_many("DELETE FROM firings WHERE key = ?", old)
+        return len(old) == _PRUNE_AT_ONCE
+
+    @writes
+    def are_idle(self, tx: Transaction) -> bool:
+        """Whether all open runs are held or obstructed. A write, so that it follows all earlier writes."""
+        active = "(state = 'running' OR (state IN ('gathering', 'delayed', 'waiting') AND obstructed IS NULL))"
+        return not tx.row(f"SELECT 1 FROM runs WHERE {_OPEN} AND {active}", self.database.instance)
+
+    def _owns(self, tx: Transaction, run: Run) -> bool:
+        return bool(tx.row(f"SELECT 1 FROM runs WHERE {_OWNED}", run.key, self.database.owner))
+
+    def _record(self, tx: Transaction, run: Run, result: Result) -> bool:
+        if not tx.execute(
+            f"UPDATE runs SET attempts = ?, failures = failures + ?, interrupted = ? WHERE {_OWNED}",
+            *(run.attempt, result.outcome == "failed", result.outcome == "interrupted", run.key, self.database.owner),
+        ):
+            return False
+        tx.execute(
+            """INSERT INTO attempts (run, number, started, ended, outcome, detail, output)
+            SELECT key, attempts, started, ?, ?, ?, ? FROM runs WHERE key = ?""",
+            *(tx.now, result.outcome, names.printable(result.detail), result.output, run.key),
+        )
+        return True
+
+    def _requeue(self, tx: Transaction, run: Run, delay: float, reason: str | None, obstructed: object = None) -> None:
+        tx.execute(
+            f"UPDATE runs SET state = ?, not_before = ?, reason = ?, obstructed = ? WHERE {_OWNED}",
+            *("delayed" if delay else "waiting", delay and tx.now + delay, reason and names.printable(reason)),
+            *(obstructed, run.key, self.database.owner),
+        )
+        tx.then(self.listeners.delayed)
+        self.firings.offer(tx, run.job)

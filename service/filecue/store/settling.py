@@ -1,0 +1,102 @@
+"""The changes that are inside their guard windows.
+
+They live in a scratch database, so a million of them cost no memory. Nothing here outlasts the
+process: guard windows are on the monotonic clock, and begin afresh after a restart.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from filecue.rules import names
+from filecue.rules.changes import Change, Order, rank
+from filecue.rules.values import Version, token
+from filecue.store.database import StateError
+
+_COLUMNS = "path, version, since, first, reason, reported"
+
+
+@contextmanager
+def scratch(folder: str) -> Iterator[sqlite3.Connection]:
+    # A database with no name stays in its cache, and goes to an unlinked file only when it outgrows that.
+    with closing(sqlite3.connect("", isolation_level=None)) as connection:
+        if folder.isprintable():
+            connection.execute("PRAGMA temp_store_directory = '{}'".format(folder.replace("'", "''")))
+        connection.executescript(
+            """PRAGMA journal_mode = MEMORY;
+            PRAGMA cache_size = -4096;
+            CREATE TABLE changes (
+                source INTEGER, path BLOB, version TEXT, since REAL, first REAL, reason TEXT, reported INTEGER,
+                wave INTEGER, rank REAL, PRIMARY KEY (source, path)
+            ) WITHOUT ROWID;
+            CREATE INDEX changes_in_order ON changes (source, wave, rank)"""
+        )
+        yield connection
+
+
+class Settling:
+    """One source's changes, each in one wave."""
+
+    def __init__(self, connection: sqlite3.Connection, source: int, order: Order) -> None:
+        self._connection = connection
+        self._source = source
+        self._order = order
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def get(self, paths: Iterable[str]) -> dict[str, Change]:
+        if not self._count:
+            return {}
+        found = {}
+        sql = f"SELECT {_COLUMNS} FROM changes WHERE source = ? AND path = ?"
+        with self._transaction() as connection:
+            for path in paths:
+                if row := connection.execute(sql, (self._source, names.to_bytes(path))).fetchone():
+                    found[path] = _parse(*row)
+        return found
+
+    def first(self, wave: int, limit: int) -> list[Change]:
+        sql = f"""SELECT {_COLUMNS} FROM changes INDEXED BY changes_in_order
+            WHERE source = ? AND wave = ? ORDER BY rank, path LIMIT ?"""
+        with self._transaction() as connection:
+            return [_parse(*row) for row in connection.execute(sql, (self._source, wave, limit))]
+
+    def put(self, changes: Sequence[Change], wave: int) -> None:
+        rows = [
+            (
+                *(self._source, names.to_bytes(path), version and token(version), since, first),
+                *(reason and names.printable(reason), reported, wave, rank(self._order, version)),
+            )
+            for path, version, since, first, reason, reported in changes
+        ]
+        with self._transaction() as connection:
+            added = connection.executemany(
+                "INSERT OR IGNORE INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows
+            ).rowcount
+            if added < len(rows):
+                connection.executemany("REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._count += added
+
+    def remove(self, paths: Sequence[str]) -> None:
+        if not (paths and self._count):
+            return
+        keys = [(self._source, names.to_bytes(path)) for path in paths]
+        with self._transaction() as connection:
+            removed = connection.executemany("DELETE FROM changes WHERE source = ? AND path = ?", keys).rowcount
+        self._count -= removed
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._connection:
+                self._connection.execute("BEGIN")
+                yield self._connection
+        except sqlite3.OperationalError as error:
+            raise StateError(f"can't use the scratch space beside the state: {error}") from None
+
+
+def _parse(path: bytes, version: str | None, *rest: Any) -> Change:
+    return Change(names.from_bytes(path), Version.parse(version) if version else None, *rest)

@@ -1,0 +1,162 @@
+"""The verbs of sources: matching the config with what is on record, and what each source remembers."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+from filecue.rules import names
+from filecue.rules.baselines import Baseline
+from filecue.rules.selection import Spec
+from filecue.rules.values import Place
+from filecue.store import runs
+from filecue.store.database import Transaction, Verbs, reads, writes
+from filecue.store.firings import READY
+
+HELD_REMOVED = "its trigger or source is no longer in the config"
+HELD_RESTART = "it is from before a restart, and resume_runs is false"
+
+
+class Declared(NamedTuple):
+    """A trigger as the config has it."""
+
+    urls: Sequence[str]
+    jobs: Sequence[str]
+    spec: Spec
+
+
+class Memory(NamedTuple):
+    place: Place = Place()
+    # The root is another folder than the one in `place`, and held none of the known files.
+    swapped: bool = False
+    baselines: Sequence[Baseline] = []
+    # The root has never been seen, and was missing from this mount.
+    missing_from: str | None = None
+
+    def dump(self) -> str:
+        place = self.place.identity, sorted(self.place.mounts)
+        return json.dumps([place, *self[1:]])
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        (identity, mounts), swapped, baselines, missing_from = json.loads(text)
+        return cls(
+            Place(identity, frozenset(mounts)),
+            swapped,
+            [Baseline(since, before and Spec(*before), unread) for since, before, unread in baselines],
+            missing_from,
+        )
+
+
+class Record(NamedTuple):
+    key: int
+    memory: Memory
+
+
+class _Stored(NamedTuple):
+    key: int
+    configured: float
+    jobs: str
+    selection: str
+    memory: str
+
+
+class Sources(Verbs):
+    @writes
+    def reconcile(
+        self, tx: Transaction, triggers: Mapping[str, Declared], since: float, *, resume: bool
+    ) -> dict[tuple[str, str], Record]:
+        """Bring the record in line with the config. Returns each source's record, by trigger and URL."""
+        instance = self.database.instance
+        stored: dict[str, dict[str, _Stored]] = {}
+        for name, url, *rest in tx.rows(
+            "SELECT trigger_name, url, key, configured, jobs, selection, memory FROM sources WHERE instance = ?",
+            instance,
+        ):
+            stored.setdefault(name, {})[names.from_bytes(url)] = _Stored(*rest)
+        for new, old in self._renames(tx, triggers, stored).items():
+            tx.execute(
+                "UPDATE sources SET trigger_name = ? WHERE instance = ? AND trigger_name = ?", new, instance, old
+            )
+            stored[new] = stored.pop(old)
+
+        records = {
+            (name, url): self._declare(tx, name, url, trigger, stored.get(name, {}).get(url), since)
+            for name, trigger in triggers.items()
+            for url in trigger.urls
+        }
+        configured = {record.key for record in records.values()}
+        for (source,) in tx.rows("SELECT DISTINCT source FROM runs WHERE ended IS NULL AND instance = ?", instance):
+            if source in configured and resume:
+                tx.execute(
+                    f"""UPDATE runs SET state = {READY}, reason = NULL, obstructed = NULL WHERE ended IS NULL
+                    AND instance = ? AND state IN ('gathering', 'held', 'delayed') AND source = ?""",
+                    *(instance, source),
+                )
+            else:
+                runs.hold(tx, instance, source, HELD_RESTART if source in configured else HELD_REMOVED)
+        return records
+
+    def _renames(
+        self, tx: Transaction, triggers: Mapping[str, Declared], stored: dict[str, dict[str, _Stored]]
+    ) -> dict[str, str]:
+        """The old name of each new trigger that has the sources of one that has gone. Closest matches go first."""
+        candidates = []
+        for old in stored.keys() - triggers.keys():
+            last = max(stored[old].values(), key=lambda source: source.configured)
+            urls = {url for url, source in stored[old].items() if source.configured == last.configured}
+            for new in triggers.keys() - stored.keys():
+                if set(triggers[new].urls) != urls:
+                    continue
+                likeness = last.selection == json.dumps(triggers[new].spec), last.jobs == json.dumps(triggers[new].jobs)
+                # With other patterns and other jobs, its waiting files are not this trigger's to run.
+                if any(likeness) or not any(self._has_open_runs(tx, each.key) for each in stored[old].values()):
+                    candidates.append((likeness, last.configured, new, old))
+        renames: dict[str, str] = {}
+        for *_, new, old in sorted(candidates, reverse=True):
+            if new not in renames and old not in renames.values():
+                renames[new] = old
+        return renames
+
+    def _has_open_runs(self, tx: Transaction, source: int) -> bool:
+        sql = "SELECT 1 FROM runs WHERE ended IS NULL AND instance = ? AND source = ?"
+        return bool(tx.row(sql, self.database.instance, source))
+
+    def _declare(
+        self, tx: Transaction, name: str, url: str, trigger: Declared, stored: _Stored | None, since: float
+    ) -> Record:
+        selection = json.dumps(trigger.spec)
+        memory = Memory.parse(stored.memory) if stored else Memory(baselines=[Baseline(since, None)])
+        if stored and stored.selection != selection:
+            edit = Baseline(since, Spec(*json.loads(stored.selection)))
+            memory = memory._replace(baselines=[*memory.baselines, edit])
+        values = tx.now, json.dumps(trigger.jobs), selection, memory.dump()
+        if stored:
+            sql = "UPDATE sources SET configured = ?, jobs = ?, selection = ?, memory = ? WHERE key = ?"
+            tx.execute(sql, *values, stored.key)
+            return Record(stored.key, memory)
+        key = tx.insert(
+            """INSERT INTO sources (instance, trigger_name, url, configured, jobs, selection, memory)
+            VALUES (?, ?, ?, ?, ?, ?, ?)""",
+            *(self.database.instance, name, names.to_bytes(url), *values),
+        )
+        return Record(key, memory)
+
+    @writes
+    def remember(self, tx: Transaction, source: int, memory: Memory, *, accepted: bool = False) -> None:
+        """`accepted` says that this memory answers an operator's `accept`."""
+        tx.execute("UPDATE sources SET memory = ? WHERE key = ?", memory.dump(), source)
+        if accepted:
+            tx.execute("UPDATE sources SET accepted = 0 WHERE key = ?", source)
+
+    @writes
+    def accept(self, tx: Transaction, trigger: str) -> int:
+        """Take the present state of a trigger's sources and targets as real. Returns the number of sources."""
+        of_trigger = "instance = ? AND trigger_name = ?"
+        values = self.database.instance, trigger
+        tx.execute(f"DELETE FROM target_mounts WHERE source IN (SELECT key FROM sources WHERE {of_trigger})", *values)
+        return tx.execute(f"UPDATE sources SET accepted = 1 WHERE {of_trigger}", *values)
+
+    @reads
+    def accepted(self, tx: Transaction) -> set[int]:
+        """The sources with an `accept` that has not been acted on."""
+        return {key for (key,) in tx.rows("SELECT key FROM sources WHERE accepted = 1")}

@@ -1,0 +1,121 @@
+"""The SQLite file itself: who may open it, whether it is sound, and its migrations."""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from filecue.store.database import StateError
+from filecue.system.mounts import mount_of
+
+_APPLICATION_ID = int.from_bytes(b"fcue")
+_IN_USE = b"used\n"
+_RESTORE = "It has been left as it is: restore a backup, or move it away to start afresh"
+
+
+def work_folder(path: str) -> str:
+    """Holds the lock, scratch files and the output of running jobs."""
+    return os.path.realpath(path) + "-work"
+
+
+def own_files(path: str) -> list[str]:
+    real = os.path.realpath(path)
+    return [path, real, f"{real}-wal", f"{real}-shm", f"{real}-journal", work_folder(path)]
+
+
+def migrations() -> list[str]:
+    folder = files(__package__) / "migrations"
+    return [script.read_text() for script in sorted(folder.iterdir(), key=lambda script: script.name)]
+
+
+def vet(path: str) -> bool:
+    """Refuse a file that can't hold the state, without changing it. Returns whether it holds any."""
+    real = os.path.realpath(path)
+    mount = mount_of(real)
+    if mount.network:
+        raise StateError(
+            f"state: {path} is on a network mount ({mount.kind}), where SQLite can lose data; "
+            "put it on a local disk or a block volume"
+        )
+    if os.path.isdir(real):
+        raise StateError(f"state: {path} is a folder; name a file, like {os.path.join(path, 'filecue.db')}")
+    if not os.path.exists(real):
+        return False
+    if os.path.getsize(real) == 0:
+        marker = Path(work_folder(path), "lock")
+        if marker.exists() and marker.stat().st_size:
+            raise StateError(f"state: {path} is damaged: it has been cut to 0 bytes. {_RESTORE}")
+        return False
+    # Even a read-only connection makes a -wal and a -shm file, unless it is told that nothing can change.
+    mode = "mode=ro" if os.path.exists(f"{real}-wal") else "immutable=1"
+    try:
+        with closing(sqlite3.connect(f"{Path(real).as_uri()}?{mode}", uri=True)) as connection:
+            return _vet_content(path, connection)
+    except sqlite3.OperationalError as error:
+        raise StateError(f"state: can't read {path}: {error}; check its owner, its mode and its disk") from None
+    except sqlite3.DatabaseError as error:
+        raise StateError(f"state: {path} is damaged: {error}. {_RESTORE}") from None
+
+
+def _vet_content(path: str, connection: sqlite3.Connection) -> bool:
+    def ask(sql: str) -> object:
+        return connection.execute(sql).fetchone()[0]
+
+    if not ask("SELECT count(*) FROM sqlite_master") and not ask("PRAGMA user_version"):
+        return False
+    if ask("PRAGMA application_id") != _APPLICATION_ID:
+        raise StateError(f"state: {path} is another program's database; name another file")
+    version, known = ask("PRAGMA user_version"), len(migrations())
+    if version not in range(known + 1):
+        raise StateError(
+            f"state: {path} was written by a newer filecue (format {version}; this one knows {known}). "
+            "It has been left as it is: upgrade filecue"
+        )
+    if (finding := ask("PRAGMA quick_check(1)")) != "ok":
+        raise sqlite3.DatabaseError(str(finding).splitlines()[-1])
+    return True
+
+
+@contextmanager
+def owned(path: str) -> Iterator[None]:
+    """Be the only service on this file, which is sound and up to date."""
+    work = work_folder(path)
+    try:
+        if mount_of(work).network or os.path.isdir(path):
+            vet(path)
+        os.makedirs(work, mode=0o700, exist_ok=True)
+        lock = open(os.path.join(work, "lock"), "ab", buffering=0)  # noqa: SIM115
+    except OSError as error:
+        raise StateError(f"state: can't write to {work}: {error.strerror}; choose a writable folder") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StateError(
+                f"state: {path} is in use by another filecue; stop that one, or give this one its own state"
+            ) from None
+        vet(path)
+        try:
+            _migrate(path)
+            if not lock.tell():
+                lock.write(_IN_USE)
+        except (OSError, sqlite3.Error) as error:
+            raise StateError(f"state: can't write to {path}: {error}; check its mode and its disk") from None
+        yield
+
+
+def _migrate(path: str) -> None:
+    if not os.path.exists(path):
+        # Job output is kept here, and may be private.
+        Path(work_folder(path), "lock").write_bytes(b"")
+        Path(path).touch(0o600)
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        for number, script in enumerate(migrations()[version:], version + 1):
+            connection.executescript(
+                f"BEGIN; {script}; PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {number}; COMMIT"
+            )

@@ -1,0 +1,42 @@
+"""Opening the state."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+
+from filecue.store import sqlite, statefile
+from filecue.store.database import Database
+from filecue.store.intents import Intents
+from filecue.store.ledger import Ledger
+from filecue.store.news import Listeners
+from filecue.store.runs import Runs
+from filecue.store.sources import Sources
+from filecue.system.clock import Clock
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.listeners = Listeners()
+        self.sources = Sources(database)
+        self.ledger = Ledger(database, self.listeners)
+        self.runs = Runs(database, self.listeners)
+        self.intents = Intents(database, self.listeners)
+
+
+@asynccontextmanager
+async def open_store(path: str, instance: str, clock: Clock) -> AsyncIterator[Store]:
+    """As its only owner."""
+    with statefile.owned(path):
+        async with visit_store(path, instance, clock) as store:
+            yield store
+
+
+@asynccontextmanager
+async def visit_store(path: str, instance: str, clock: Clock) -> AsyncIterator[Store]:
+    """Beside its owner, if it has one: for an operator's command. The file must have passed `statefile.vet`."""
+    async with sqlite.connect(path, instance, clock) as database, anyio.create_task_group() as tasks:
+        tasks.start_soon(database.commit_forever)
+        yield Store(database)
+        tasks.cancel_scope.cancel()
