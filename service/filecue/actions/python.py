@@ -1,0 +1,181 @@
+"""The `python` action: a function, called in worker processes that are kept between runs."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+from filecue.actions import processes
+from filecue.actions.processes import Process
+from filecue.actions.protocol import Execution
+from filecue.actions.spool import Spool
+from filecue.config.models import Job
+from filecue.rules.runs import Result
+from filecue.rules.templates import Context, template
+from filecue.system.threads import in_thread
+
+_EXIT_SECONDS = 1.0
+
+
+class _WorkerDied(Exception):
+    pass
+
+
+class _Worker:
+    def __init__(self, process: Process, channel: socket.socket) -> None:
+        self.process = process
+        self.exit = processes.exit_of(process)
+        self.imported = False
+        self._channel = channel
+        channel.setblocking(False)
+        # The function's own children may keep the channel open after the worker has died.
+        self.exit.add_done_callback(lambda _: self._hang_up())
+
+    async def send(self, message: bytes, descriptor: int) -> None:
+        with suppress(ConnectionError):
+            sent = socket.send_fds(self._channel, [message], [descriptor])
+            if sent < len(message):
+                await asyncio.get_running_loop().sock_sendall(self._channel, message[sent:])
+
+    async def receive(self) -> str | None:
+        line = b""
+        while not line.endswith(b"\n"):
+            try:
+                data = await asyncio.get_running_loop().sock_recv(self._channel, 1 << 16)
+            except ConnectionError:
+                data = b""
+            if not data:
+                raise _WorkerDied(
+                    f"its worker process ended: {processes.describe_exit(await asyncio.shield(self.exit))}"
+                )
+            line += data
+        answer: str | None = json.loads(line)
+        return answer
+
+    async def await_import(self) -> str | None:
+        """Why the function can't be had, if it can't."""
+        if self.imported:
+            return None
+        try:
+            problem = await self.receive()
+        except _WorkerDied as error:
+            problem = str(error)
+        self.imported = problem is None
+        return problem
+
+    async def stop(self) -> None:
+        self._hang_up()
+        await asyncio.wait([self.exit], timeout=_EXIT_SECONDS)
+        if not self.exit.done():
+            processes.signal_group(self.process.pid, force=True)
+        self._channel.close()
+
+    def _hang_up(self) -> None:
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)
+
+
+class _Call:
+    def __init__(self, action: "Python", worker: _Worker, message: bytes, spool: Spool) -> None:
+        self._action = action
+        self._worker = worker
+        self._message = message
+        self._spool = spool
+        self._group = processes.Group(worker.process.pid)
+
+    async def wait(self) -> Result:
+        result, output = await self._spool.collect(self._call())
+        return result._replace(output=output)
+
+    def cancel(self, *, force: bool) -> None:
+        self._group.cancel(force=force)
+
+    async def _call(self) -> Result:
+        worker = self._worker
+        if problem := await worker.await_import():
+            await worker.stop()
+            return Result("unreachable", self._action.cannot_import(problem))
+        try:
+            await worker.send(self._message, self._spool.descriptor)
+            failure = await worker.receive()
+        except _WorkerDied as error:
+            failure = str(error)
+        if self._group.cancelled or worker.exit.done():
+            await worker.stop()
+            await self._group.ended_if_cancelled()
+        else:
+            self._action.idle.append(worker)
+        return Result("succeeded") if failure is None else Result("failed", failure)
+
+
+class Python:
+    def __init__(self, job: Job, spool_folder: str) -> None:
+        self._job = job
+        self._spool_folder = spool_folder
+        self._templated = {name: template(text) for name, text in job.env.items() if template(text).variables}
+        self.idle: list[_Worker] = []
+
+    def cannot_import(self, problem: str) -> str:
+        return f"can't load {self._job.python}: {problem}"
+
+    async def check(self) -> str | None:
+        if problem := await in_thread(lambda: processes.missing_folder(self._job.cwd)):
+            return problem
+        worker = await self._spawn()
+        try:
+            problem = await worker.await_import()
+        except asyncio.CancelledError:
+            processes.signal_group(worker.process.pid, force=True)
+            raise
+        if problem:
+            await worker.stop()
+            places = f"modules are found in {self._job.cwd} and where filecue is installed"
+            return f"python: {self.cannot_import(problem)}; {places}"
+        self.idle.append(worker)
+        return None
+
+    async def start(self, context: Context) -> Execution | Result:
+        environment = {name: text.render(context) for name, text in self._templated.items()}
+        message = json.dumps([context.run, environment]).encode() + b"\n"
+        while self.idle and self.idle[-1].exit.done():
+            await self.idle.pop().stop()
+        try:
+            worker = self.idle.pop() if self.idle else await self._spawn()
+        except OSError as error:
+            return Result("unreachable", f"can't start a worker process: {error}")
+        try:
+            spool = Spool.create(self._spool_folder, context.run["id"], self._job.max_output)
+        except OSError as error:
+            self.idle.append(worker)
+            return Result("unreachable", f"can't make its files in {self._spool_folder}: {error.strerror}")
+        return _Call(self, worker, message, spool)
+
+    async def close(self) -> None:
+        workers, self.idle = self.idle, []
+        await asyncio.gather(*(worker.stop() for worker in workers))
+
+    async def _spawn(self) -> _Worker:
+        job = self._job
+        fixed = {name: text for name, text in job.env.items() if name not in self._templated}
+
+        def spawn() -> tuple[Process, socket.socket]:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                try:
+                    return subprocess.Popen(
+                        [sys.executable, "-P", "-m", "filecue.actions.worker", str(theirs.fileno()), str(job.python)],
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.DEVNULL,
+                        stderr=subprocess.DEVNULL,
+                        pass_fds=[theirs.fileno()],
+                        cwd=job.cwd,
+                        env=processes.inherited_environment() | fixed,
+                        start_new_session=True,
+                    ), ours
+                except OSError:
+                    ours.close()
+                    raise
+
+        return _Worker(*await in_thread(spawn))

@@ -1,0 +1,187 @@
+"""The service's life: start, run until a signal or until one pass is done, drain."""
+
+import asyncio
+import resource
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+import anyio
+
+from filecue.actions.kinds import action_for
+from filecue.app.parts import Parts, reconcile
+from filecue.config.models import Settings
+from filecue.dispatch.dispatcher import Dispatcher
+from filecue.operations.preflight import preflight
+from filecue.store import statefile
+from filecue.store.store import Store, open_store
+from filecue.system import logs
+from filecue.system.clock import Clock
+from filecue.system.metrics import Metrics
+from filecue.triggers.loop import PollLoop
+
+Companion = Callable[["Service"], Coroutine[Any, Any, None]]
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_COMMAND_CHECK_SECONDS = 1.0
+# Readiness waits this long for first passes, so that in a small tree "ready" means "watching".
+_FIRST_PASS_PATIENCE = 0.5
+_DISPOSAL_PATIENCE = 1.0
+
+
+class Service:
+    def __init__(self, settings: Settings, *, once: bool, listen: bool) -> None:
+        self.metrics = Metrics()
+        self.parts = Parts()
+        self._settings = settings
+        self._once = once
+        self._listen = listen
+        self._clock = Clock()
+        self._log = logs.logger()
+        self._store: Store | None = None
+        self._started = False
+        self._finished = False
+        self._stop = asyncio.Event()
+        self._hurry = asyncio.Event()
+
+    async def run(self, companion: Companion | None = None) -> bool:
+        """Says whether all went well. Raises ConfigError or StateError, possibly in a group, before anything runs.
+
+        `companion` runs beside the triggers.
+        """
+        settings, since = self._settings, self._clock.wall()
+        spool_folder = statefile.work_folder(settings.state)
+        _allow_many_descriptors()
+        async with AsyncExitStack() as stack:
+            for number in _STOP_SIGNALS:
+                # Under nohup, a hang-up stays ignored.
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                    asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
+            actions = {name: action_for(job, spool_folder) for name, job in settings.jobs.items()}
+            for action in actions.values():
+                stack.push_async_callback(action.close)
+            selections = await preflight(settings, actions)
+            store = self._store = await stack.enter_async_context(
+                open_store(settings.state, settings.instance, self._clock)
+            )
+            about = {"state": settings.state}
+            if self._listen:
+                from filecue.web.server import serve
+
+                about["listen"] = str(await stack.enter_async_context(serve(settings.listen, self)))
+            self.parts = await stack.enter_async_context(
+                reconcile(settings, selections, store, self._clock, self.metrics, since=since, once=self._once)
+            )
+            self._log.info("started", triggers=len(settings.triggers), **about)
+            dispatcher = Dispatcher(
+                settings, store, self.parts.routes, actions, spool_folder, self._clock, self.metrics
+            )
+            went_well = await self._work(store, dispatcher, companion)
+        self._log.info("stopped")
+        return went_well
+
+    def not_ready(self) -> str | None:
+        if self._stop.is_set():
+            return "draining"
+        if not (self._store and self._started):
+            return "starting"
+        return self._store.database.trouble and f"the state can't be written: {self._store.database.trouble}"
+
+    async def refresh_metrics(self) -> None:
+        metrics = self.metrics
+        by_trigger: dict[str, list[PollLoop]] = {}
+        for loop in self.parts.loops.values():
+            by_trigger.setdefault(loop.context.name, []).append(loop)
+        for name, loops in by_trigger.items():
+            metrics.source_up.labels(name).set(not any(loop.problem for loop in loops))
+            metrics.folders_down.labels(name).set(sum(len(loop.scanner.unread) for loop in loops))
+            metrics.settling.labels(name).set(sum(len(loop.tracker.settling) for loop in loops))
+            metrics.last_pass.labels(name).set(min(loop.last_pass for loop in loops))
+        if self._store:
+            metrics.state_up.set(not self._store.database.trouble)
+            with anyio.move_on_after(2):
+                counts = {(job, state): 0 for job in self._settings.jobs for state in ("waiting", "running", "held")}
+                counts |= await self._store.runs.open_counts()
+                metrics.open_runs.clear()
+                for labels, count in counts.items():
+                    metrics.open_runs.labels(*labels).set(count)
+
+    async def _work(self, store: Store, dispatcher: Dispatcher, companion: Companion | None) -> bool:
+        await store.intents.hasten()
+        await self._take_commands(store)
+        await dispatcher.prepare()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(dispatcher.run)
+            tasks.start_soon(self._prune, store)
+            for disposer in self.parts.disposers:
+                tasks.start_soon(disposer.run)
+            async with anyio.create_task_group() as watching:
+                for loop in self.parts.loops.values():
+                    watching.start_soon(loop.run)
+                watching.start_soon(self._stop_when_done if self._once else self._stand_by, store)
+                if companion:
+                    watching.start_soon(companion, self)
+                await self._stop.wait()
+                watching.cancel_scope.cancel()
+            await dispatcher.drain(self._hurry)
+            await self._until(lambda: all(each.quiet for each in self.parts.disposers), _DISPOSAL_PATIENCE)
+            went_well = not self._once or await self._all_done(store, dispatcher)
+            tasks.cancel_scope.cancel()
+        return went_well
+
+    async def _stand_by(self, store: Store) -> None:
+        await self._until(lambda: all(loop.tried for loop in self.parts.loops.values()), _FIRST_PASS_PATIENCE)
+        self._started = True
+        while True:
+            await asyncio.sleep(_COMMAND_CHECK_SECONDS)
+            await self._take_commands(store)
+
+    async def _take_commands(self, store: Store) -> None:
+        for key in await store.sources.accepted() & self.parts.loops.keys():
+            self.parts.loops[key].accept()
+
+    async def _stop_when_done(self, store: Store) -> None:
+        while True:
+            await self._until(self.parts.are_quiet)
+            if await store.runs.are_idle() and self.parts.are_quiet():
+                self._finished = True
+                return self._stop.set()
+            await asyncio.sleep(0.02)
+
+    async def _all_done(self, store: Store, dispatcher: Dispatcher) -> bool:
+        return self._finished and not (
+            dispatcher.reporter.failures
+            or dispatcher.unreachable
+            or any(state != "held" for _, state in await store.runs.open_counts())
+            or any(disposer.failing for disposer in self.parts.disposers)
+            or any(
+                loop.problem or loop.scanner.unread or loop.tracker.left_unreadable
+                for loop in self.parts.loops.values()
+            )
+        )
+
+    async def _prune(self, store: Store) -> None:
+        history = self._settings.history
+        while True:
+            more = await store.runs.prune(history)
+            await asyncio.sleep(0.01 if more else min(max(history / 10, 0.5), 600))
+
+    async def _until(self, condition: Callable[[], bool], patience: float | None = None) -> None:
+        with anyio.move_on_after(patience):
+            while not condition():  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+
+    def _on_signal(self, number: signal.Signals) -> None:
+        """The first signal drains; a second ends the jobs now."""
+        self._log.info("stopping", signal=number.name)
+        (self._hurry if self._stop.is_set() else self._stop).set()
+
+
+def _allow_many_descriptors() -> None:
+    """Each running job takes a few, and macOS starts a process with 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,1 @@
+"""The commands: parsing and printing only. What a command needs is imported when it runs, so `--help` is quick."""

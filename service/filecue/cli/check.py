@@ -1,0 +1,42 @@
+"""`filecue check`."""
+
+import json
+import sys
+from dataclasses import asdict
+
+import click
+
+from filecue.cli.common import config_option, load_settings, refusals
+from filecue.rules.names import printable
+
+
+@click.command()
+@config_option
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def check(config: str | None, as_json: bool) -> None:
+    """Validate a config and show what matches now.
+
+    Changes nothing. Exits 1 if a folder can't be read, and 2 if the config is bad.
+    """
+    import asyncio
+
+    from filecue.operations.check import check
+
+    with refusals(as_json=as_json):
+        previews = asyncio.run(check(load_settings(config)))
+    readable = not any(preview.unreachable for preview in previews)
+    if as_json:
+        click.echo(json.dumps({"ok": readable, "sources": [asdict(preview) for preview in previews]}, indent=2))
+        sys.exit(0 if readable else 1)
+    for preview in previews:
+        click.echo(f"{click.style(preview.trigger, bold=True)}: {printable(preview.path)} -> {', '.join(preview.jobs)}")
+        if preview.path not in preview.unreachable:
+            click.echo(f"  {preview.matches:,} {'file matches' if preview.matches == 1 else 'files match'}")
+        for example in preview.examples:
+            click.echo(f"    {printable(example)}")
+        if more := preview.matches - len(preview.examples):
+            click.echo(f"    and {more:,} more")
+        for path, reason in preview.unreachable.items():
+            click.secho(f"  can't read {printable(path)}: {printable(reason)}", fg="yellow")
+    click.echo("The config is valid." if readable else "The config is valid, but not every folder can be read.")
+    sys.exit(0 if readable else 1)

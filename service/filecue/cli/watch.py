@@ -1,0 +1,124 @@
+"""`filecue watch`: one trigger and one job, from options."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import click
+
+from filecue.cli.common import refusals, serve
+
+_NAME = "watch"
+_TRIGGER, _JOB = f"triggers.{_NAME}", f"jobs.{_NAME}"
+_SHARED_VARIABLES = (
+    "STATE",
+    "LISTEN",
+    "INSTANCE",
+    "RESUME_RUNS",
+    "SHUTDOWN_GRACE",
+    "HISTORY",
+    "LOG_LEVEL",
+    "LOG_FORMAT",
+)
+
+
+class _Option(NamedTuple):
+    key: str
+    flags: str
+    # None for a switch.
+    value: str | None
+    help: str
+    multiple: bool = False
+
+
+_OPTIONS = [
+    _Option(f"{_TRIGGER}.patterns", "--pattern --patterns -p", "GLOB", "Only these files; repeatable.", True),
+    _Option(f"{_TRIGGER}.exclude", "--exclude -x", "GLOB", "Not these files or folders; repeatable.", True),
+    _Option(f"{_TRIGGER}.case_sensitive", "--case-sensitive", None, "Match globs exactly."),
+    _Option(f"{_TRIGGER}.recursive", "--recursive -r", None, "Subfolders too."),
+    _Option(f"{_TRIGGER}.max_depth", "--max-depth", "N", "At most this many levels of subfolders."),
+    _Option(f"{_TRIGGER}.events", "--event --events -e", "EVENT", "created, modified or deleted; repeatable.", True),
+    _Option(f"{_TRIGGER}.settle", "--settle", "TIME", "How long a file must be still. Default: 10s."),
+    _Option(f"{_TRIGGER}.existing", "--existing", "process|ignore", "Files that are there at the first start."),
+    _Option(f"{_TRIGGER}.compare", "--compare", "content|metadata", "What counts as a change."),
+    _Option(f"{_TRIGGER}.order", "--order", "oldest|newest|name", "Which file goes first."),
+    _Option(f"{_TRIGGER}.min_size", "--min-size", "SIZE", "Smaller files wait."),
+    _Option(f"{_TRIGGER}.max_age", "--max-age", "TIME", "Older files are passed over."),
+    _Option(f"{_TRIGGER}.batch", "--batch", None, "One run for the files that arrive together."),
+    _Option(f"{_TRIGGER}.detect", "--detect", "auto|probe|poll", "How changes are noticed between passes."),
+    _Option(f"{_TRIGGER}.poll", "--poll", "TIME", "The least delay between full passes."),
+    _Option(f"{_TRIGGER}.on_success", "--on-success", "WHAT", "keep, delete, timestamp or move:FOLDER."),
+    _Option(f"{_TRIGGER}.on_failure", "--on-failure", "WHAT", "The same, after a failure."),
+    _Option(f"{_JOB}.concurrency", "--concurrency -j", "N", "Runs at a time. Default: 1."),
+    _Option(f"{_JOB}.timeout", "--timeout", "TIME", "End a command that runs longer."),
+    _Option(f"{_JOB}.retries", "--retries", "N", "More attempts after a failure. Default: 0."),
+    _Option(f"{_JOB}.backoff", "--backoff", "TIME", "The first wait between attempts. Default: 5s."),
+    _Option(f"{_JOB}.on_interrupt", "--on-interrupt", "rerun|fail", "A run that a crash cut off."),
+    _Option("state", "--state", "FILE", "The SQLite file. Default: one for each DIR and COMMAND."),
+    _Option("listen", "--listen", "ADDRESS", "Serve probes and metrics. Default: don't."),
+]
+
+
+def _options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        name = option.key.rpartition(".")[2]
+        declare = click.option(
+            *option.flags.split(),
+            name,
+            metavar=option.value,
+            help=option.help,
+            multiple=option.multiple,
+            is_flag=option.value is None,
+        )
+        command = declare(command)
+    return command
+
+
+def _default_state(folder: str, command: tuple[str, ...]) -> str:
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    digest = hashlib.sha256(os.fsencode("\0".join((folder, *command)))).hexdigest()
+    return os.path.join(home, "filecue", f"watch-{digest[:16]}.db")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@_options
+@click.option("--once", is_flag=True, help="Make one pass, finish its runs and exit.")
+def watch(folder: str, command: tuple[str, ...], once: bool, **given: Any) -> None:
+    """Run COMMAND for each file that arrives or changes in DIR.
+
+    The file is in the variable $FileName, and '{{ file.path }}' in an argument stands for it. What has
+    been done is remembered, so a restart repeats nothing and catches up on what it missed.
+
+    \b
+    filecue watch inbox -p '*.csv' --on-success move:done -- wc -l '{{ file.path }}'
+    """
+    from filecue.config.load import load
+    from filecue.config.problems import ConfigError
+
+    folder = os.path.abspath(folder)
+    environ = {name: os.environ[name] for key in _SHARED_VARIABLES if (name := f"FILECUE_{key}") in os.environ}
+    tables: dict[str, dict[str, Any]] = {"": {}, _TRIGGER: {"path": [folder], "job": _NAME}, _JOB: {"command": command}}
+    if "FILECUE_STATE" not in environ:
+        tables[""]["state"] = _default_state(folder, command)
+    given["events"] = [event for events in given["events"] for event in events.split(",")]
+    for option in _OPTIONS:
+        table, _, key = option.key.rpartition(".")
+        value = given[key]
+        if key in ("on_success", "on_failure") and value not in (None, "keep", "delete", "timestamp"):
+            if not value.startswith("move:"):
+                raise click.BadParameter("must be keep, delete, timestamp or move:FOLDER", param_hint=option.flags)
+            value = {"move": value.removeprefix("move:")}
+        if value:
+            tables[table][key] = value
+
+    names = {option.key: option.flags.split()[0] for option in _OPTIONS}
+    with refusals(rename=names | {f"{_TRIGGER}.path": "DIR", f"{_JOB}.command": "COMMAND"}):
+        if not os.path.isdir(folder):
+            raise ConfigError([f"DIR: {folder} is no folder; name one that exists, and choose files with --pattern"])
+        settings = load(
+            None, environ, tables[""] | {"triggers": {_NAME: tables[_TRIGGER]}, "jobs": {_NAME: tables[_JOB]}}
+        )
+        serve(settings, once=once, listen="listen" in settings.model_fields_set and not once)

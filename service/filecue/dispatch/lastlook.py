@@ -1,0 +1,48 @@
+"""The look at a run's files just before each attempt."""
+
+from typing import NamedTuple
+
+from filecue.rules.runs import Run
+from filecue.rules.values import Sight, Version
+from filecue.sources.protocol import Source
+
+
+class Findings(NamedTuple):
+    # By path: superseded or vanished.
+    withdrawn: dict[str, str]
+    # The path of a file that can't be handed over just now, and why.
+    obstacle: tuple[str, str] | None
+
+
+async def last_look(source: Source, run: Run) -> Findings:
+    files = [file for file in run.files if file.event != "deleted"]
+    sights = await _inspect_all(source, [(file.relative, file.given.version, False) for file in files])
+    # New metadata alone, as a `chown` of the whole volume leaves, must not give a version a second run.
+    doubtful = [
+        number
+        for number, (file, sight) in enumerate(zip(files, sights, strict=True))
+        if file.given.sha256
+        and sight.version
+        and sight.version != file.given.version
+        and sight.version.size == file.given.version.size
+    ]
+    hashed = await _inspect_all(source, [(files[number].relative, sights[number].version, True) for number in doubtful])
+    for number, sight in zip(doubtful, hashed, strict=True):
+        sights[number] = sight if sight.sha256 or not sight.version else sight._replace(writing=True)
+
+    withdrawn, obstacle = {}, None
+    for file, sight in zip(files, sights, strict=True):
+        if sight.problem:
+            obstacle = file.relative, sight.problem
+        elif not file.given.matches(sight):
+            withdrawn[file.relative] = "vanished" if sight.absent else "superseded"
+        elif sight.writing:
+            obstacle = file.relative, "it is open for writing"
+    return Findings(withdrawn, obstacle)
+
+
+async def _inspect_all(source: Source, files: list[tuple[str, Version | None, bool]]) -> list[Sight]:
+    sights: list[Sight] = []
+    while len(sights) < len(files):
+        sights += await source.inspect(files[len(sights) :])
+    return sights

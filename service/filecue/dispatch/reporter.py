@@ -1,0 +1,70 @@
+"""The log lines and counts for what happens to runs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from filecue.handover.route import Route
+from filecue.rules import names
+from filecue.rules.runs import Result, Run
+from filecue.rules.units import format_duration
+from filecue.store.news import Withdrawal
+from filecue.system import logs
+from filecue.system.metrics import Metrics
+
+
+class Reporter:
+    def __init__(self, routes: Mapping[int, Route], jobs: list[str], metrics: Metrics) -> None:
+        self._routes = routes
+        self._metrics = metrics
+        self.log = logs.logger()
+        self.failures = 0
+        for job in jobs:
+            for outcome in ("succeeded", "failed", "superseded", "vanished"):
+                metrics.runs.labels(job, outcome)
+
+    def about(self, run: Run) -> dict[str, Any]:
+        about: dict[str, Any] = {"job": run.job, "run_id": run.id, "attempt": run.attempt}
+        if route := self._routes.get(run.source):
+            about = {"path": route.locate(run.files[0].relative), "trigger": route.name, **about}
+        if run.batch:
+            about["files"] = len(run.files)
+        return about
+
+    def started(self, run: Run) -> None:
+        self.log.info("run_started", **self.about(run), **({} if run.batch else {"change": run.files[0].event}))
+
+    def obstructed(self, run: Run, reason: str, path: str | None) -> None:
+        if names.printable(reason) != run.obstacle:
+            self.log.warning("run_waiting", **self.about(run) | ({"path": path} if path else {}), reason=reason)
+
+    def retrying(self, run: Run, result: Result, delay: float) -> None:
+        self._metrics.attempts.labels(run.job, result.outcome).inc()
+        retry = {"retry_in": format_duration(delay)} if delay else {}
+        self.log.warning(f"attempt_{result.outcome}", **self.about(run), **retry, **_details(result))
+
+    def ended(self, run: Run, outcome: str, result: Result | str, seconds: float | None = None) -> None:
+        self._metrics.runs.labels(run.job, outcome).inc()
+        self.failures += outcome == "failed"
+        if isinstance(result, Result):
+            self._metrics.attempts.labels(run.job, result.outcome).inc()
+        details: dict[str, Any] = _details(result) if isinstance(result, Result) else {"reason": result}
+        if seconds is not None:
+            details["seconds"] = round(seconds, 3)
+        (self.log.error if outcome == "failed" else self.log.info)(f"run_{outcome}", **self.about(run), **details)
+
+    def withdrawn(self, news: Withdrawal) -> None:
+        route = self._routes[news.source]
+        if news.run_ended:
+            self._metrics.runs.labels(news.job, news.outcome).inc()
+        self.log.info(
+            f"{'run' if news.run_ended else 'file'}_{news.outcome}",
+            path=route.locate(news.path),
+            trigger=route.name,
+            job=news.job,
+            run_id=news.run_id,
+        )
+
+
+def _details(result: Result) -> dict[str, Any]:
+    details = {"reason": result.detail, "output": result.output.decode(errors="backslashreplace")}
+    return {key: value for key, value in details.items() if value}

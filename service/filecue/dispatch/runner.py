@@ -1,0 +1,115 @@
+"""One claimed run, from the last look at its files to what is recorded of its attempt."""
+
+import random
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from filecue.actions.protocol import Action
+from filecue.config.models import Job
+from filecue.dispatch.lastlook import last_look
+from filecue.dispatch.reporter import Reporter
+from filecue.dispatch.supervision import Supervisor
+from filecue.handover import disposal
+from filecue.handover.route import Route
+from filecue.rules import delays, runs
+from filecue.rules.runs import Outcome, Result, Run
+from filecue.rules.templates import Context, RenderError
+from filecue.store.firings import Dispose
+from filecue.store.store import Store
+from filecue.system.clock import Clock
+
+
+class Runner:
+    def __init__(
+        self,
+        store: Store,
+        jobs: Mapping[str, Job],
+        actions: Mapping[str, Action],
+        supervisor: Supervisor,
+        reporter: Reporter,
+        clock: Clock,
+    ) -> None:
+        self._store = store
+        self._jobs = jobs
+        self._actions = actions
+        self._supervisor = supervisor
+        self._reporter = reporter
+        self._clock = clock
+        self.draining = False
+
+    async def attempt(self, route: Route, run: Run) -> None:
+        """Raises Unreachable, with nothing recorded, if the source can't be read."""
+        if run.job not in route.trigger.job:
+            return await self.end(route, run, "skipped", "its trigger no longer names this job")
+        job = self._jobs[run.job]
+        if run.interrupted and job.on_interrupt == "fail":
+            run = run._replace(attempt=run.attempt - 1)
+            return await self.end(route, run, "failed", 'it was interrupted, and on_interrupt is "fail"')
+
+        while True:
+            withdrawn, obstacle = await last_look(route.source, run)
+            if not withdrawn:
+                break
+            await self._store.runs.withdraw(run, withdrawn)
+            run = run._replace(files=tuple(file for file in run.files if file.relative not in withdrawn))
+            if not run.files:
+                return None
+        if obstacle:
+            return await self._postpone(run, obstacle[1], route.locate(obstacle[0]))
+        if self.draining:
+            return await self._store.runs.postpone(run, 0, None)
+
+        began = self._clock.monotonic()
+        result = await self._execute(route, run, job)
+        if result.outcome == "unreachable":
+            return await self._postpone(run, result.detail)
+        return await self.conclude(route, run, result, self._clock.monotonic() - began)
+
+    async def conclude(self, route: Route, run: Run, result: Result, seconds: float | None = None) -> None:
+        job = self._jobs[run.job]
+        delay = runs.retry_in(run, result, job.retries, job.backoff, random.random())
+        if delay is None:
+            await self.end(route, run, "succeeded" if result.outcome == "succeeded" else "failed", result, seconds)
+        else:
+            await self._store.runs.try_again(run, result, delay)
+            self._reporter.retrying(run, result, delay)
+
+    async def end(
+        self, route: Route, run: Run, outcome: Outcome, result: Result | str, seconds: float | None = None
+    ) -> None:
+        then: str | Dispose | None = None
+        if outcome != "failed":
+            then = runs.next_job(route.trigger.job, (*run.done, run.job))
+        rule = route.trigger.on_failure if outcome == "failed" else route.trigger.on_success
+        if then is None and rule.kind:
+            try:
+                then = disposal.plan(rule, self._context(route, run))
+            except RenderError as error:
+                self._reporter.log.error(
+                    "disposal_failed", **self._reporter.about(run), reason=f"{error}; the file stays"
+                )
+                self._reporter.failures += 1
+        await self._store.runs.end(run, outcome, result, then)
+        self._reporter.ended(run, outcome, result, seconds)
+
+    async def _execute(self, route: Route, run: Run, job: Job) -> Result:
+        try:
+            started = await self._actions[run.job].start(self._context(route, run))
+        except RenderError as error:
+            return Result("failed", str(error))
+        if isinstance(started, Result):
+            return started
+        self._reporter.started(run)
+        return await self._supervisor.wait(started, job.timeout)
+
+    async def _postpone(self, run: Run, reason: str, path: str | None = None) -> None:
+        self._reporter.obstructed(run, reason, path)
+        waited = self._clock.wall() - run.obstructed if run.obstructed else 0.0
+        await self._store.runs.postpone(run, delays.retry_delay(waited), reason)
+
+    def _context(self, route: Route, run: Run) -> Context:
+        job = self._jobs.get(run.job)
+        params = (job.params if job else {}) | route.trigger.params
+        return Context(
+            runs.describe(run, route.name, route.source.url, params), datetime.fromtimestamp(self._clock.wall(), UTC)
+        )

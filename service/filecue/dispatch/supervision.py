@@ -1,0 +1,54 @@
+"""Ending attempts that run too long, or past the service's own end."""
+
+import asyncio
+
+from filecue.actions.protocol import Execution
+from filecue.rules.runs import Result
+from filecue.rules.units import format_duration
+
+# From TERM to KILL. At shutdown it fits between the default grace and Kubernetes' 30 seconds.
+KILL_AFTER = 3.0
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self._watched: dict[Execution, Result | None] = {}
+        self._timers: dict[Execution, asyncio.TimerHandle] = {}
+        self._interrupting = False
+
+    async def wait(self, execution: Execution, timeout: float | None, elapsed: float = 0.0) -> Result:  # noqa: ASYNC109
+        self._watched[execution] = None
+        if self._interrupting:
+            self._interrupt(execution)
+        elif timeout is not None:
+            verdict = Result("failed", f"timed out after {format_duration(timeout)}")
+            self._timers[execution] = asyncio.get_running_loop().call_later(
+                timeout - elapsed, self._end, execution, verdict
+            )
+        try:
+            result = await execution.wait()
+        finally:
+            imposed = self._watched.pop(execution)
+            if timer := self._timers.pop(execution, None):
+                timer.cancel()
+        # A job that catches TERM and exits 0 hasn't shown that it finished its work.
+        return imposed._replace(output=result.output) if imposed and result.outcome != "unreachable" else result
+
+    def interrupt_all(self) -> None:
+        self._interrupting = True
+        for execution in self._watched:
+            self._interrupt(execution)
+
+    def _interrupt(self, execution: Execution) -> None:
+        self._end(execution, Result("interrupted", "the service was stopped while it ran"))
+
+    def _end(self, execution: Execution, verdict: Result) -> None:
+        if self._watched[execution]:
+            return
+        self._watched[execution] = verdict
+        if timer := self._timers.get(execution):
+            timer.cancel()
+        execution.cancel(force=False)
+        self._timers[execution] = asyncio.get_running_loop().call_later(
+            KILL_AFTER, lambda: execution.cancel(force=True)
+        )

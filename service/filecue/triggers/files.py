@@ -1,0 +1,204 @@
+"""The `files` trigger: following each change from its first sight to its verdict."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from filecue.rules import changes, delays, names
+from filecue.rules.changes import Change, Wait, Withdraw, Write
+from filecue.rules.units import format_duration
+from filecue.rules.values import Sight, Version
+from filecue.rules.waves import Waves
+from filecue.store.firings import Plan
+from filecue.store.ledger import Absence, Decision
+from filecue.store.settling import Settling
+from filecue.triggers.context import Context
+
+_AT_ONCE = 256
+# A hint or a pass ends these waits; the timer is for when neither can see the change.
+_SLOW_RETRY = 60.0
+_BUSY = Wait("changed", "its last run has not ended")
+
+
+class FileTracker:
+    def __init__(self, context: Context, plan: Plan, settling: Settling, *, once: bool) -> None:
+        """With `once`, a change that is not merely inside its guard window is left for another day."""
+        self._context = context
+        self._rule = context.trigger.rule
+        self._plan = plan
+        self._once = once
+        self.settling = settling
+        self.waves = Waves(self._rule.settle, batched=plan.batching is not None)
+        self.left_unreadable = 0
+
+    @contextmanager
+    def one_wave(self) -> Iterator[int]:
+        wave = self.waves.begin()
+        try:
+            yield wave
+        finally:
+            self.waves.close(wave, self._context.clock.monotonic())
+
+    async def look_at(
+        self,
+        paths: Sequence[str],
+        *,
+        absent: Collection[str] = (),
+        written: Collection[str] = (),
+        only_absence: Collection[str] = (),
+        wave: int | None = None,
+    ) -> None:
+        """Compare single names with the ledger. `absent` and `written` say what has been notified of them."""
+        context = self._context
+        for start in range(0, len(paths), 4 * _AT_ONCE):
+            some = paths[start : start + 4 * _AT_ONCE]
+            # Rows first: a sight must never be older than the row that it is held against.
+            rows = await context.store.ledger.rows(context.key, some)
+            sights = await context.source.look(some)
+            gone, differing, agreeing = [], [], []
+            for path, row, sight in zip(some, rows, sights, strict=True):
+                context.folders.touch(path)
+                if row and changes.went_away(row, sight, notified_absent=path in absent):
+                    gone.append(Absence(path, row, path in absent))
+                # Two writes within one tick of the file system's clock leave the same version.
+                rewritten = path in written and row and row.sha256
+                if path in only_absence or not (sight.problem or rewritten or changes.differs(row, sight.version)):
+                    agreeing.append(path)
+                else:
+                    differing.append((path, sight.version))
+            if gone:
+                await context.store.ledger.mark_gone(context.key, gone)
+            self.settling.remove(agreeing)
+            self.notice(differing, wave)
+
+    def notice(self, files: Sequence[tuple[str, Version | None]], wave: int | None) -> None:
+        """Start the guard window of each file that has a new version. Without a wave, they came by a hint."""
+        if not files:
+            return
+        now = self._context.clock.monotonic()
+        tracked = self.settling.get(path for path, _ in files)
+        restarted, woken = [], []
+        for path, version in files:
+            change = tracked.get(path)
+            if change is None:
+                restarted.append(Change(path, version, now, now))
+            elif change.version != version:
+                restarted.append(self._report_if_stalled(change._replace(version=version, since=now, reason=None), now))
+            elif change.reason and wave is None:
+                woken.append(change)
+        if restarted:
+            self.settling.put(restarted, self.waves.burst(now) if wave is None else wave)
+        if woken:
+            self.settling.put(woken, self.waves.at(max(change.since for change in woken) + self._rule.settle))
+
+    async def forget(self, paths: Sequence[str]) -> None:
+        """Drop the rows of those of these files that are absent, with no event."""
+        if not paths:
+            return
+        context = self._context
+        rows = await context.store.ledger.rows(context.key, paths)
+        sights = await context.source.look(paths)
+        decisions = [
+            Decision(path, row, Write(None, "it left while the patterns left it out"))
+            for path, row, sight in zip(paths, rows, sights, strict=True)
+            if row and row.firing is None and sight.absent
+        ]
+        await context.store.ledger.commit(self._plan, decisions, last=False)
+
+    async def settle_some(self) -> bool:
+        """Decide some of the changes that are due. Says whether there were any."""
+        context, rule = self._context, self._rule
+        wave = self.waves.first_due(context.clock.monotonic())
+        if wave is None:
+            return False
+        due = self.settling.first(wave, _AT_ONCE)
+        decided: list[tuple[Change, Sight, Decision]] = []
+        waiting: list[tuple[Change, Sight, Wait]] = []
+        sights: list[Sight] = []
+        if due:
+            rows = await context.store.ledger.rows(context.key, [change.path for change in due])
+            wall = context.clock.wall()
+            sights = await context.source.inspect(
+                [
+                    (change.path, change.version, changes.wants_hash(rule, change, row, wall))
+                    for change, row in zip(due, rows, strict=True)
+                ]
+            )
+            now = context.clock.monotonic()
+            for change, row, sight in zip(due, rows, sights, strict=False):
+                context.folders.touch(change.path)
+                verdict = changes.judge(rule, change, sight, row, now, wall)
+                if change.path in context.source.hints.absent:
+                    verdict = Wait("settled", "it has just been absent")
+                if isinstance(verdict, Wait):
+                    if row and sight.absent:
+                        context.source.hints.path(change.path)
+                    waiting.append((change, sight, verdict))
+                else:
+                    decided.append((change, sight, Decision(change.path, row, verdict)))
+
+        last = len(sights) == len(due) < _AT_ONCE
+        if decided or (last and self._plan.batching):
+            applied = await context.store.ledger.commit(self._plan, [each[2] for each in decided], last=last)
+            self._after_commit(decided, applied, waiting)
+        self._keep_waiting(waiting)
+        if last:
+            self.waves.end(wave)
+        return True
+
+    def _after_commit(
+        self,
+        decided: Sequence[tuple[Change, Sight, Decision]],
+        applied: Sequence[bool],
+        waiting: list[tuple[Change, Sight, Wait]],
+    ) -> None:
+        done = []
+        for (change, sight, (path, _, verdict)), took_effect in zip(decided, applied, strict=True):
+            if isinstance(verdict, Withdraw) or not took_effect:
+                # The store asks for another look when the path is free, and the guard window stays served.
+                waiting.append((change, sight, _BUSY))
+                continue
+            done.append(path)
+            if not verdict.event:
+                self._context.log.debug("file_passed_over", path=self._context.locate(path), reason=verdict.reason)
+        self.settling.remove(done)
+
+    def _keep_waiting(self, waiting: Sequence[tuple[Change, Sight, Wait]]) -> None:
+        now = self._context.clock.monotonic()
+        groups: dict[str, list[Change]] = {}
+        left = []
+        for change, sight, wait in waiting:
+            reason = names.printable(wait.reason)
+            if reason != change.reason and wait is not _BUSY and wait.until in ("readable", "changed"):
+                log = self._context.log.warning if wait.until == "readable" else self._context.log.info
+                log("file_waiting", path=self._context.locate(change.path), reason=reason)
+            change = change._replace(reason=reason)
+            if sight.version != change.version and not sight.problem:
+                change = change._replace(version=sight.version, since=now)
+            if wait.until in ("settled", "closed"):
+                change = self._report_if_stalled(change, now)
+            if self._once and (change.reported or wait.until in ("readable", "changed")):
+                left.append(change.path)
+                self.left_unreadable += wait.until == "readable"
+            else:
+                groups.setdefault(wait.until, []).append(change)
+        self.settling.remove(left)
+        for until, group in groups.items():
+            delay = delays.retry_delay(
+                now - max(change.since if until == "readable" else change.first for change in group)
+            )
+            if until == "changed":
+                delay = _SLOW_RETRY
+            elif until != "readable":
+                delay = min(delay, 1.0)
+            served = max(change.since for change in group) + self._rule.settle
+            self.settling.put(group, self.waves.at(max(served, now + delay)))
+
+    def _report_if_stalled(self, change: Change, now: float) -> Change:
+        if change.reported or now - change.first < self._rule.patience:
+            return change
+        self._context.log.warning(
+            "file_not_settling",
+            path=self._context.locate(change.path),
+            reason=f"{change.reason or 'it keeps changing'}; first seen {format_duration(now - change.first)} ago",
+        )
+        return change._replace(reported=True)

@@ -1,0 +1,147 @@
+"""Passes: listing folders, and handing what differs from the ledger to the trigger."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+from filecue.rules import names
+from filecue.rules.values import Version, token
+from filecue.sources.protocol import Listing, Page
+from filecue.triggers.context import Context
+from filecue.triggers.files import FileTracker
+from filecue.triggers.standing import Standing
+
+_OFFERED_AT_ONCE = 256
+
+
+class Scanner:
+    def __init__(self, context: Context, standing: Standing, tracker: FileTracker) -> None:
+        self._context = context
+        self._standing = standing
+        self._tracker = tracker
+        self._knows_folders = False
+        self._held_absences = False
+        self._existing: list[tuple[str, Version]] = []
+        # The subfolders that can't be read, with the reason.
+        self.unread: dict[str, str] = {}
+        # How many files the present or last full pass has listed.
+        self.files = 0
+
+    async def full_pass(self, between: Callable[[], Awaitable[None]]) -> None:
+        """`between` is called after each step, so that a long pass keeps no arrival waiting."""
+        context = self._context
+        await self._standing.establish()
+        if not self._knows_folders:
+            for folder, huge in (await context.store.ledger.folders(context.key)).items():
+                if context.selection.enters(folder):
+                    context.folders[folder].huge = huge
+            self._knows_folders = True
+        self.files = 0
+        self._held_absences = False
+        with self._tracker.one_wave() as wave:
+            await self._walk({"": True}, wave, between)
+        await self._standing.passed(self.unread, all_there=not self._held_absences)
+
+    async def hinted_pass(self, folders: Mapping[str, bool], between: Callable[[], Awaitable[None]]) -> None:
+        await self._walk(folders, None, between)
+
+    async def _walk(self, tops: Mapping[str, bool], wave: int | None, between: Callable[[], Awaitable[None]]) -> None:
+        context = self._context
+        stack = list(tops.items())
+        missing = []
+        while stack:
+            offered = stack[: -_OFFERED_AT_ONCE - 1 : -1]
+            listings = await context.source.list_folders([folder for folder, _ in offered])
+            del stack[-len(listings) :]
+            await self._standing.met_mounts({listing.mount for listing in listings})
+            for listing, (_, deep) in zip(listings, offered, strict=False):
+                self._note_trouble(listing)
+                if listing.problem:
+                    continue
+                known = context.folders[listing.folder]
+                if listing.subfolders or known.subfolders:
+                    present, before = set(listing.subfolders), known.subfolders or set()
+                    # A folder that has gone is listed too: as missing, which makes its files absent.
+                    stack += [(folder, True) for folder in (present | before if deep else present ^ before)]
+                if wave is not None:
+                    self.files += listing.size
+                for page in self._changed_pages(listing):
+                    await self._compare(listing.folder, page, wave)
+                    if page.shard is not None:
+                        await self._record_existing()
+                        await between()
+                if listing.missing:
+                    missing.append(listing.folder)
+            await self._record_existing()
+            await between()
+        if not self._standing.swapped:
+            for folder in sorted(missing, reverse=True):
+                context.folders.remove(folder)
+
+    def _note_trouble(self, listing: Listing) -> None:
+        folder, problem = listing.folder, listing.problem
+        if problem == self.unread.get(folder):
+            return
+        path = self._context.locate(folder)
+        if problem:
+            # It stays known, so that its parent's next listing still leads to it.
+            self._context.folders[folder].digests.clear()
+            self.unread[folder] = problem
+            self._context.log.warning("folder_unreachable", path=path, reason=problem)
+            return
+        del self.unread[folder]
+        self._context.log.info("folder_reachable", path=path)
+        if self._standing.baselines.open:
+            self._context.source.hints.everything("a folder can be read for the first time")
+
+    def _changed_pages(self, listing: Listing) -> Iterator[Page]:
+        known = self._context.folders[listing.folder]
+        pages = listing.pages
+        sharded = pages[0].shard is not None
+        if sharded == (None in known.digests):
+            known.digests.clear()
+        if known.huge and not sharded and known.digests.get(None) != pages[0].digest:
+            pages = _split(pages[0])
+        known.huge = known.huge or sharded
+        yield from (page for page in pages if known.digests.get(page.shard) != page.digest)
+
+    async def _compare(self, folder: str, page: Page, wave: int | None) -> None:
+        context = self._context
+        known = await context.store.ledger.page(context.key, folder, page.shard)
+        entries = page.entries()
+        changed = [
+            (names.join(folder, name), Version._make(triple))
+            for name, triple in entries.items()
+            if known.pop(name, None) != token(triple)
+        ]
+        absent = [path for name in known if context.selection.wants(path := names.join(folder, name))]
+        if absent and self._standing.swapped:
+            self._held_absences, absent = True, []
+        else:
+            # From here on, what differs is followed by name.
+            context.folders[folder].digests[page.shard] = page.digest
+
+        baselines = self._standing.baselines
+        if baselines.open:
+            if context.trigger.existing == "ignore":
+                wall, arrived = context.clock.wall(), list[tuple[str, Version]]()
+                for file in changed:
+                    (self._existing if baselines.existed(*file, wall) else arrived).append(file)
+                changed = arrived
+            await self._tracker.forget([path for path in absent if baselines.left_unwatched(path)])
+        self._tracker.notice(changed, wave)
+        # A listing can skip an entry that is renamed under it, so each absence is confirmed by name.
+        await self._tracker.look_at(absent, wave=wave)
+
+    async def _record_existing(self) -> None:
+        if self._existing:
+            existing, self._existing = self._existing, []
+            await self._context.store.ledger.record_existing(self._context.key, existing)
+
+
+def _split(page: Page) -> Sequence[Page]:
+    """The shards of a folder that was once huge, so that its ledger rows are never read all at once."""
+    entries = page.entries()
+    shards: list[dict[str, tuple[int, int, int]]] = [{} for _ in range(names.SHARDS)]
+    for shard, (name, triple) in zip(names.shards_of(list(entries)), entries.items(), strict=True):
+        shards[shard][name] = triple
+    return [Page(shard, hash(tuple(part.items())), partial(dict, part)) for shard, part in enumerate(shards)]

@@ -1,0 +1,1 @@
+"""HTTP: the probes and the metrics."""
