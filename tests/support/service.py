@@ -1,0 +1,176 @@
+"""The real process, driven from outside as a user would."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+SETTLE = 0.2
+RECORDER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("recorder.py"))]
+
+_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def wait_for(condition, timeout=30):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s"
+        time.sleep(0.02)
+    return value
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items() if item is not None) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)
+
+
+def json_lines(path):
+    text = path.read_text() if path.exists() else ""
+    return [json.loads(line) for line in text[: text.rfind("\n") + 1].splitlines()]
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith("FILECUE_")}
+
+
+class Filecue:
+    """One installation in `home`. By default trigger `t` watches `in/` and starts job `j`, the recorder."""
+
+    def __init__(self, home):
+        self.home = home
+        self.inbox = home / "in"
+        self.inbox.mkdir()
+        self.config = home / "filecue.toml"
+        self.state = home / "filecue.db"
+        self.command = [sys.executable, "-m", "filecue"]
+        self.env = clean_environment()
+        self.process = None
+        self._log = home / "log.jsonl"
+        self._record = home / "record.jsonl"
+        self.configure()
+
+    def recorder(self, then=":", **keys):
+        """A job that records its run and then runs a shell script."""
+        env = {"RECORD": self._record, "THEN": then} | keys.pop("env", {})
+        return {"command": RECORDER + keys.pop("args", []), "env": env} | keys
+
+    def trigger(self, **keys):
+        return {"path": self.inbox, "job": "j", "settle": SETTLE} | keys
+
+    def configure(self, job=None, top=None, **trigger):
+        """`top` holds top-level keys, and may replace all `triggers` or `jobs`."""
+        settings = {
+            "listen": "127.0.0.1:0",
+            "triggers": {"t": self.trigger(**trigger)},
+            "jobs": {"j": job or self.recorder()},
+        } | (top or {})
+        self.config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
+        return self
+
+    def spawn(self, *arguments):
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*self.command, *(arguments or ("run", "--config", self.config))],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.env,
+                cwd=self.home,
+            )
+
+    def start(self, *arguments):
+        """Returns when it is ready."""
+        before = len(self.log("started"))
+        self.spawn(*arguments)
+        wait_for(lambda: len(self.log("started")) > before or self.process.poll() is not None)
+        assert self.process.poll() is None
+        wait_for(lambda: self.get("/readyz")[0] == 200)
+        return self
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait(30) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def cli(self, *arguments, **options):
+        command = [*self.command, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, env=self.env, timeout=120, **options)
+
+    def once(self):
+        """The exit status of `run --once`."""
+        self.spawn("run", "--once", "--config", self.config)
+        return self.process.wait(120)
+
+    def log(self, event=None):
+        return [line for line in json_lines(self._log) if event in (None, line["event"])]
+
+    def wait_log(self, event, count=1, timeout=30):
+        wait_for(lambda: len(self.log(event)) >= count, timeout)
+        return self.log(event)
+
+    def get(self, path):
+        try:
+            with _http.open(f"http://{self.log('started')[-1]['listen']}{path}", timeout=10) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, error.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.get("/metrics")[1])
+        samples = (sample for family in families for sample in family.samples)
+        return sum(s.value for s in samples if s.name == f"filecue_{name}" and labels.items() <= s.labels.items())
+
+    def attempts(self, phase="start"):
+        return [record for record in json_lines(self._record) if record["phase"] == phase]
+
+    def wait_attempts(self, count, phase="start", timeout=30):
+        wait_for(lambda: len(self.attempts(phase)) >= count, timeout)
+        return self.attempts(phase)
+
+    def seen(self):
+        """(event, relative path, content) of each file of each attempt, in order of start."""
+        return [(f["event"], f["relative"], f["content"]) for attempt in self.attempts() for f in attempt["files"]]
+
+    def wait_passes(self, count=2, **labels):
+        """Needs a short `poll`."""
+        before = self.metric("scans_total", kind="full", **labels)
+        wait_for(lambda: self.metric("scans_total", kind="full", **labels) >= before + count)
+
+    def wait_idle(self):
+        """Until nothing has been settling or open for several looks in a row."""
+
+        def idle():
+            time.sleep(0.05)
+            return self.metric("files_settling") + self.metric("runs_open") - self.metric("runs_open", state="held") == 0
+
+        wait_for(lambda: all(idle() for _ in range(4)), 60)
+
+    def close(self):
+        """Ends all that it started, and shows the log if the test failed."""
+        if self.process and self.process.poll() is None:
+            self.kill()
+        ended = {attempt["pid"] for attempt in self.attempts("end")}
+        for pid in {attempt["pid"] for attempt in self.attempts()} - ended:
+            with suppress(OSError):
+                if b"recorder.py" in subprocess.run(["ps", "-ww", "-o", "args=", str(pid)], capture_output=True).stdout:
+                    os.killpg(pid, signal.SIGKILL)
+        text = self._log.read_text() if self._log.exists() else ""
+        print(text[-8000:])
+        assert "Traceback" not in text.replace('"output": "Traceback', "")
