@@ -14,6 +14,8 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 SETTLE = 0.2
+# A script that runs until `Filecue.release` is called.
+HOLD = "while [ ! -e go ]; do sleep 0.02; done"
 RECORDER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("recorder.py"))]
 
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -78,6 +80,14 @@ class Filecue:
         } | (top or {})
         self.config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
         return self
+
+    def deliver(self, *names):
+        """Each file holds its own name."""
+        for name in names:
+            (self.inbox / name).write_text(name)
+
+    def release(self):
+        (self.home / "go").touch()
 
     def spawn(self, *arguments):
         with self._log.open("ab") as log:
@@ -158,7 +168,9 @@ class Filecue:
 
         def idle():
             time.sleep(0.05)
-            return self.metric("files_settling") + self.metric("runs_open") - self.metric("runs_open", state="held") == 0
+            return (
+                self.metric("files_settling") + self.metric("runs_open") - self.metric("runs_open", state="held") == 0
+            )
 
         wait_for(lambda: all(idle() for _ in range(4)), 60)
 
@@ -173,4 +185,4 @@ class Filecue:
                     os.killpg(pid, signal.SIGKILL)
         text = self._log.read_text() if self._log.exists() else ""
         print(text[-8000:])
-        assert "Traceback" not in text.replace('"output": "Traceback', "")
+        assert all(line.startswith("{") for line in text.splitlines()), "something crashed"

@@ -114,7 +114,7 @@ class Python:
     def __init__(self, job: Job, spool_folder: str) -> None:
         self._job = job
         self._spool_folder = spool_folder
-        self._templated = {name: template(text) for name, text in job.env.items() if template(text).variables}
+        self._templated = {name: template(text) for name, text in job.env.items() if template(text).fixed_start != text}
         self.idle: list[_Worker] = []
 
     def cannot_import(self, problem: str) -> str:

@@ -55,6 +55,16 @@ def _template(text: str) -> str:
     return template(text).text
 
 
+def _secret_template(text: str) -> str:
+    try:
+        return _template(text)
+    except ValueError:
+        raise ValueError(
+            "bad template, not shown because it may be secret; check its names, "
+            "or keep its braces as they are with {% raw %}…{% endraw %}"
+        ) from None
+
+
 def _no_placeholder(text: str) -> str:
     if "{{" in text:
         raise ValueError("can't hold a placeholder; only a job's command and env and a move target can")
@@ -119,6 +129,7 @@ def _variable_name(name: str) -> str:
 
 Text = Annotated[str, BeforeValidator(_as_text)]
 TemplateText = Annotated[Text, AfterValidator(_template)]
+SecretTemplateText = Annotated[Text, AfterValidator(_secret_template)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 Glob = Annotated[Text, AfterValidator(_no_placeholder), AfterValidator(_glob)]
 Duration = Annotated[float, PlainValidator(parse_duration)]

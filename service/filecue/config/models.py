@@ -153,7 +153,7 @@ class Job(Model):
     on_interrupt: Literal["rerun", "fail"] = "rerun"
     max_output: fields.Size = Field(64 * 1024, le=16 * 1024**2)
     params: Params = {}
-    env: Table[dict[fields.VariableName, TemplateText]] = Field({}, repr=False)
+    env: Table[dict[fields.VariableName, fields.SecretTemplateText]] = Field({}, repr=False)
     cwd: fields.Folder = Field(".", validate_default=True)
 
     @field_validator("command")

@@ -4,7 +4,6 @@ import os
 import re
 import select
 import subprocess
-import sys
 import threading
 import time
 from functools import cache
@@ -35,6 +34,10 @@ class Mount(NamedTuple):
 
 
 class _LinuxTable:
+    @staticmethod
+    def available() -> bool:
+        return os.path.exists("/proc/self/mountinfo")
+
     def __init__(self) -> None:
         self._descriptor = os.open("/proc/self/mountinfo", os.O_RDONLY)
         self._changes = select.poll()
@@ -74,8 +77,7 @@ class _PortableTable:
 
 class _Mounts:
     def __init__(self) -> None:
-        linux = sys.platform == "linux" and os.path.exists("/proc/self/mountinfo")
-        self._table = _LinuxTable() if linux else _PortableTable()
+        self._table = _LinuxTable() if _LinuxTable.available() else _PortableTable()
         self._kinds = self._table.read()
         self._lock = threading.Lock()
 

@@ -1,0 +1,114 @@
+import pytest
+
+from tests.support.service import HOLD, wait_for
+
+ALL_EVENTS = ["created", "modified", "deleted"]
+
+
+def ran(filecue):
+    return sorted(name for _, name, _ in filecue.seen())
+
+
+def leave_waiting(filecue):
+    """Stop with `a` interrupted and `b` waiting."""
+    filecue.deliver("a", "b")
+    filecue.configure(filecue.recorder(HOLD), {"shutdown_grace": 0}, order="name").start().wait_attempts(1)
+    filecue.stop()
+    filecue.release()
+
+
+def test_changes_while_the_service_was_down_are_found_at_start(filecue):
+    filecue.deliver("kept", "changed", "removed")
+    filecue.configure(events=ALL_EVENTS).once()
+    filecue.deliver("new")
+    (filecue.inbox / "changed").write_text("other")
+    (filecue.inbox / "removed").unlink()
+    filecue.once()
+    assert sorted(filecue.seen()[3:]) == [
+        ("created", "new", "new"),
+        ("deleted", "removed", None),
+        ("modified", "changed", "other"),
+    ]
+
+
+def test_narrowing_and_widening_deletes_nothing_and_repeats_nothing(filecue):
+    (filecue.inbox / "sub").mkdir()
+    filecue.deliver("a.csv", "b.xml", "c.xml", "sub/d.csv")
+    filecue.configure(events=ALL_EVENTS, recursive=True).once()
+    filecue.configure(events=ALL_EVENTS, patterns="*.csv").once()
+    (filecue.inbox / "c.xml").unlink()
+    filecue.configure(events=ALL_EVENTS, recursive=True).once()
+    filecue.once()
+    assert ran(filecue) == ["a.csv", "b.xml", "c.xml", "sub/d.csv"]
+
+
+@pytest.mark.parametrize(
+    ("existing", "expected"), [("process", ["late.csv", "old.csv", "old.xml"]), ("ignore", ["late.csv"])]
+)
+def test_existing_covers_what_an_edit_newly_matches(filecue, existing, expected):
+    filecue.deliver("old.csv", "old.xml")
+    filecue.configure(patterns="*.csv", existing=existing).once()
+    filecue.deliver("late.csv")
+    filecue.configure(existing=existing).once()
+    assert ran(filecue) == expected
+
+
+def test_a_renamed_trigger_keeps_its_ledger(filecue):
+    filecue.deliver("a")
+    filecue.once()
+    filecue.deliver("b")
+    filecue.configure(top={"triggers": {"renamed": filecue.trigger()}}).once()
+    assert [(run["trigger"], run["files"][0]["relative"]) for run in filecue.attempts()] == [
+        ("t", "a"),
+        ("renamed", "b"),
+    ]
+
+
+def test_two_renamed_triggers_on_one_folder_each_keep_their_own(filecue):
+    filecue.deliver("a.csv", "a.xml")
+    for csv, xml in ("ab", "dc"):
+        triggers = {csv: filecue.trigger(patterns="*.csv"), xml: filecue.trigger(patterns="*.xml")}
+        filecue.configure(top={"triggers": triggers}).once()
+    assert ran(filecue) == ["a.csv", "a.xml"]
+
+
+def test_a_removed_triggers_runs_are_held_until_it_returns(filecue):
+    leave_waiting(filecue)
+    (filecue.home / "other").mkdir()
+    (filecue.home / "other/c").touch()
+    filecue.configure(top={"triggers": {"other": filecue.trigger(path="other")}}).start().wait_log("run_succeeded")
+    filecue.wait_idle()
+    assert (ran(filecue), filecue.metric("runs_open", state="held")) == (["a", "c"], 2)
+    filecue.stop()
+    filecue.configure().once()
+    assert ran(filecue) == ["a", "a", "b", "c"]
+
+
+def test_waiting_runs_go_to_the_job_that_the_trigger_now_names(filecue):
+    leave_waiting(filecue)
+    filecue.configure(top={"triggers": {"t": filecue.trigger(job="k")}, "jobs": {"k": filecue.recorder()}})
+    assert filecue.once() == 0
+    assert sorted((run["job"], run["files"][0]["relative"]) for run in filecue.attempts()[1:]) == [
+        ("k", "a"),
+        ("k", "b"),
+    ]
+
+
+def test_without_resume_runs_old_runs_are_held_and_new_files_run(filecue):
+    leave_waiting(filecue)
+    filecue.deliver("c")
+    filecue.configure(top={"resume_runs": False}).start()
+    wait_for(lambda: filecue.log("run_succeeded"))
+    filecue.wait_idle()
+    assert (ran(filecue), filecue.metric("runs_open", state="held")) == (["a", "c"], 2)
+    filecue.stop()
+    filecue.configure().once()
+    assert ran(filecue) == ["a", "a", "b", "c"]
+
+
+def test_instances_share_nothing(filecue):
+    leave_waiting(filecue)
+    filecue.configure(top={"instance": "second"}, order="name").once()
+    first, *others = filecue.attempts()
+    assert [(run["files"][0]["relative"], run["attempt"]) for run in others] == [("a", 1), ("b", 1)]
+    assert first["id"] != others[0]["id"]

@@ -1,0 +1,221 @@
+import hashlib
+import os
+import signal
+import sys
+
+import pytest
+
+from tests.support.service import HOLD, wait_for
+
+
+def overlap(filecue):
+    """The most attempts that were running at once."""
+    running = most = 0
+    for record in sorted(filecue.attempts() + filecue.attempts("end"), key=lambda record: record["time"]):
+        running += 1 if record["phase"] == "start" else -1
+        most = max(most, running)
+    return most
+
+
+def test_a_command_gets_the_run_in_its_input_arguments_and_environment(filecue):
+    filecue.env["FILECUE_HISTORY"] = "1d"
+    job = filecue.recorder(
+        args=["%FileName%", "{{ params.a }}{{ params.b }}"], params={"a": 1, "b": 2}, env={"N": "{{ file.name }}"}
+    )
+    filecue.configure(job, params={"b": 3})
+    filecue.deliver("a.csv")
+    assert filecue.once() == 0
+    (run,) = filecue.attempts()
+    path = str(filecue.inbox / "a.csv")
+    (file,) = run["files"]
+    assert (run["trigger"], run["job"], run["attempt"], run["params"]) == ("t", "j", 1, {"a": 1, "b": 3})
+    assert (file["path"], file["size"], file["sha256"]) == (path, 5, hashlib.sha256(b"a.csv").hexdigest())
+    assert (run["argv"], run["cwd"]) == ([path, "13"], str(filecue.home))
+    wanted = {"FileName": path, "TRIGGER_NAME": "t", "TRIGGER_EVENT": "created", "TRIGGER_ATTEMPT": "1", "N": "a.csv"}
+    assert run["env"].items() >= (wanted | {"TRIGGER_RUN_ID": run["id"]}).items()
+    assert not [name for name in run["env"] if name.startswith("FILECUE_")]
+    (line,) = filecue.log("run_succeeded")
+    assert (line["trigger"], line["run_id"], line["path"]) == ("t", run["id"], path)
+
+
+def test_concurrency_holds_across_triggers_and_a_full_job_delays_no_other(filecue):
+    triggers = {name: filecue.trigger(patterns=f"{name}*", job=job) for name, job in zip("abc", "jjk", strict=True)}
+    filecue.configure(
+        top={"triggers": triggers, "jobs": {"j": filecue.recorder(HOLD, concurrency=3), "k": {"command": "true"}}}
+    )
+    filecue.deliver(*(f"{name}{number}" for name in "ab" for number in range(5)))
+    filecue.start().wait_attempts(3)
+    filecue.deliver("c")
+    assert [line["job"] for line in filecue.wait_log("run_succeeded")] == ["k"]
+    filecue.release()
+    filecue.wait_attempts(10, "end")
+    assert overlap(filecue) == 3
+
+
+def test_several_jobs_run_in_order_and_stop_at_the_first_failure(filecue):
+    jobs = {"one": filecue.recorder(), "two": filecue.recorder('grep -q good "$FileName"'), "three": filecue.recorder()}
+    trigger = filecue.trigger(job=list(jobs), on_success="delete", on_failure={"move": "failed"})
+    filecue.configure(top={"triggers": {"t": trigger}, "jobs": jobs})
+    filecue.deliver("good", "bad")
+    assert filecue.once() == 1
+    ran = {
+        name: [run["job"] for run in filecue.attempts() if run["files"][0]["content"] == name]
+        for name in ("good", "bad")
+    }
+    assert ran == {"good": ["one", "two", "three"], "bad": ["one", "two"]}
+    assert len({run["id"] for run in filecue.attempts()}) == 5
+    assert (list(filecue.inbox.iterdir()), (filecue.home / "failed/bad").read_text()) == ([], "bad")
+
+
+def test_one_file_starts_each_trigger_that_matches_it(filecue):
+    filecue.configure(top={"triggers": {"a": filecue.trigger(), "b": filecue.trigger()}}).start()
+    filecue.deliver("x")
+    assert sorted(run["trigger"] for run in filecue.wait_attempts(2)) == ["a", "b"]
+
+
+def test_each_path_of_a_trigger_is_a_source_of_its_own(filecue):
+    (filecue.home / "other").mkdir()
+    (filecue.home / "other/x").write_text("other")
+    filecue.deliver("x")
+    assert filecue.configure(path=["in", "other", "missing"]).once() == 1
+    assert sorted(filecue.seen()) == [("created", "x", "other"), ("created", "x", "x")]
+
+
+def test_retries_keep_the_run_id_and_back_off(filecue):
+    filecue.configure(filecue.recorder('[ "$TRIGGER_ATTEMPT" = 3 ]', retries=5, backoff="200ms"))
+    filecue.deliver("a")
+    assert filecue.once() == 0
+    first, second, third = filecue.attempts()
+    assert [(run["id"], run["attempt"]) for run in (first, second, third)] == [(first["id"], n) for n in (1, 2, 3)]
+    assert second["time"] - first["time"] >= 0.2
+    assert third["time"] - second["time"] >= 0.4
+
+
+def test_a_run_in_backoff_frees_its_place_and_yields_to_a_new_version(filecue):
+    filecue.configure(filecue.recorder('grep -q good "$FileName"', retries=1, backoff="1h")).start()
+    filecue.deliver("bad")
+    filecue.wait_log("attempt_failed")
+    filecue.deliver("good")
+    filecue.wait_log("run_succeeded")
+    (filecue.inbox / "bad").write_text("good now")
+    filecue.wait_log("run_succeeded", 2)
+    assert filecue.seen()[-1] == ("created", "bad", "good now")
+    assert len(filecue.log("run_superseded")) == 1
+
+
+def test_a_run_that_has_used_its_retries_fails_and_is_not_repeated(filecue):
+    filecue.configure(filecue.recorder("echo no >&2; exit 7", retries=1, backoff=0))
+    filecue.deliver("a")
+    assert (filecue.once(), filecue.once()) == (1, 0)
+    (line,) = filecue.log("run_failed")
+    assert (line["reason"], line["output"], line["attempt"], len(filecue.attempts())) == ("exit status 7", "no\n", 2, 2)
+
+
+def test_a_timeout_ends_the_whole_process_group_even_if_it_ignores_term(filecue):
+    script = "(trap '' TERM; while :; do echo >> beats; sleep 0.05; done) & wait"
+    filecue.configure({"command": ["sh", "-c", script], "timeout": "500ms"}).start()
+    filecue.deliver("a")
+    assert filecue.wait_log("run_failed")[0]["reason"] == "timed out after 500ms"
+    filecue.wait_idle()
+    beats = (filecue.home / "beats").stat().st_size
+    filecue.wait_idle()
+    assert (filecue.home / "beats").stat().st_size == beats
+
+
+def test_output_is_capped_in_the_record_and_on_disk(filecue):
+    script = f"head -c 30000000 /dev/zero; touch written; {HOLD}; echo the end"
+    filecue.configure({"command": ["sh", "-c", script], "max_output": "1KiB"}).start()
+    filecue.deliver("a")
+    wait_for((filecue.home / "written").exists)
+    (spool,) = filecue.home.glob("filecue.db-work/*.out")
+    wait_for(lambda: spool.stat().st_size < 2_000_000)
+    filecue.release()
+    note, _, tail = filecue.wait_log("run_succeeded")[0]["output"].partition("\n")
+    assert (note.endswith("earlier bytes were dropped]"), len(tail), tail[-8:]) == (True, 1024, "the end\n")
+    assert not spool.exists()
+
+
+def test_a_program_that_cannot_start_keeps_its_runs_waiting(filecue):
+    script = filecue.home / "load"
+    script.write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    script.chmod(0o755)
+    filecue.configure({"command": "./load"}, on_failure="delete").start()
+    filecue.deliver("a")
+    assert "CRLF" in filecue.wait_log("run_waiting")[0]["reason"]
+    filecue.home.joinpath("new").write_text("#!/bin/sh\ntrue\n")
+    filecue.home.joinpath("new").chmod(0o755)
+    filecue.home.joinpath("new").rename(script)
+    assert filecue.wait_log("run_succeeded")[0]["attempt"] == 1
+
+
+def test_sigterm_lets_running_jobs_finish_and_starts_no_more(filecue):
+    filecue.configure(filecue.recorder(HOLD), on_success="delete", order="name")
+    filecue.deliver("a", "b")
+    filecue.start().wait_attempts(1)
+    filecue.process.terminate()
+    filecue.wait_log("draining")
+    assert (filecue.get("/readyz")[0], filecue.get("/healthz")[0]) == (503, 200)
+    filecue.release()
+    assert filecue.process.wait(20) == 0
+    assert [path.name for path in filecue.inbox.iterdir()] == ["b"]
+    assert filecue.once() == 0
+    assert [(run["files"][0]["relative"], run["attempt"]) for run in filecue.attempts()] == [("a", 1), ("b", 1)]
+
+
+@pytest.mark.parametrize("on_interrupt", ["rerun", "fail"])
+@pytest.mark.parametrize("how", ["grace", "second signal", "kill"])
+def test_an_interrupted_run_follows_on_interrupt(filecue, how, on_interrupt):
+    top = {"shutdown_grace": "100ms" if how == "grace" else "1h"}
+    filecue.configure(filecue.recorder(HOLD, on_interrupt=on_interrupt), top, on_failure={"move": "failed"})
+    filecue.deliver("a")
+    (first,) = filecue.start().wait_attempts(1)
+    if how == "second signal":
+        filecue.process.send_signal(signal.SIGINT)
+        filecue.wait_log("draining")
+    filecue.kill() if how == "kill" else filecue.stop()
+    filecue.release()
+    assert filecue.once() == (on_interrupt == "fail")
+    again = [(first["id"], 2)] if on_interrupt == "rerun" else []
+    assert [(run["id"], run["attempt"]) for run in filecue.attempts()[1:]] == again
+    assert (filecue.home / "failed/a").exists() is (on_interrupt == "fail")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="orphans are found through /proc")
+def test_a_timeout_also_ends_an_attempt_from_before_a_crash(filecue):
+    filecue.configure(filecue.recorder("sleep 600", timeout="3s"))
+    filecue.deliver("a")
+    filecue.start().wait_attempts(1)
+    filecue.kill()
+    assert filecue.once() == 1
+    assert [line["reason"] for line in filecue.log("run_failed")] == ["timed out after 3s"]
+    assert len(filecue.attempts()) == 1
+
+
+@pytest.mark.parametrize(("order", "expected"), [("oldest", "bca"), ("newest", "acb"), ("name", "abc")])
+@pytest.mark.parametrize("found_by", ["pass", "hints"])
+def test_order(filecue, order, expected, found_by):
+    staged = filecue.home / "staged"
+    staged.mkdir()
+    for age, name in enumerate("acb"):
+        (staged / name).touch()
+        os.utime(staged / name, (1000 - age, 1000 - age))
+    filecue.configure(order=order, settle=1)
+    if found_by == "hints":
+        filecue.start()
+    for name in "cab":
+        (staged / name).rename(filecue.inbox / name)
+    if found_by == "pass":
+        filecue.start()
+    filecue.wait_attempts(3)
+    assert "".join(name for _, name, _ in filecue.seen()) == expected
+
+
+def test_small_files_wait_and_old_ones_are_passed_over(filecue):
+    filecue.deliver("a", "old file")
+    os.utime(filecue.inbox / "old file", (0, 0))
+    filecue.configure(min_size=3, max_age="1h").start()
+    assert "min_size" in filecue.wait_log("file_waiting")[0]["reason"]
+    (filecue.inbox / "a").write_text("enough")
+    filecue.wait_attempts(1)
+    filecue.wait_idle()
+    assert filecue.seen() == [("created", "a", "enough")]

@@ -1,0 +1,264 @@
+"""A state machine that drives the real rules, source, store and runner against a simple model.
+
+Only the clock and the job are stand-ins. The model knows what is on disk and what the jobs have been told,
+and holds every run against both.
+"""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+
+from filecue.app.parts import reconcile
+from filecue.config.load import load
+from filecue.dispatch.reporter import Reporter
+from filecue.dispatch.runner import Runner
+from filecue.dispatch.supervision import Supervisor
+from filecue.rules.runs import Result
+from filecue.rules.selection import Selection
+from filecue.sources.protocol import Unreachable
+from filecue.store.store import open_store
+from filecue.system import logs
+from filecue.system.clock import Clock
+from filecue.system.metrics import Metrics
+
+SETTLE = 10
+paths = st.sampled_from(["a", "b", "sub/c"])
+contents = st.sampled_from(["1", "2", "33"])
+
+
+class Crash(Exception):
+    pass
+
+
+class Service:
+    """The service's parts, moved one step at a time."""
+
+    def __init__(self, config, clock, job):
+        self.config, self.clock, self.job = config, clock, job
+        self.claimed = []
+
+    async def start(self):
+        config, metrics = self.config, Metrics()
+        trigger = config.triggers["t"]
+        opened, self.closing = asyncio.Future(), asyncio.Event()
+
+        async def own():
+            selections = {("t", trigger.path[0]): Selection(trigger.spec)}
+            async with (
+                open_store(config.state, "default", self.clock) as store,
+                reconcile(config, selections, store, self.clock, metrics, since=0, once=False) as parts,
+            ):
+                opened.set_result((store, parts))
+                await self.closing.wait()
+
+        self.owner = asyncio.create_task(own())
+        self.store, parts = await opened
+        (self.loop,), (self.disposer,) = parts.loops.values(), parts.disposers
+        reporter = Reporter(parts.routes, ["j"], metrics)
+        self.runner = Runner(self.store, config.jobs, {"j": self.job}, Supervisor(), reporter, self.clock)
+        self.store.listeners.claimed = self.claimed.append
+        self.store.listeners.jobs = {"j": 2}
+        for run, _ in await self.store.runs.adopt_orphans():
+            await self.runner.conclude(self.loop.context, run, Result("interrupted"))
+        await self.store.runs.claim()
+
+    async def crash(self):
+        self.closing.set()
+        await self.owner
+
+    async def step(self, full_pass):
+        if full_pass:
+            self.loop.context.source.hints.everything("the test asks")
+        await self.loop.step()
+
+    async def run_one(self):
+        await self.store.runs.wake_due()
+        if self.claimed:
+            run = self.claimed.pop(0)
+            try:
+                await self.runner.attempt(self.loop.context, run)
+            except Unreachable:
+                await self.store.runs.postpone(run, 1, "unreachable")
+
+
+class Machine(RuleBasedStateMachine):
+    @initialize(disposal=st.sampled_from(["keep", "move"]))
+    def set_up(self, disposal):
+        logs.configure("error", "json")
+        self.home = Path(tempfile.mkdtemp())
+        self.root = self.inbox = self.home / "in"
+        (self.inbox / "sub").mkdir(parents=True)
+        self.moves = disposal == "move"
+        trigger = {
+            "path": str(self.root),
+            "job": "j",
+            "recursive": True,
+            "detect": "poll",
+            "poll": "1000d",
+            "settle": SETTLE,
+            "events": ["created", "modified", "deleted"],
+            "on_success": {"move": str(self.home / "done")} if self.moves else "keep",
+        }
+        jobs = {"j": {"command": "true"}}
+        self.config = load(None, {}, {"state": str(self.home / "db"), "triggers": {"t": trigger}, "jobs": jobs})
+        self.now = 1000.0
+        self.writes = 0
+        # By path: what is there, and how often that has changed. By path and content: when it was first there.
+        self.files, self.changes, self.first_written = {}, {}, {}
+        # By path: the content that the last finished run was told of. By delivery: its run's id.
+        self.told, self.run_ids = {}, {}
+        self.processed = []
+        self.crash_in_job = False
+        self.asyncio = asyncio.Runner()
+        self.boot()
+
+    def boot(self):
+        self.service = Service(self.config, Clock(lambda: self.now, lambda: self.now), self)
+        self.asyncio.run(self.service.start())
+
+    async def start(self, context):
+        """The job."""
+        (file,) = context.files
+        path = file["relative"]
+        if file["event"] == "deleted":
+            assert path in self.changes, "a deletion that never happened"
+            assert path not in self.files or self.changes[path] > self.told.get(path, (None, 0))[1], "a false deletion"
+        else:
+            assert self.root.exists(), "a run from an unreachable source"
+            content = Path(file["path"]).read_text()
+            assert file["size"] == len(content)
+            delivery = path, self.changes[path]
+            assert self.run_ids.setdefault(delivery, context.run["id"]) == context.run["id"], "a second run id"
+            assert self.now - self.first_written[path, content] >= SETTLE, "handed over inside the guard window"
+        if self.crash_in_job:
+            raise Crash
+        if file["event"] == "deleted":
+            self.told.pop(path, None)
+        else:
+            self.told[path] = content, self.changes[path]
+            self.processed.append(content)
+        return Result("succeeded")
+
+    def note(self, path, content):
+        """Also for the same bytes again: once the name has been absent, they are a new delivery."""
+        if content is None:
+            del self.files[path]
+        else:
+            self.first_written.setdefault((path, content), self.now)
+        if self.files.get(path) != content or content is None:
+            self.changes[path] = self.changes.get(path, 0) + 1
+        if content is not None:
+            self.files[path] = content
+
+    @rule(path=paths, content=contents)
+    def write(self, path, content):
+        (self.inbox / path).write_text(content)
+        # Steps follow each other faster than the file system's clock ticks.
+        self.writes += 1
+        os.utime(self.inbox / path, (self.writes, self.writes))
+        self.note(path, content)
+
+    @precondition(lambda self: self.files)
+    @rule(data=st.data(), to=paths)
+    def rename(self, data, to):
+        path = data.draw(st.sampled_from(sorted(self.files)))
+        if path != to:
+            (self.inbox / path).rename(self.inbox / to)
+            content = self.files[path]
+            self.note(path, None)
+            self.note(to, content)
+
+    @precondition(lambda self: self.files)
+    @rule(data=st.data())
+    def delete(self, data):
+        path = data.draw(st.sampled_from(sorted(self.files)))
+        (self.inbox / path).unlink()
+        self.note(path, None)
+
+    @rule(seconds=st.sampled_from([0, SETTLE / 2, SETTLE + 1]), full=st.booleans())
+    def make_pass(self, seconds, full):
+        self.now += seconds
+        self.asyncio.run(self.service.step(full))
+
+    @rule()
+    def settle(self):
+        self.make_pass(0, True)
+        self.make_pass(SETTLE + 1, False)
+
+    @rule()
+    def run_job(self):
+        self.asyncio.run(self.service.run_one())
+
+    @precondition(lambda self: self.moves)
+    @rule()
+    def dispose(self):
+        self.asyncio.run(self.service.disposer.step())
+        for path in [path for path in self.files if not (self.inbox / path).exists()]:
+            assert self.told.pop(path)[0] == self.files[path], "a version was moved that no job has had"
+            self.note(path, None)
+
+    @rule(in_job=st.booleans())
+    def crash(self, in_job):
+        self.crash_in_job = in_job
+        try:
+            if in_job:
+                self.run_job()
+        except Crash:
+            pass
+        self.crash_in_job = False
+        self.asyncio.run(self.service.crash())
+        self.boot()
+
+    @rule(swapped=st.booleans())
+    def outage_begins_or_ends(self, swapped):
+        if self.inbox != self.root:
+            if self.root.exists():
+                self.root.rmdir()
+            self.inbox = self.inbox.rename(self.root)
+        else:
+            self.inbox = self.inbox.rename(self.home / "away")
+            if swapped:
+                self.root.mkdir()
+
+    def teardown(self):
+        if not hasattr(self, "service"):
+            return
+        try:
+            if self.inbox != self.root:
+                self.outage_begins_or_ends(False)
+            for _ in range(12):
+                self.now += 61
+                self.settle()
+                self.run_job()
+                self.run_job()
+                if self.moves:
+                    self.dispose()
+            assert {path: told[0] for path, told in self.told.items()} == self.files, "a change was lost"
+            assert self.asyncio.run(self.open_runs()) == {}
+            if self.moves:
+                assert not [path for path in self.inbox.rglob("*") if path.is_file()]
+                moved = [path.read_text() for path in (self.home / "done").rglob("*") if path.is_file()]
+                assert all(moved.count(content) <= self.processed.count(content) for content in moved)
+        finally:
+            self.asyncio.run(self.service.crash())
+            self.asyncio.close()
+            shutil.rmtree(self.home)
+
+    async def open_runs(self):
+        return await self.service.store.runs.open_counts()
+
+
+TestAgainstModel = seed(int(os.environ.get("MODEL_SEED", "1")))(Machine).TestCase
+TestAgainstModel.settings = settings(
+    max_examples=int(os.environ.get("MODEL_EXAMPLES", "120")),
+    stateful_step_count=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
