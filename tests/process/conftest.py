@@ -33,24 +33,6 @@ def all_seen(filecue):
     return look
 
 
-class Gate:
-    """`script` keeps a job running until the gate is opened."""
-
-    def __init__(self, path):
-        self._path = path
-        self.script = f"until [ -e '{path}' ]; do sleep 0.02; done"
-
-    def open(self):
-        self._path.touch()
-
-
-@pytest.fixture
-def gate(filecue):
-    closed = Gate(filecue.home / "gate")
-    yield closed
-    closed.open()
-
-
 @pytest.fixture
 def mounts(filecue):
     made = Mounts(filecue.home)

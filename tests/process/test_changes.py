@@ -12,7 +12,7 @@ import pytest
 from filecue.rules.names import PAGE
 from tests.support.mounts import paused
 from tests.support.needs import need
-from tests.support.service import wait_for
+from tests.support.service import HOLD, wait_for
 
 EVENTS = ["created", "modified", "deleted"]
 
@@ -99,8 +99,8 @@ def test_file_and_folder_can_take_each_others_names(filecue, detection, all_seen
     ]
 
 
-def test_queued_runs_are_superseded_or_vanish_with_their_files(filecue, detection, gate, all_seen):
-    filecue.configure(filecue.recorder(gate.script), **detection).start()
+def test_queued_runs_are_superseded_or_vanish_with_their_files(filecue, detection, all_seen):
+    filecue.configure(filecue.recorder(HOLD), **detection).start()
     (filecue.inbox / "first").write_text("first")
     filecue.wait_attempts(1)
     for name in "ab":
@@ -108,33 +108,33 @@ def test_queued_runs_are_superseded_or_vanish_with_their_files(filecue, detectio
     wait_for(lambda: filecue.metric("runs_open") == 3)
     (filecue.inbox / "a").write_text("new")
     (filecue.inbox / "b").unlink()
-    gate.open()
+    filecue.release()
     assert all_seen() == [("created", "a", "new"), ("created", "first", "first")]
     assert [line["path"] for line in filecue.log("run_superseded")] == [str(filecue.inbox / "a")]
     assert [line["path"] for line in filecue.log("run_vanished")] == [str(filecue.inbox / "b")]
 
 
-def test_last_look_before_a_run_opens_the_file(filecue, gate):
+def test_last_look_before_a_run_opens_the_file(filecue):
     """NFS answers stat from its cache for up to a minute; only open asks the server."""
     need(sys.platform == "linux", "inotify, to see the file being opened")
     from inotify_simple import INotify, flags
 
     for name in "ab":
         (filecue.inbox / name).write_text(name)
-    filecue.configure({"command": ["sh", "-c", gate.script]}, order="name").start()
+    filecue.configure({"command": ["sh", "-c", HOLD]}, order="name").start()
     wait_for(lambda: filecue.metric("runs_open") == 2)
     with INotify() as inotify:
         inotify.add_watch(filecue.inbox / "b", flags.OPEN)
-        gate.open()
+        filecue.release()
         filecue.wait_log("run_started", 2)
         assert inotify.read(timeout=0)
 
 
-def test_job_that_outlasts_ten_passes_runs_once(filecue, gate, all_seen):
+def test_job_that_outlasts_ten_passes_runs_once(filecue, all_seen):
     (filecue.inbox / "a").write_text("a")
-    filecue.configure(filecue.recorder(gate.script, concurrency=4), poll="50ms").start().wait_attempts(1)
+    filecue.configure(filecue.recorder(HOLD, concurrency=4), poll="50ms").start().wait_attempts(1)
     filecue.wait_passes(10)
-    gate.open()
+    filecue.release()
     assert all_seen() == [("created", "a", "a")]
 
 

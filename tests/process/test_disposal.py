@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 from tests.support.mounts import fill
-from tests.support.service import wait_for
+from tests.support.service import HOLD, wait_for
 
 EVENTS = ["created", "modified", "deleted"]
 MOVE = {"move": "done"}
@@ -184,39 +184,39 @@ def test_disposal_of_a_link_leaves_what_it_leads_to(filecue, disposal):
 
 
 @pytest.mark.parametrize("how", ["longer", "same size and time", "replaced"])
-def test_version_written_while_the_job_runs_survives_and_gets_its_own_run(filecue, detection, gate, how):
+def test_version_written_while_the_job_runs_survives_and_gets_its_own_run(filecue, detection, how):
     path = filecue.inbox / "a"
     write(path, "old")
     before = path.stat()
-    filecue.configure(filecue.recorder(gate.script), on_success="delete", **detection).start().wait_attempts(1)
+    filecue.configure(filecue.recorder(HOLD), on_success="delete", **detection).start().wait_attempts(1)
     new = "newer" if how == "longer" else "new"
     written = filecue.home / "a" if how == "replaced" else path
     written.write_text(new)
     os.utime(written, ns=(before.st_atime_ns, before.st_mtime_ns))
     written.rename(path)
-    gate.open()
+    filecue.release()
     filecue.wait_log("file_deleted")
     assert [content for _, _, content in filecue.seen()] == ["old", new]
     assert contents(filecue.inbox) == {}
 
 
 @pytest.mark.parametrize("new", ["new", "newer"], ids=["same size", "longer"])
-def test_disposal_that_is_called_off_is_reported(filecue, gate, new):
+def test_disposal_that_is_called_off_is_reported(filecue, new):
     write(filecue.inbox / "a", "old")
-    filecue.configure(filecue.recorder(gate.script), on_success="delete").start().wait_attempts(1)
+    filecue.configure(filecue.recorder(HOLD), on_success="delete").start().wait_attempts(1)
     write(filecue.inbox / "a", new)
-    gate.open()
+    filecue.release()
     filecue.wait_log("file_deleted")
     assert [line["run_id"] for line in filecue.log("disposal_skipped")] == [filecue.attempts()[0]["id"]]
     assert filecue.metric("disposals_total", outcome="left") == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of open writers")
-def test_file_that_a_writer_has_opened_is_not_deleted_under_it(filecue, gate):
+def test_file_that_a_writer_has_opened_is_not_deleted_under_it(filecue):
     write(filecue.inbox / "a", "first")
-    filecue.configure(filecue.recorder(gate.script), on_success="delete", poll="100ms").start().wait_attempts(1)
+    filecue.configure(filecue.recorder(HOLD), on_success="delete", poll="100ms").start().wait_attempts(1)
     with (filecue.inbox / "a").open("a") as file:
-        gate.open()
+        filecue.release()
         filecue.wait_log("run_succeeded")
         filecue.wait_passes(5)
         file.write(" second")

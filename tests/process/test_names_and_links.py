@@ -9,6 +9,7 @@ from contextlib import chdir
 import pytest
 
 from tests.support.mounts import paused
+from tests.support.service import HOLD
 
 NAMES = [
     "two  spaces ",
@@ -87,13 +88,13 @@ def test_stray_links_pipes_and_sockets_start_nothing_and_hang_nothing(filecue, d
     assert not filecue.log("file_waiting")
 
 
-def test_pipe_that_takes_a_queued_files_name_ends_its_run(filecue, gate):
+def test_pipe_that_takes_a_queued_files_name_ends_its_run(filecue):
     for name in "ab":
         (filecue.inbox / name).write_text(name)
-    filecue.configure(filecue.recorder(gate.script), order="name", detect="poll", poll="1h").start().wait_attempts(1)
+    filecue.configure(filecue.recorder(HOLD), order="name", detect="poll", poll="1h").start().wait_attempts(1)
     os.mkfifo(filecue.home / "pipe")
     (filecue.home / "pipe").rename(filecue.inbox / "b")
-    gate.open()
+    filecue.release()
     assert filecue.wait_log("run_vanished")[0]["path"] == str(filecue.inbox / "b")
     assert filecue.seen() == [("created", "a", "a")]
 
@@ -141,17 +142,17 @@ def test_configmap_swap_modifies_only_the_files_that_differ(filecue, detection, 
     assert all_seen() == [("created", "changed", "one"), ("created", "same", "same"), ("modified", "changed", "two")]
 
 
-def test_folder_swapped_for_a_link_to_the_outside_is_not_followed(filecue, gate):
+def test_folder_swapped_for_a_link_to_the_outside_is_not_followed(filecue):
     for folder in [filecue.inbox / "sub", filecue.home / "outside"]:
         folder.mkdir()
         (folder / "b").write_text("b")
     (filecue.inbox / "a").write_text("a")
-    filecue.configure(filecue.recorder(gate.script), recursive=True, order="name", on_success="delete")
+    filecue.configure(filecue.recorder(HOLD), recursive=True, order="name", on_success="delete")
     filecue.start().wait_attempts(1)
     with paused(filecue.process):
         shutil.rmtree(filecue.inbox / "sub")
         (filecue.inbox / "sub").symlink_to(filecue.home / "outside")
-    gate.open()
+    filecue.release()
     filecue.wait_log("run_vanished")
     filecue.wait_idle()
     assert filecue.seen() == [("created", "a", "a")]

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import subprocess
 from contextlib import suppress
+from glob import glob
 
 import pytest
 
 from tests.support.mounts import paused
-from tests.support.service import wait_for
+from tests.support.service import HOLD, wait_for
 
 EVENTS = ["created", "modified", "deleted"]
 # Less than the 5 s after which a hang is given up on.
@@ -40,12 +42,12 @@ def test_unreadable_file_waits_and_its_reason_is_logged_once(filecue, detection,
 
 
 @pytest.mark.usefixtures("unprivileged")
-def test_queued_run_waits_while_its_file_is_unreadable_and_lets_others_pass(filecue, gate, all_seen):
+def test_queued_run_waits_while_its_file_is_unreadable_and_lets_others_pass(filecue, all_seen):
     for name in "abc":
         (filecue.inbox / name).write_text(name)
-    filecue.configure(filecue.recorder(gate.script), order="name").start().wait_attempts(1)
+    filecue.configure(filecue.recorder(HOLD), order="name").start().wait_attempts(1)
     (filecue.inbox / "b").chmod(0)
-    gate.open()
+    filecue.release()
     filecue.wait_attempts(2, "end")
     assert [name for _, name, _ in filecue.seen()] == ["a", "c"]
     (filecue.inbox / "b").chmod(0o644)
@@ -227,8 +229,8 @@ def test_frozen_source_delays_no_other_trigger_and_neither_stop_nor_start(filecu
     wait_for(lambda: ("created", "a", "a") in filecue.seen())
 
 
-def test_queued_runs_of_a_frozen_source_give_way_to_a_healthy_one(filecue, mounts, gate, all_seen):
-    share = watch_beside_a_share(filecue, mounts, filecue.recorder(gate.script))
+def test_queued_runs_of_a_frozen_source_give_way_to_a_healthy_one(filecue, mounts, all_seen):
+    share = watch_beside_a_share(filecue, mounts, filecue.recorder(HOLD))
     (filecue.inbox / "first").write_text("first")
     filecue.wait_attempts(1)
     far = [f"far{number}" for number in range(8)]
@@ -236,7 +238,7 @@ def test_queued_runs_of_a_frozen_source_give_way_to_a_healthy_one(filecue, mount
         (share.backing / name).write_text(name)
     wait_for(lambda: filecue.metric("runs_open") == 1 + len(far))
     share.freeze(filecue.process)
-    gate.open()
+    filecue.release()
     (filecue.inbox / "near").write_text("near")
     # One hang is waited out, not one for each run.
     filecue.wait_attempts(2, timeout=15)
@@ -246,13 +248,16 @@ def test_queued_runs_of_a_frozen_source_give_way_to_a_healthy_one(filecue, mount
     assert all_seen() == [("created", name, name) for name in [*far, "first", "near"]]
 
 
-def test_source_that_freezes_with_a_file_open_keeps_no_job_from_starting(filecue, mounts):
+def test_source_that_freezes_with_a_file_open_holds_up_neither_jobs_nor_shutdown(filecue, mounts):
     """A child closes the descriptors that it inherits, and each close of a FUSE or NFS file can wait for the server."""
 
     def is_being_read():
-        descriptors = f"/proc/{filecue.process.pid}/fd"
+        children = subprocess.run(["pgrep", "-P", str(filecue.process.pid)], capture_output=True, text=True).stdout
         with suppress(FileNotFoundError):
-            return any(os.readlink(f"{descriptors}/{each}").endswith("/large") for each in os.listdir(descriptors))
+            descriptors = (
+                each for pid in [filecue.process.pid, *children.split()] for each in glob(f"/proc/{pid}/fd/*")
+            )
+            return any(os.readlink(each).endswith("/large") for each in descriptors)
 
     share = watch_beside_a_share(filecue, mounts)
     with (share.backing / "large").open("wb") as sparse:
@@ -263,6 +268,7 @@ def test_source_that_freezes_with_a_file_open_keeps_no_job_from_starting(filecue
     (filecue.inbox / "a").write_text("a")
     filecue.wait_attempts(1, timeout=PROMPTLY)
     assert filecue.seen() == [("created", "a", "a")]
+    filecue.stop()
 
 
 @pytest.mark.parametrize("detect", ["auto", "poll"])

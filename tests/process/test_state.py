@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.mounts import fill
-from tests.support.service import SETTLE, wait_for
+from tests.support.service import HOLD, SETTLE, wait_for
 
 
 def execute(path, sql):
@@ -47,12 +47,12 @@ def test_full_disk_stops_new_runs_fails_readiness_and_recovers(filecue, small_di
     assert len(filecue.log("state_failing")) == len(filecue.log("state_recovered")) == 1
 
 
-def test_job_that_ends_while_the_disk_is_full_is_not_run_again(filecue, small_disk, gate, all_seen):
+def test_job_that_ends_while_the_disk_is_full_is_not_run_again(filecue, small_disk, all_seen):
     for name in "ab":
         (filecue.inbox / name).write_text(name)
-    filecue.configure(filecue.recorder(gate.script), top={"state": filecue.state}).start().wait_attempts(1)
+    filecue.configure(filecue.recorder(HOLD), top={"state": filecue.state}).start().wait_attempts(1)
     filler = fill(small_disk)
-    gate.open()
+    filecue.release()
     filecue.wait_attempts(1, "end")
     filecue.wait_log("state_failing")
     time.sleep(5 * SETTLE)
@@ -137,12 +137,12 @@ def test_state_inside_the_watched_folder_is_no_arrival(filecue, all_seen, state)
     assert (filecue.home / state).exists()
 
 
-def test_attempt_after_a_kill_starts_only_when_the_first_has_ended(filecue, gate):
+def test_attempt_after_a_kill_starts_only_when_the_first_has_ended(filecue):
     (filecue.inbox / "a").write_text("a")
-    filecue.configure(filecue.recorder(gate.script, concurrency=2)).start().wait_attempts(1)
+    filecue.configure(filecue.recorder(HOLD, concurrency=2)).start().wait_attempts(1)
     filecue.kill()
     filecue.start().wait_log("run_waiting")
-    gate.open()
+    filecue.release()
     filecue.wait_log("run_succeeded")
     first, *later = filecue.attempts()
     ended = next(end["time"] for end in filecue.attempts("end") if end["pid"] == first["pid"])

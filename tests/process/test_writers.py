@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.mounts import paused
 from tests.support.needs import need, need_program
-from tests.support.service import SETTLE, wait_for
+from tests.support.service import HOLD, SETTLE, wait_for
 
 # Long enough that a busy machine doesn't stretch a gap between two writes beyond it.
 LONG_SETTLE = 1.5
@@ -113,13 +113,13 @@ def test_open_reader_is_not_waited_for(filecue):
 
 
 @linux_only
-def test_queued_run_waits_for_a_writer_that_has_since_opened_its_file(filecue, gate, all_seen):
+def test_queued_run_waits_for_a_writer_that_has_since_opened_its_file(filecue, all_seen):
     for name in "ab":
         (filecue.inbox / name).write_text(name)
-    filecue.configure(filecue.recorder(gate.script), order="name").start().wait_attempts(1)
+    filecue.configure(filecue.recorder(HOLD), order="name").start().wait_attempts(1)
     wait_for(lambda: filecue.metric("runs_open") == 2)
     with (filecue.inbox / "b").open("a"):
-        gate.open()
+        filecue.release()
         assert "open for writing" in filecue.wait_log("run_waiting")[0]["reason"]
         assert len(filecue.attempts()) == 1
     assert all_seen() == [("created", "a", "a"), ("created", "b", "b")]

@@ -178,6 +178,7 @@ class Filecue:
         """Ends all that it started, and shows the log if the test failed."""
         if self.process and self.process.poll() is None:
             self.kill()
+        self.release()
         ended = {attempt["pid"] for attempt in self.attempts("end")}
         for pid in {attempt["pid"] for attempt in self.attempts()} - ended:
             with suppress(OSError):

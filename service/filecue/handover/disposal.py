@@ -18,6 +18,8 @@ from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
 from filecue.system.wakeup import Wakeup
 
+_SKIPPED = {"gone": "it is no longer there", "left": "it has changed or gone"}
+
 
 def plan(disposal: Disposal, context: Context) -> Dispose | None:
     """Raises RenderError for a target that can't be rendered, or that a file's name would lead astray."""
@@ -50,9 +52,10 @@ class Disposer:
         self._wakeup = Wakeup()
         self._working = True
         self._expecting_until = 0.0
-        # The intents whose last try failed.
-        self.failing: set[str] = set()
+        # The path and run id of each intent that has failed and not finished since.
+        self.failing: set[tuple[str, str]] = set()
         store.listeners.intents[route.key] = self._wake
+        store.listeners.called_off[route.key] = self._report
 
     @property
     def quiet(self) -> bool:
@@ -97,16 +100,19 @@ class Disposer:
         state, reason = progress.state, progress.reason
         if state == "taken":
             return Taken(intent, progress.destination, self._reservation(progress.destination))
-        log = self._log.bind(path=self._route.locate(intent.path), run_id=intent.run_id)
         now = self._clock.wall()
         delay = delays.retry_delay(now - intent.created)
         if state in ("blocked", "failed"):
-            self.failing.add(intent.id)
+            self.failing.add((intent.path, intent.run_id))
             self._metrics.disposals.labels(self._route.name, "failed").inc()
             if names.printable(reason) != intent.reason:
-                log.error("disposal_failed", reason=f"{reason}; it will be tried again")
+                self._log.error(
+                    "disposal_failed",
+                    path=self._route.locate(intent.path),
+                    run_id=intent.run_id,
+                    reason=f"{reason}; it will be tried again",
+                )
             return Retry(intent, delay, reason, untouched=state == "blocked")
-        self.failing.discard(intent.id)
         # Only the trigger can tell a touched file from a new delivery, so wait for its verdict.
         if state == "unsure" and self._route.selection.wants(intent.path):
             if now - intent.created < self._route.trigger.rule.patience:
@@ -114,19 +120,23 @@ class Disposer:
                 self._expecting_until = now + delay + 0.1
             return Retry(intent, delay, reason, untouched=True)
 
-        if state == "done":
-            outcome = "deleted" if intent.kind == "delete" else "moved"
-            log.info(f"file_{outcome}", **({"to": intent.destination} if intent.destination else {}))
-        else:
-            outcome = "gone" if state == "gone" else "left"
-            log.info("disposal_skipped", reason="it is no longer there" if state == "gone" else "it has changed")
-        self._metrics.disposals.labels(self._route.name, outcome).inc()
+        outcome = {"done": "deleted" if intent.kind == "delete" else "moved", "gone": "gone"}.get(state, "left")
+        self._report(intent.path, intent.run_id, outcome, intent.destination)
         return Done(intent, outcome, progress.version)
+
+    def _report(self, path: str, run_id: str, outcome: str = "left", destination: str | None = None) -> None:
+        self.failing.discard((path, run_id))
+        self._metrics.disposals.labels(self._route.name, outcome).inc()
+        about = {"path": self._route.locate(path), "run_id": run_id}
+        if outcome in _SKIPPED:
+            self._log.info("disposal_skipped", **about, reason=_SKIPPED[outcome])
+        else:
+            self._log.info(f"file_{outcome}", **about, **({"to": destination} if destination else {}))
 
     def _reservation(self, destination: str | None) -> tuple[int, str] | None:
         """The ledger row by which this trigger will know its own file, if it is to land where the trigger looks."""
         for route in self._siblings if destination else ():
-            path = names.relative_to(destination or "", route.source.url)
+            path = route.source.relative(destination or "")
             if path and route.selection.enters(os.path.dirname(path)):
                 return route.key, path
         return None

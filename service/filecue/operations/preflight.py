@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from filecue.actions.protocol import Action
@@ -21,7 +21,7 @@ _ACTION_PATIENCE = 5.0
 
 async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[tuple[str, str], Selection]:
     """Each source's selection, by trigger and path; or a ConfigError."""
-    paths = {path for trigger in settings.triggers.values() for path in trigger.path}
+    paths = {path for trigger in settings.triggers.values() for path in (*trigger.path, *trigger.targets)}
     used = {job for trigger in settings.triggers.values() for job in trigger.job}
     checks = {name: asyncio.create_task(action.check()) for name, action in actions.items() if name in used}
     vetted = {path: in_thread(lambda path=path: _vet_path(path)) for path in paths}  # type: ignore[misc]
@@ -31,13 +31,15 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
         f"jobs.{name}.{check.result()}" for name, check in checks.items() if not check.cancelled() and check.result()
     ]
     own = [*statefile.own_files(settings.state), *logs.files()]
+    found = {path: (path, None) if each.cancelled() else each.result() for path, each in vetted.items()}
     selections = {}
     for name, trigger in settings.triggers.items():
+        reserved = [*own, *trigger.targets, *(found[target][0] for target in trigger.targets)]
         for path in trigger.path:
-            real, problem = (path, None) if vetted[path].cancelled() else vetted[path].result()
+            real, problem = found[path]
             if problem:
                 problems.append(f"triggers.{name}.path: {problem}")
-            selections[name, path] = _selection(trigger, {path, real}, own)
+            selections[name, path] = _selection(trigger, {path, real}, reserved)
     if problems:
         raise ConfigError(problems)
     return selections
@@ -50,9 +52,9 @@ async def _wait(work: "Iterable[asyncio.Future[Any]]", patience: float) -> None:
     await asyncio.gather(*late, return_exceptions=True)
 
 
-def _selection(trigger: Trigger, roots: Iterable[str], own: Iterable[str]) -> Selection:
+def _selection(trigger: Trigger, roots: Iterable[str], own: Collection[str]) -> Selection:
     """Leaves out filecue's own files and the trigger's own targets, under any spelling of the root."""
-    reserved = {names.relative_to(path, root) for root in roots for path in (*own, *trigger.targets)}
+    reserved = {names.relative_to(path, root) for root in roots for path in own}
     return Selection(trigger.spec, filter(None, reserved))
 
 

@@ -91,6 +91,9 @@ class Source(Protocol):
     def probe_interval(self) -> float:
         """How often `probe` should be called."""
 
+    def relative(self, location: str) -> str | None:
+        """The path in this source of a disposal's destination, if it lies inside."""
+
     async def survey(self) -> Survey:
         """Find the root, before a full pass."""
 

@@ -112,6 +112,8 @@ class Ledger(FiringVerbs):
         assert row.firing is not None
         at = "firing = ? AND source = ? AND path = ?"
         if self._intent_state(tx, source, path, row) == "waiting":
+            (run_id,) = tx.row(f"SELECT run_id FROM intents WHERE {at}", row.firing, source, path)
+            tx.then(self.listeners.called_off[source], names.from_bytes(path), run_id)
             tx.execute(f"DELETE FROM intents WHERE {at}", row.firing, source, path)
             tx.execute(f"UPDATE files SET disposed = 'left' WHERE {at}", row.firing, source, path)
             rows.let_go(tx, source, path, row.firing)

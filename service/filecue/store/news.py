@@ -32,6 +32,8 @@ class Listeners:
     withdrawn: Callable[[Withdrawal], None] = _nobody
     # By source: a disposal is waiting.
     intents: dict[int, Callable[[], None]] = field(default_factory=dict)
+    # By source: the disposal of this path, after this run, is off because the file has changed.
+    called_off: dict[int, Callable[[str, str], None]] = field(default_factory=dict)
     # By source: look at this path again. True if a job has just finished with it.
     look_again: dict[int, Callable[[str, bool], None]] = field(default_factory=dict)
 

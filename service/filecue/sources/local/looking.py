@@ -1,7 +1,6 @@
 """Looking at single files: their version, their writers and their hash."""
 
 import errno
-import hashlib
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -9,31 +8,14 @@ from typing import TypeVar
 
 from filecue.rules import names
 from filecue.rules.values import Sight, Version
-from filecue.sources.local import syscalls
+from filecue.sources.local import apart, content
+from filecue.sources.local.content import version_of
 from filecue.sources.local.tree import NOT_THERE, Tree, describe
 from filecue.sources.local.watching import Watcher
 
 T = TypeVar("T")
 
-# Opening a pipe or a terminal that has taken a file's name must not block or have effects.
-_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_BLOCK = 1024**2
 _HASHED_AT_ONCE = 64 * 1024**2
-
-
-def version_of(status: os.stat_result) -> Version | None:
-    return Version(status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
-
-
-def _lstat(name: str, folder: int) -> os.stat_result:
-    status = os.lstat(name, dir_fd=folder)
-    if stat.S_ISLNK(status.st_mode):
-        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-    return status
-
-
-def _open(name: str, folder: int) -> int:
-    return os.open(name, _READ, dir_fd=folder)
 
 
 class Looker:
@@ -42,7 +24,7 @@ class Looker:
         self._watcher = watcher
 
     def look(self, path: str, *, trusting: bool = False) -> Sight:
-        return self._guarded(path, lambda: Sight(version_of(self._reach(path, _lstat))), None, trusting)
+        return self._guarded(path, lambda: Sight(version_of(self._reach(path, self._status))), None, trusting)
 
     def inspect_some(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
         sights: list[Sight] = []
@@ -55,69 +37,58 @@ class Looker:
         return sights
 
     def inspect(self, path: str, expected: Version | None, wants_hash: bool) -> Sight:
-        sight = self._guarded(path, lambda: self._inspect(path, expected, wants_hash), expected, False)
+        sight = self._guarded(path, lambda: self._inspect(path, expected if wants_hash else None), expected, False)
         if sight.problem and (seen := self.look(path)).absent:
             # A socket can't be opened, and isn't a file.
             return seen
         return sight
 
-    def open(self, path: str) -> int:
-        return self._reach(path, _open)
+    def copy(self, path: str, target: int, new_name: str, *, target_is_local: bool) -> None:
+        def copy(folder: str, name: str) -> None:
+            is_apart = not (target_is_local and self._tree.mount(folder).local)
+            apart.call(
+                is_apart, content.copy, self._tree.call.beat, [self._tree.folder(folder), target], name, new_name
+            )
 
-    def _inspect(self, path: str, expected: Version | None, wants_hash: bool) -> Sight:
-        # NFS answers stat from its cache; open asks the server.
-        descriptor = self.open(path)
+        self._reach(path, copy)
+
+    def _status(self, folder: str, name: str) -> os.stat_result:
+        status = os.lstat(name, dir_fd=self._tree.folder(folder))
+        if stat.S_ISLNK(status.st_mode):
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        return status
+
+    def _inspect(self, path: str, hash_if: Version | None) -> Sight:
+        writers = self._watcher.writers
+
+        def examine(folder: str, name: str) -> Sight:
+            descriptor, mount = self._tree.folder(folder), self._tree.mount(folder)
+            # NFS and SMB refuse a lease whether or not there is a writer.
+            use_lease = not mount.network or mount.kind.startswith("fuse")
+            suspect = bool(hash_if and writers.is_open(path, None, hash_if.size))
+            version, writer, sha256 = apart.call(
+                not mount.local, content.examine, self._tree.call.beat, [descriptor], name, hash_if, use_lease, suspect
+            )
+            writing = version is not None and (
+                writers.is_open(path, writer, version.size) or (suspect and writer is None)
+            )
+            return Sight(version, sha256, writing)
+
+        return self._reach(path, examine)
+
+    def _reach(self, path: str, touch: Callable[[str, str], T]) -> T:
+        """Apply `touch`, which refuses links, to the folder and name of the file or of what it links to."""
         try:
-            version = version_of(os.fstat(descriptor))
-            if version is None:
-                return Sight()
-            if self._is_being_written(path, descriptor, version):
-                return Sight(version, writing=True)
-            if not wants_hash or version != expected:
-                return Sight(version)
-            sha256 = self._hash(descriptor, version.size)
-            after = version_of(os.fstat(descriptor))
-            if after != version:
-                return Sight(after)
-            # A writer may have come while a large file was read.
-            return Sight(version, sha256, version.size > _BLOCK and self._is_being_written(path, descriptor, version))
-        finally:
-            os.close(descriptor)
-
-    def _is_being_written(self, path: str, descriptor: int, version: Version) -> bool:
-        lease = syscalls.has_writer(descriptor)
-        # NFS and SMB refuse a lease whether or not there is a writer.
-        if lease and (mount := self._tree.mount(path)).network and not mount.kind.startswith("fuse"):
-            lease = None
-        return self._watcher.writers.is_open(path, lease, version.size)
-
-    def _hash(self, descriptor: int, size: int) -> str:
-        digest = hashlib.sha256()
-        while size > 0 and (block := os.read(descriptor, min(size, _BLOCK))):
-            digest.update(block)
-            size -= len(block)
-            self._tree.call.beat()
-        return digest.hexdigest()
-
-    def _reach(self, path: str, touch: Callable[[str, int], T]) -> T:
-        """Apply `touch`, which refuses links, to the file or to what it links to."""
-        folder, name = names.split(path)
-        descriptor = self._tree.folder(folder)
-        try:
-            return touch(name, descriptor)
+            return touch(*names.split(path))
         except OSError as error:
             if error.errno != errno.ELOOP:
                 raise
         self._watcher.met_link(path)
         try:
-            return self._through_link(path, touch)
+            return touch(*names.split(self._tree.link_target(path)))
         except FileNotFoundError:
             # A ConfigMap's old folder can go between reading the link and following it.
-            return self._through_link(path, touch)
-
-    def _through_link(self, path: str, touch: Callable[[str, int], T]) -> T:
-        folder, name = names.split(self._tree.link_target(path))
-        return touch(name, self._tree.folder(folder))
+            return touch(*names.split(self._tree.link_target(path)))
 
     def _guarded(self, path: str, see: Callable[[], Sight], expected: Version | None, trusting: bool) -> Sight:
         try:

@@ -6,7 +6,6 @@ Finish: delete it, or publish it under a name that is free.
 
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,10 +15,11 @@ from itertools import chain
 from filecue.rules import names
 from filecue.rules.intents import Intent
 from filecue.sources.local import syscalls
-from filecue.sources.local.looking import Looker, version_of
+from filecue.sources.local.content import version_of
+from filecue.sources.local.looking import Looker
 from filecue.sources.local.tree import FOLDER, NOT_THERE, Tree, describe
 from filecue.sources.protocol import Progress, lost_mount
-from filecue.system.mounts import is_mounted
+from filecue.system.mounts import is_mounted, mount_of
 
 # Added to the private name once a whole copy is on the target's disk.
 _COPIED = ".copied"
@@ -48,7 +48,7 @@ class Mover:
         self._tree = tree
         self._looker = looker
         self._target_mounts = target_mounts
-        self._checked_targets: set[str] = set()
+        self._targets: dict[str, str] = {}
 
     def advance(self, intents: Sequence[Intent]) -> list[Progress]:
         steps = [self._step(intent) for intent in intents]
@@ -124,29 +124,28 @@ class Mover:
                 return syscalls.rename_new(descriptor, intent.private_name, descriptor, candidate)
         return None
 
-    def _target(self, intent: Intent) -> str:
-        return os.path.dirname(os.path.join(intent.folder or self._tree.root, intent.path))
-
-    def _prepare_target(self, intent: Intent) -> None:
-        target = self._target(intent)
-        if intent.kind != "move" or target in self._checked_targets:
-            return
-        real = os.path.realpath(target)
-        for point in self._target_mounts:
-            if names.within(real, point) and not is_mounted(point):
-                raise OSError(errno.ENODEV, lost_mount(point))
-        os.makedirs(target, exist_ok=True)
-        if not os.access(target, os.W_OK | os.X_OK):
-            raise PermissionError(errno.EACCES, "can't write to the folder", target)
-        self._checked_targets.add(target)
+    def _prepare_target(self, intent: Intent) -> str:
+        """The folder that the file is bound for, with its links resolved, once it is fit to take it."""
+        target = os.path.dirname(os.path.join(intent.folder or self._tree.root, intent.path))
+        if target not in self._targets:
+            real = os.path.realpath(target)
+            if intent.kind == "move":
+                for point in self._target_mounts:
+                    if names.within(real, point) and not is_mounted(point):
+                        raise OSError(errno.ENODEV, lost_mount(point))
+                os.makedirs(real, exist_ok=True)
+                if not os.access(real, os.W_OK | os.X_OK):
+                    raise PermissionError(errno.EACCES, "can't write to the folder", target)
+            self._targets[target] = real
+        return self._targets[target]
 
     def _free_destination(self, intent: Intent) -> str | None:
         if intent.kind == "delete":
             return None
-        self._prepare_target(intent)
+        target = self._prepare_target(intent)
         plain = [names.split(intent.path)[1]] if intent.kind == "move" else []
-        paths = (os.path.join(self._target(intent), name) for name in chain(plain, _stamped(intent)))
-        own = os.path.join(self._tree.root, intent.path)
+        paths = (os.path.join(target, name) for name in chain(plain, _stamped(intent)))
+        own = self._tree.real(intent.path)
         return next(path for path in paths if path != own and not _exists(path))
 
     def _finish(self, intent: Intent) -> Progress:
@@ -185,7 +184,7 @@ class Mover:
                     except OSError as error:
                         if error.errno != errno.EXDEV:
                             raise
-                self._copy(names.join(folder, private), target, private + _COPY)
+                self._copy(names.join(folder, private), target_path, target, private + _COPY)
                 source = self._tree.folder(folder)
                 os.rename(private, private + _COPIED, src_dir_fd=source, dst_dir_fd=source)
                 syscalls.sync_folder(source)
@@ -195,36 +194,16 @@ class Mover:
             os.unlink(private + _COPIED, dir_fd=source)
         return None
 
-    def _copy(self, path: str, target: int, name: str) -> None:
+    def _copy(self, path: str, target_path: str, target: int, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=target)
         try:
-            with (
-                open(self._looker.open(path), "rb") as original,
-                open(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600, dir_fd=target), "wb") as copy,
-            ):
-                status = os.fstat(original.fileno())
-                shutil.copyfileobj(original, copy, 1024**2)
-                copy.flush()
-                if version_of(os.fstat(original.fileno())) != version_of(status):
-                    raise OSError(errno.EAGAIN, "it changed as it was being copied")
-                _copy_attributes(status, copy.fileno())
-                os.fsync(copy.fileno())
+            self._looker.copy(path, target, name, target_is_local=mount_of(target_path).local)
         except OSError:
             with suppress(OSError):
                 os.unlink(name, dir_fd=target)
             raise
         syscalls.sync_folder(target)
-
-
-def _copy_attributes(status: os.stat_result, copy: int) -> None:
-    """As far as we are allowed to, and the target's file system has them."""
-    with suppress(OSError):
-        os.fchown(copy, status.st_uid, status.st_gid)
-    with suppress(OSError):
-        os.fchmod(copy, status.st_mode & 0o777)
-    with suppress(OSError):
-        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _stamped(intent: Intent) -> Iterator[str]:

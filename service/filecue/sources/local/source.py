@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
+from filecue.rules import names
 from filecue.rules.intents import Intent
 from filecue.rules.selection import Selection
 from filecue.rules.values import Place, Sight, Version
@@ -38,8 +39,8 @@ class LocalSource:
         writers = Writers(expiry=max(10 * settle, 30.0))
         self._watcher = Watcher(selection, detect, notifications, self.hints, writers)
         self._lister = Lister(selection, self._watcher, scratch)
-        self._calls = Calls(lambda: self._real_root)
-        self._real_root = root
+        self._calls = Calls(lambda: self._resolved or root)
+        self._resolved: str | None = None
         self._surveyed: str | None = None
 
     @property
@@ -54,10 +55,13 @@ class LocalSource:
     def probe_interval(self) -> float:
         return self._watcher.probe_interval
 
+    def relative(self, location: str) -> str | None:
+        return names.relative_to(location, self._resolved or self.url)
+
     async def survey(self) -> Survey:
         def read(tree: Tree) -> Survey:
-            self._real_root = tree.real_root
-            return Survey(tree.identity, tree.mount("").point, tree.lost())
+            self._resolved = tree.real_root
+            return Survey(tree.identity, mount_of(tree.real_root).point, tree.lost())
 
         survey = await self._read(read)
         self._check_root(survey.identity)
@@ -107,7 +111,7 @@ class LocalSource:
 
     async def _read(self, read: Callable[[Tree], T]) -> T:
         def in_tree(call: Call) -> T:
-            with Tree(self.url, self.place, call) as tree:
+            with Tree(self.url, self.place, call, self._resolved) as tree:
                 return read(tree)
 
         return await self._calls.run(in_tree)

@@ -23,10 +23,20 @@ def describe(error: OSError) -> str:
     return error.strerror or str(error)
 
 
+def _open_subfolder(name: str, parent: int) -> int:
+    try:
+        return os.open(name, FOLDER | os.O_NOFOLLOW, dir_fd=parent)
+    except OSError as error:
+        # Systems differ in what they say of a link here, and ELOOP is kept for links to files.
+        raise (NotADirectoryError(errno.ENOTDIR, "it is a link") if error.errno == errno.ELOOP else error) from None
+
+
 class Tree:
     """The source as it is during one blocking call. It keeps open the folders on the way to the last one used."""
 
-    def __init__(self, root: str, place: Place, call: Call) -> None:
+    def __init__(self, root: str, place: Place, call: Call, resolved: str | None = None) -> None:
+        """`resolved` is the root without its links, as last seen. It serves where only the kind of mount matters."""
+        self._resolved = resolved
         self.root = root
         self.call = call
         self._place = place
@@ -47,7 +57,7 @@ class Tree:
             os.close(self._open.pop()[1])
 
     def twin(self) -> "Tree":
-        return Tree(self.root, self._place, self.call)
+        return Tree(self.root, self._place, self.call, self._resolved)
 
     @cached_property
     def real_root(self) -> str:
@@ -64,7 +74,7 @@ class Tree:
         return os.path.join(self.real_root, path) if path else self.real_root
 
     def mount(self, folder: str) -> Mount:
-        return mount_of(self.real(folder))
+        return mount_of(f"{self._resolved or self.real_root}/{folder}".replace("//", "/").rstrip("/"))
 
     def lost(self) -> dict[str, str]:
         """The recorded mounts that are gone, each with the folder that it held."""
@@ -98,7 +108,7 @@ class Tree:
             if folder.count("/") >= MAX_DEPTH or len(names.to_bytes(self.root + folder)) > MAX_FOLDER_BYTES:
                 raise OSError(errno.ENAMETOOLONG, f"deeper than {MAX_DEPTH} folders or {MAX_FOLDER_BYTES} bytes")
             for name in folder[len(path) :].lstrip("/").split("/"):
-                path, descriptor = names.join(path, name), os.open(name, FOLDER | os.O_NOFOLLOW, dir_fd=descriptor)
+                path, descriptor = names.join(path, name), _open_subfolder(name, descriptor)
                 self._open.append((path, descriptor))
         return descriptor
 

@@ -1,0 +1,73 @@
+"""All that opens a watched file. `apart` can run these in another process, so they take and return plain data."""
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+
+from filecue.rules.values import Version
+from filecue.sources.local import syscalls
+
+Beat = Callable[[], None]
+
+# Opening a pipe or a terminal that has taken a file's name must not block or have effects.
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_BLOCK = 1024**2
+
+
+def version_of(status: os.stat_result) -> Version | None:
+    return Version(status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
+def examine(
+    beat: Beat, folder: int, name: str, hash_if: Version | None, use_lease: bool, suspect: bool
+) -> tuple[Version | None, bool | None, str | None]:
+    """A file's version; whether it has a writer, if the kernel says; and its hash, if it has the version `hash_if`.
+
+    A file that is `suspect` of being written is hashed only if the kernel denies that.
+    """
+    # NFS answers stat from its cache; open asks the server.
+    descriptor = os.open(name, _READ, dir_fd=folder)
+    try:
+        version = version_of(os.fstat(descriptor))
+        writer = syscalls.has_writer(descriptor) if version and use_lease else None
+        if version is None or version != hash_if or (suspect if writer is None else writer):
+            return version, writer, None
+        digest = hashlib.sha256()
+        left = version.size
+        while left > 0 and (block := os.read(descriptor, min(left, _BLOCK))):
+            digest.update(block)
+            left -= len(block)
+            beat()
+        # A writer may have come while a large file was read.
+        if use_lease and version.size > _BLOCK:
+            writer = syscalls.has_writer(descriptor)
+        after = version_of(os.fstat(descriptor))
+        return after, writer, digest.hexdigest() if after == version else None
+    finally:
+        os.close(descriptor)
+
+
+def copy(beat: Beat, folder: int, target: int, name: str, new_name: str) -> None:
+    """Make a durable copy under a name that is free."""
+    with (
+        open(os.open(name, _READ, dir_fd=folder), "rb") as original,
+        open(os.open(new_name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600, dir_fd=target), "wb") as new,
+    ):
+        status = os.fstat(original.fileno())
+        while block := original.read(_BLOCK):
+            new.write(block)
+            beat()
+        new.flush()
+        if version_of(os.fstat(original.fileno())) != version_of(status):
+            raise OSError(errno.EAGAIN, "it changed as it was being copied")
+        # As far as we are allowed to, and the target's file system has them.
+        with suppress(OSError):
+            os.fchown(new.fileno(), status.st_uid, status.st_gid)
+        with suppress(OSError):
+            os.fchmod(new.fileno(), status.st_mode & 0o777)
+        with suppress(OSError):
+            os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        os.fsync(new.fileno())
