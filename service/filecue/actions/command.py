@@ -1,51 +1,105 @@
-"""The `command` action: one process an attempt, with no shell."""
+"""The `command` action: one process an attempt, with no shell. The launcher starts them."""
 
-import errno
+import asyncio
 import json
 import os
 import shutil
-import subprocess
-import tempfile
-from collections.abc import Mapping
-from typing import BinaryIO
+import socket
+from collections.abc import Callable
 
 from filecue.actions import processes
-from filecue.actions.processes import Process
+from filecue.actions.frames import frame, take_frames
+from filecue.actions.orphans import Orphan
 from filecue.actions.protocol import Execution
-from filecue.actions.spool import Spool
 from filecue.config.models import Job
 from filecue.rules import commands
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
-from filecue.system.threads import in_thread
+from filecue.system.threads import deliver, in_thread
+
+
+class Launcher:
+    """The one launcher process. It is started for the first command, and again if it dies."""
+
+    def __init__(self) -> None:
+        self._child: processes.Child | None = None
+        self._lock = asyncio.Lock()
+
+    async def connect(self) -> socket.socket:
+        async with self._lock:
+            if self._child and self._child.exit.done():
+                await self.close()
+            self._child = self._child or await processes.Child.start("launcher", cwd="/", environment=os.environ)
+            ours, theirs = socket.socketpair()
+            with theirs:
+                try:
+                    socket.send_fds(self._child.channel, [b"."], [theirs.fileno()])
+                except OSError:
+                    ours.close()
+                    raise
+            return ours
+
+    async def close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            await child.stop()
 
 
 class _Running:
-    def __init__(self, process: Process, spool: Spool) -> None:
-        self._process = process
-        self._spool = spool
-        self._group = processes.Group(process.pid)
+    def __init__(self, run_id: str, send: Callable[[bytes], None], find_orphan: Callable[[str], Orphan]) -> None:
+        self._run_id = run_id
+        self._send = send
+        self._find_orphan = find_orphan
+        self._orphan: Orphan | None = None
+        loop = asyncio.get_running_loop()
+        self.started: asyncio.Future[bool] = loop.create_future()
+        # None if the launcher has died.
+        self.ended: asyncio.Future[Result | None] = loop.create_future()
 
     async def wait(self) -> Result:
-        status, output = await self._spool.collect(self._ended())
-        return Result("failed", processes.describe_exit(status), output) if status else Result("succeeded", "", output)
+        if result := await self.ended:
+            return result
+        self._orphan = self._find_orphan(self._run_id)
+        return (await self._orphan.wait())._replace(detail="the process that had started it was killed")
 
     def cancel(self, *, force: bool) -> None:
-        self._group.cancel(force=force)
+        if self._orphan:
+            self._orphan.cancel(force=force)
+        elif not self.ended.done():
+            self._send(frame("cancel", self._run_id, force))
 
-    async def _ended(self) -> int:
-        status = await processes.exit_of(self._process)
-        await self._group.ended_if_cancelled()
-        return status
+
+class _Link(asyncio.Protocol):
+    """One job's line to the launcher."""
+
+    def __init__(self) -> None:
+        self.running: dict[str, _Running] = {}
+        self._received = bytearray()
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        for run_id, *result in take_frames(self._received):
+            deliver(self.running[run_id].started, not result, None)
+            if result:
+                deliver(self.running.pop(run_id).ended, Result(*result), None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        while self.running:
+            _, attempt = self.running.popitem()
+            deliver(attempt.started, True, None)
+            deliver(attempt.ended, None, None)
 
 
 class Command:
-    def __init__(self, job: Job, spool_folder: str) -> None:
+    def __init__(self, job: Job, spool_folder: str, launcher: Launcher) -> None:
         assert job.command
         self._job = job
         self._command = job.command
         self._spool_folder = spool_folder
+        self._launcher = launcher
         self._environment = processes.inherited_environment()
+        self._line: tuple[asyncio.Transport, _Link] | None = None
+        self._connecting = asyncio.Lock()
 
     async def check(self) -> str | None:
         return await in_thread(lambda: processes.missing_folder(self._job.cwd) or self._missing_program())
@@ -54,7 +108,6 @@ class Command:
         run = context.run
         words = commands.render(self._command, context)
         environment = {
-            **self._environment,
             **{name: template(text).render(context) for name, text in self._job.env.items()},
             "FileName": context.file_name,
             "TRIGGER_NAME": run["trigger"],
@@ -62,42 +115,31 @@ class Command:
             "TRIGGER_RUN_ID": run["id"],
             "TRIGGER_ATTEMPT": str(run["attempt"]),
         }
-        # On a thread, because the program or its folder may be on a mount that hangs.
-        return await in_thread(lambda: self._spawn(run["id"], words, environment, json.dumps(run).encode() + b"\n"))
+        try:
+            transport, link = await self._connect()
+        except OSError as error:
+            return Result("unreachable", f"can't start the process that starts commands: {error}")
+        attempt = link.running[run["id"]] = _Running(run["id"], transport.write, self._find_orphan)
+        transport.write(frame("start", run["id"], words, environment, json.dumps(run).encode() + b"\n"))
+        return attempt if await attempt.started else await attempt.wait()
 
     async def close(self) -> None:
-        """Nothing outlives an attempt."""
+        if self._line:
+            self._line[0].close()
 
-    def _spawn(self, run_id: str, words: list[str], environment: Mapping[str, str], stdin: bytes) -> Execution | Result:
-        try:
-            with self._input_file() as file:
-                file.write(stdin)
-                file.seek(0)
-                spool = Spool.create(self._spool_folder, run_id, self._job.max_output)
-                try:
-                    process = subprocess.Popen(
-                        words,
-                        stdin=file,
-                        stdout=spool.descriptor,
-                        stderr=spool.descriptor,
-                        # A job that redirects its own output must still hold the lock.
-                        pass_fds=[spool.descriptor],
-                        cwd=self._job.cwd,
-                        env=environment,
-                        start_new_session=True,
-                    )
-                except (OSError, ValueError) as error:
-                    spool.discard()
-                    return _not_started(words[0], error)
-        except OSError as error:
-            return Result("unreachable", f"can't make its files in {self._spool_folder}: {error.strerror}")
-        return _Running(process, spool)
+    async def _connect(self) -> tuple[asyncio.Transport, _Link]:
+        async with self._connecting:
+            if not self._line or self._line[0].is_closing():
+                channel = await self._launcher.connect()
+                self._line = await asyncio.get_running_loop().create_unix_connection(_Link, sock=channel)
+                job = self._job
+                self._line[0].write(frame("set_up", job.cwd, self._environment, self._spool_folder, job.max_output))
+                if self._line[0].is_closing():
+                    raise ConnectionResetError("it ended at once")
+            return self._line
 
-    def _input_file(self) -> BinaryIO:
-        """A whole file, not a pipe, which a crash could cut."""
-        if hasattr(os, "memfd_create"):
-            return open(os.memfd_create("run"), "r+b")
-        return tempfile.TemporaryFile(dir=self._spool_folder)
+    def _find_orphan(self, run_id: str) -> Orphan:
+        return Orphan(self._spool_folder, run_id, self._job.max_output)
 
     def _missing_program(self) -> str | None:
         program, search = self._command[0], self._job.env.get("PATH", self._environment.get("PATH", os.defpath))
@@ -111,17 +153,3 @@ class Command:
             return f"command: {path} " + ("is not executable; chmod +x it" if os.path.isfile(path) else "is no program")
         way_out = f'write "./{program}" for the one in {self._job.cwd}' if os.path.isfile(path) else "give its path"
         return f'command: there is no program "{program}" on PATH; {way_out}'
-
-
-def _not_started(program: str, error: OSError | ValueError) -> Result:
-    """Only a command line that can never work is the run's own failure; anything else may be mended."""
-    if isinstance(error, ValueError):
-        return Result("failed", f"can't start {program}: {error}")
-    cause = f"can't start {program}: {error.strerror}"
-    if error.errno == errno.ENOEXEC:
-        cause += "; a script needs a first line like #!/bin/sh"
-    elif error.filename not in (None, program):
-        cause += f": {error.filename}"
-    elif error.errno == errno.ENOENT:
-        cause += "; if it is a script, check its #! line, which must not end in CRLF"
-    return Result("failed" if error.errno == errno.E2BIG else "unreachable", cause)

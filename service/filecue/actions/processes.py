@@ -1,16 +1,19 @@
-"""Child processes, each in a session of its own, and awaited without a thread where Linux allows."""
+"""The service's own children: the launcher and the Python workers."""
 
 import asyncio
 import os
-import signal
+import socket
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Self
 
+from filecue.actions import groups
 from filecue.config.variables import PREFIX
 from filecue.system.threads import in_thread
 
-Process = subprocess.Popen[bytes]
+_EXIT_SECONDS = 1.0
 
 
 def inherited_environment() -> dict[str, str]:
@@ -21,13 +24,59 @@ def missing_folder(cwd: str) -> str | None:
     return None if os.path.isdir(cwd) else f"cwd: there is no folder {cwd}; make it, or name another"
 
 
-def exit_of(process: Process) -> "asyncio.Future[int]":
+class Child:
+    """A module of this package in a process and session of its own. It ends when its channel closes."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", channel: socket.socket) -> None:
+        self.pid = process.pid
+        self.channel = channel
+        self.exit = _exit_of(process)
+        # Its own children may keep the channel open after it has died.
+        self.exit.add_done_callback(lambda _: self._hang_up())
+
+    @classmethod
+    async def start(cls, module: str, *arguments: str, cwd: str, environment: Mapping[str, str]) -> Self:
+        """The module gets its channel's descriptor as its first argument."""
+
+        def spawn() -> "tuple[subprocess.Popen[bytes], socket.socket]":
+            ours, theirs = socket.socketpair()
+            with theirs:
+                try:
+                    return subprocess.Popen(
+                        [sys.executable, "-P", "-m", f"{__package__}.{module}", str(theirs.fileno()), *arguments],
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.DEVNULL,
+                        stderr=subprocess.DEVNULL,
+                        pass_fds=[theirs.fileno()],
+                        cwd=cwd,
+                        env=environment,
+                        start_new_session=True,
+                    ), ours
+                except OSError:
+                    ours.close()
+                    raise
+
+        # On a thread, because `cwd` may be on a mount that hangs.
+        process, channel = await in_thread(spawn)
+        channel.setblocking(False)
+        return cls(process, channel)
+
+    async def stop(self) -> None:
+        self._hang_up()
+        await asyncio.wait([self.exit], timeout=_EXIT_SECONDS)
+        if not self.exit.done():
+            groups.signal_group(self.pid, force=True)
+        self.channel.close()
+
+    def _hang_up(self) -> None:
+        with suppress(OSError):
+            self.channel.shutdown(socket.SHUT_RDWR)
+
+
+def _exit_of(process: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
     """Reaps the process when it ends."""
-    try:
-        if sys.platform != "linux":
-            raise OSError
-        descriptor = os.pidfd_open(process.pid)
-    except (OSError, AttributeError):
+    descriptor = groups.exit_descriptor(process.pid)
+    if descriptor is None:
         return in_thread(process.wait)
     loop = asyncio.get_running_loop()
     status: asyncio.Future[int] = loop.create_future()
@@ -35,40 +84,7 @@ def exit_of(process: Process) -> "asyncio.Future[int]":
     def reap() -> None:
         loop.remove_reader(descriptor)
         os.close(descriptor)
-        code = process.wait()
-        if not status.done():
-            status.set_result(code)
+        status.set_result(process.wait())
 
     loop.add_reader(descriptor, reap)
     return status
-
-
-def signal_group(group: int, *, force: bool) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL if force else signal.SIGTERM)
-
-
-class Group:
-    """An attempt's process group."""
-
-    def __init__(self, leader: int) -> None:
-        self._leader = leader
-        self._forced = False
-        self.cancelled = False
-
-    def cancel(self, *, force: bool) -> None:
-        self.cancelled, self._forced = True, force
-        signal_group(self._leader, force=force)
-
-    async def ended_if_cancelled(self) -> None:
-        """A cancelled attempt is over only when its children are too."""
-        with suppress(ProcessLookupError, PermissionError):
-            while self.cancelled and not self._forced:
-                os.killpg(self._leader, 0)
-                await asyncio.sleep(0.02)
-
-
-def describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exit status {status}"
-    return f"killed by signal {-status} ({signal.strsignal(-status)})"

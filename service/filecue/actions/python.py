@@ -3,53 +3,40 @@
 import asyncio
 import json
 import socket
-import subprocess
-import sys
 from contextlib import suppress
 
-from filecue.actions import processes
-from filecue.actions.processes import Process
+from filecue.actions import groups, processes
+from filecue.actions.collecting import collect
 from filecue.actions.protocol import Execution
-from filecue.actions.spool import Spool
+from filecue.actions.spool import Spool, no_room
 from filecue.config.models import Job
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
 from filecue.system.threads import in_thread
-
-_EXIT_SECONDS = 1.0
 
 
 class _WorkerDied(Exception):
     pass
 
 
-class _Worker:
-    def __init__(self, process: Process, channel: socket.socket) -> None:
-        self.process = process
-        self.exit = processes.exit_of(process)
-        self.imported = False
-        self._channel = channel
-        channel.setblocking(False)
-        # The function's own children may keep the channel open after the worker has died.
-        self.exit.add_done_callback(lambda _: self._hang_up())
+class _Worker(processes.Child):
+    imported = False
 
     async def send(self, message: bytes, descriptor: int) -> None:
         with suppress(ConnectionError):
-            sent = socket.send_fds(self._channel, [message], [descriptor])
+            sent = socket.send_fds(self.channel, [message], [descriptor])
             if sent < len(message):
-                await asyncio.get_running_loop().sock_sendall(self._channel, message[sent:])
+                await asyncio.get_running_loop().sock_sendall(self.channel, message[sent:])
 
     async def receive(self) -> str | None:
         line = b""
         while not line.endswith(b"\n"):
             try:
-                data = await asyncio.get_running_loop().sock_recv(self._channel, 1 << 16)
+                data = await asyncio.get_running_loop().sock_recv(self.channel, 1 << 16)
             except ConnectionError:
                 data = b""
             if not data:
-                raise _WorkerDied(
-                    f"its worker process ended: {processes.describe_exit(await asyncio.shield(self.exit))}"
-                )
+                raise _WorkerDied(f"its worker process ended: {groups.describe_exit(await asyncio.shield(self.exit))}")
             line += data
         answer: str | None = json.loads(line)
         return answer
@@ -65,17 +52,6 @@ class _Worker:
         self.imported = problem is None
         return problem
 
-    async def stop(self) -> None:
-        self._hang_up()
-        await asyncio.wait([self.exit], timeout=_EXIT_SECONDS)
-        if not self.exit.done():
-            processes.signal_group(self.process.pid, force=True)
-        self._channel.close()
-
-    def _hang_up(self) -> None:
-        with suppress(OSError):
-            self._channel.shutdown(socket.SHUT_RDWR)
-
 
 class _Call:
     def __init__(self, action: "Python", worker: _Worker, message: bytes, spool: Spool) -> None:
@@ -83,10 +59,10 @@ class _Call:
         self._worker = worker
         self._message = message
         self._spool = spool
-        self._group = processes.Group(worker.process.pid)
+        self._group = groups.Group(worker.pid)
 
     async def wait(self) -> Result:
-        result, output = await self._spool.collect(self._call())
+        result, output = await collect(self._spool, self._call())
         return result._replace(output=output)
 
     def cancel(self, *, force: bool) -> None:
@@ -104,7 +80,8 @@ class _Call:
             failure = str(error)
         if self._group.cancelled or worker.exit.done():
             await worker.stop()
-            await self._group.ended_if_cancelled()
+            while self._group.lingers():  # noqa: ASYNC110
+                await asyncio.sleep(groups.POLL_SECONDS)
         else:
             self._action.idle.append(worker)
         return Result("succeeded") if failure is None else Result("failed", failure)
@@ -127,7 +104,7 @@ class Python:
         try:
             problem = await worker.await_import()
         except asyncio.CancelledError:
-            processes.signal_group(worker.process.pid, force=True)
+            groups.signal_group(worker.pid, force=True)
             raise
         if problem:
             await worker.stop()
@@ -149,7 +126,7 @@ class Python:
             spool = Spool.create(self._spool_folder, context.run["id"], self._job.max_output)
         except OSError as error:
             self.idle.append(worker)
-            return Result("unreachable", f"can't make its files in {self._spool_folder}: {error.strerror}")
+            return no_room(self._spool_folder, error)
         return _Call(self, worker, message, spool)
 
     async def close(self) -> None:
@@ -159,23 +136,5 @@ class Python:
     async def _spawn(self) -> _Worker:
         job = self._job
         fixed = {name: text for name, text in job.env.items() if name not in self._templated}
-
-        def spawn() -> tuple[Process, socket.socket]:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                try:
-                    return subprocess.Popen(
-                        [sys.executable, "-P", "-m", "filecue.actions.worker", str(theirs.fileno()), str(job.python)],
-                        stdin=subprocess.DEVNULL,
-                        stdout=subprocess.DEVNULL,
-                        stderr=subprocess.DEVNULL,
-                        pass_fds=[theirs.fileno()],
-                        cwd=job.cwd,
-                        env=processes.inherited_environment() | fixed,
-                        start_new_session=True,
-                    ), ours
-                except OSError:
-                    ours.close()
-                    raise
-
-        return _Worker(*await in_thread(spawn))
+        environment = processes.inherited_environment() | fixed
+        return await _Worker.start("worker", str(job.python), cwd=job.cwd, environment=environment)

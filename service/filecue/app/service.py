@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from filecue.actions.kinds import action_for
+from filecue.actions.kinds import open_actions
 from filecue.app.parts import Parts, reconcile
 from filecue.config.models import Settings
 from filecue.dispatch.dispatcher import Dispatcher
@@ -58,9 +58,7 @@ class Service:
                 # Under nohup, a hang-up stays ignored.
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                     asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
-            actions = {name: action_for(job, spool_folder) for name, job in settings.jobs.items()}
-            for action in actions.values():
-                stack.push_async_callback(action.close)
+            actions = await stack.enter_async_context(open_actions(settings.jobs, spool_folder))
             selections = await preflight(settings, actions)
             store = self._store = await stack.enter_async_context(
                 open_store(settings.state, settings.instance, self._clock)

@@ -1,5 +1,6 @@
 """What the commands share: finding the config, refusing a bad one, and running the service."""
 
+import gc
 import json
 import os
 import sys
@@ -62,6 +63,8 @@ def serve(settings: "Settings", *, once: bool, listen: bool) -> None:
     from filecue.system import logs
 
     logs.configure(settings.log_level, settings.log_format)
+    # What start-up has built lives for ever, and need not be searched for garbage again and again.
+    gc.freeze()
     service = Service(settings, once=once, listen=listen)
     if not asyncio.run(service.run(show_first_pass if sys.stderr.isatty() else None)):
         sys.exit(1)

@@ -5,14 +5,14 @@ import math
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
+from filecue.actions.orphans import Orphan
 from filecue.actions.protocol import Action
-from filecue.actions.spool import Orphan
 from filecue.config.models import Settings
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import Runner
 from filecue.dispatch.supervision import KILL_AFTER, Supervisor
 from filecue.handover.route import Route
-from filecue.rules.runs import Result, Run
+from filecue.rules.runs import Run
 from filecue.sources.protocol import Unreachable
 from filecue.store.sources import HELD_REMOVED, HELD_RESTART
 from filecue.store.store import Store
@@ -131,14 +131,14 @@ class Dispatcher:
     async def _recover(self, run: Run, started: float) -> None:
         """Wait out an attempt that an earlier service began, and only then let the run go on."""
         job, route = self._settings.jobs.get(run.job), self._routes.get(run.source)
-        result = Result("interrupted", "the service ended while it ran")
-        if orphan := Orphan.find(self._spool_folder, run.id, job.max_output if job else _ORPHAN_OUTPUT):
-            timeout = job.timeout if job and orphan.lives() else None
-            if orphan.lives():
-                processes = sorted(await in_thread(orphan.holders))
-                reason = "its attempt from before the restart is still running"
-                self.reporter.log.warning("run_waiting", **self.reporter.about(run), reason=reason, processes=processes)
-            result = await self._supervisor.wait(orphan, timeout, max(self._clock.wall() - started, 0))
+        orphan = Orphan(self._spool_folder, run.id, job.max_output if job else _ORPHAN_OUTPUT)
+        timeout = None
+        if orphan.lives():
+            timeout = job.timeout if job else None
+            processes = await in_thread(orphan.holders)
+            reason = "its attempt from before the restart is still running"
+            self.reporter.log.warning("run_waiting", **self.reporter.about(run), reason=reason, processes=processes)
+        result = await self._supervisor.wait(orphan, timeout, max(self._clock.wall() - started, 0))
         if route and job and self._settings.resume_runs:
             return await self._runner.conclude(route, run, result)
         held_for = HELD_REMOVED if not route else None if self._settings.resume_runs else HELD_RESTART

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from filecue.actions.protocol import Action
 from filecue.config.models import Job
-from filecue.dispatch.lastlook import last_look
+from filecue.dispatch.lastlook import LastLook
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.supervision import Supervisor
 from filecue.handover import disposal
@@ -35,6 +35,7 @@ class Runner:
         self._supervisor = supervisor
         self._reporter = reporter
         self._clock = clock
+        self._last_looks: dict[int, LastLook] = {}
         self.draining = False
 
     async def attempt(self, route: Route, run: Run) -> None:
@@ -46,8 +47,11 @@ class Runner:
             run = run._replace(attempt=run.attempt - 1)
             return await self.end(route, run, "failed", 'it was interrupted, and on_interrupt is "fail"')
 
+        if route.key not in self._last_looks:
+            self._last_looks[route.key] = LastLook(route.source)
+        last_look = self._last_looks[route.key]
         while True:
-            withdrawn, obstacle = await last_look(route.source, run)
+            withdrawn, obstacle = await last_look(run)
             if not withdrawn:
                 break
             await self._store.runs.withdraw(run, withdrawn)

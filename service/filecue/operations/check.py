@@ -4,7 +4,7 @@ import asyncio
 import heapq
 from dataclasses import dataclass, field
 
-from filecue.actions.kinds import action_for
+from filecue.actions.kinds import open_actions
 from filecue.config.models import Settings
 from filecue.operations.preflight import preflight
 from filecue.rules import names
@@ -31,11 +31,8 @@ class Preview:
 
 async def check(settings: Settings) -> list[Preview]:
     """Raises ConfigError or StateError."""
-    actions = {name: action_for(job, statefile.work_folder(settings.state)) for name, job in settings.jobs.items()}
-    try:
+    async with open_actions(settings.jobs, statefile.work_folder(settings.state)) as actions:
         selections = await preflight(settings, actions)
-    finally:
-        await asyncio.gather(*(action.close() for action in actions.values()))
     statefile.vet(settings.state)
     previews = [Preview(name, path, settings.triggers[name].job) for name, path in selections]
     await asyncio.gather(*map(_fill, previews, selections.values()))

@@ -1,8 +1,10 @@
 """The life of a firing, as steps inside the transactions of the other modules."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from filecue.rules import names
@@ -37,6 +39,14 @@ def new_id(now: float) -> str:
     random = os.urandom(10).hex()
     time = f"{int(now * 1000):012x}"
     return f"{time[:8]}-{time[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:18]}"
+
+
+def among(items: Sized) -> str:
+    return ", ".join("?" * len(items))
+
+
+def _run_file(path: bytes, event: Event, version: str, sha256: str | None) -> RunFile:
+    return RunFile(names.from_bytes(path), event, Fingerprint(Version.parse(version), sha256))
 
 
 class Firings:
@@ -131,29 +141,28 @@ class Firings:
                 WHERE ended IS NULL AND instance = ?1 AND state = 'running' AND job = ?2))""",
             *(instance, job, concurrency),
         )
-        for run in runs:
+        if runs:
             tx.execute(
-                "UPDATE runs SET state = 'running', room = 0, owner = ?, started = ? WHERE key = ?",
-                *(self._database.owner, tx.now, run.key),
+                f"""UPDATE runs SET state = 'running', room = 0, owner = ?, started = ?
+                WHERE key IN ({among(runs)})""",
+                *(self._database.owner, tx.now, *(run.key for run in runs)),
             )
+        for run in runs:
             tx.then(self._listeners.claimed, run)
 
     def load(self, tx: Transaction, condition: str, instance: str, *values: object) -> list[Run]:
         found = tx.rows(
-            f"""SELECT key, id, firing, source, job, attempts + 1, failures, interrupted, batch, reason, obstructed,
-                done FROM runs WHERE ended IS NULL AND instance = ?1 AND {condition}""",
+            f"""SELECT key, id, firing, runs.source, job, attempts + 1, failures, interrupted, batch, reason,
+                obstructed, done, position, path, event, version, sha256
+            FROM (SELECT * FROM runs WHERE ended IS NULL AND instance = ?1 AND {condition}) AS runs
+            JOIN files USING (firing) WHERE withdrawn IS NULL""",
             *(instance, *values),
         )
-        return [Run._make((*run, tuple(done.split()), self._files(tx, run[2]))) for *run, done in found]
-
-    def _files(self, tx: Transaction, firing: int) -> tuple[RunFile, ...]:
-        found = tx.rows(
-            "SELECT position, path, event, version, sha256 FROM files WHERE firing = ? AND withdrawn IS NULL", firing
-        )
-        return tuple(
-            RunFile(names.from_bytes(path), event, Fingerprint(Version.parse(version), sha256))
-            for _, path, event, version, sha256 in sorted(found)
-        )
+        found.sort(key=itemgetter(0, -5))
+        return [
+            Run._make((*run, tuple(done.split()), tuple(_run_file(*row[-4:]) for row in files)))
+            for (*run, done), files in groupby(found, key=itemgetter(slice(-5)))
+        ]
 
     def withdraw(self, tx: Transaction, firing: int, source: int, path: bytes, outcome: str) -> None:
         """Take a file out of its open run, and put its ledger row back as it was before the firing."""

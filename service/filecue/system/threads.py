@@ -50,10 +50,10 @@ def _call(inbox: _Inbox, function: Callable[[], Any], future: "asyncio.Future[An
         error = raised
     _idle.append(inbox)
     with suppress(RuntimeError):  # The loop has closed.
-        future.get_loop().call_soon_threadsafe(_deliver, future, result, error)
+        future.get_loop().call_soon_threadsafe(deliver, future, result, error)
 
 
-def _deliver(future: "asyncio.Future[Any]", result: object, error: Exception | None) -> None:
+def deliver(future: "asyncio.Future[Any]", result: object, error: Exception | None) -> None:
     if future.done():
         return
     if error:

@@ -174,6 +174,9 @@ class PollLoop:
         await self.tracker.settle_some()
 
     def _look_again(self, path: str, finished: bool) -> None:
+        if finished and self.context.source.notified and not self.tracker.settling.get([path]):
+            # Whatever the job did to the file has been notified.
+            return
         if finished and self._once:
             # A job that changes its own file must not keep one pass going for ever.
             self._finished.add(path)

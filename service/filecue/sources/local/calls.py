@@ -10,6 +10,7 @@ from filecue.rules import names
 from filecue.rules.units import format_duration
 from filecue.system.mounts import mount_of
 from filecue.system.threads import in_thread
+from filecue.system.wakeup import Wakeup
 
 T = TypeVar("T")
 
@@ -69,14 +70,14 @@ class Calls:
             self._give_up(call.folder, work, patience)
 
     async def _finishes(self, work: "asyncio.Future[T]", call: Call, patience: float) -> bool:
+        woken = Wakeup()
+        work.add_done_callback(lambda _: woken.set())
         progress, still = None, 0
-        while still < 4:
-            await asyncio.wait([work], timeout=patience / 4)
-            if work.done():
-                return True
+        while not work.done() and still < 4:
+            await woken.wait(patience / 4)
             before, progress = progress, (call.beats, len(call.growing))
             still = still + 1 if progress == before else 1
-        return False
+        return work.done()
 
     def _patience(self) -> float:
         """A mount that is only very slow gets longer each time, until its calls can finish."""

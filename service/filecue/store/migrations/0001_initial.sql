@@ -112,7 +112,7 @@ CREATE TABLE attempts (
     detail TEXT NOT NULL,
     output BLOB NOT NULL,
     PRIMARY KEY (run, number)
-);
+) WITHOUT ROWID;
 
 -- Disposals that have not finished.
 CREATE TABLE intents (

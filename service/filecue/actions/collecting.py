@@ -1,0 +1,39 @@
+"""Tending a spool file from the event loop."""
+
+import asyncio
+import os
+from collections.abc import Awaitable
+from typing import TypeVar
+
+import aiofiles
+
+from filecue.actions.spool import TRIM_SECONDS, Spool
+
+T = TypeVar("T")
+
+
+async def collect(spool: Spool, ending: Awaitable[T]) -> tuple[T, bytes]:
+    """Wait for the job's end, keeping the file small meanwhile. Then remove it, and return its output."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def trim() -> None:
+        nonlocal timer
+        spool.trim()
+        timer = loop.call_later(TRIM_SECONDS, trim)
+
+    timer = loop.call_later(TRIM_SECONDS, trim)
+    try:
+        result = await ending
+    except asyncio.CancelledError:
+        # The job may live on, and the next start must find its lock.
+        os.close(spool.descriptor)
+        raise
+    finally:
+        timer.cancel()
+    length, offset = spool.tail()
+    if length + offset:
+        async with aiofiles.open(spool.path, "rb", opener=lambda *_: os.dup(spool.descriptor)) as file:
+            await file.seek(offset)
+            spool.keep(await file.read(length), offset)
+    return result, spool.close()
