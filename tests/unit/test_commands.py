@@ -9,7 +9,7 @@ from filecue.rules.templates import Context, RenderError
 def render(command, *found):
     files = [{"path": f"/in/{name}", "relative": name, "size": 3, "sha256": None, "event": "created"} for name in found]
     run = {"id": "r1", "trigger": "t", "job": "j", "attempt": 2, "params": {"region": "eu"}, "files": files}
-    return commands.render(command, Context(run, datetime(2027, 1, 2, tzinfo=UTC)))
+    return commands.render(command, Context(run, datetime(2027, 1, 2, tzinfo=UTC).timestamp()))
 
 
 def test_each_argument_is_rendered_alone():

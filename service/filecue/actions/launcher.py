@@ -47,10 +47,11 @@ class _Job:
     def serve(self) -> None:
         received = bytearray()
         trimmed = time.monotonic()
+        # News of starts waits a moment for news of ends, which saves the service a wake-up.
+        replies = b""
         while True:
-            patience = groups.POLL_SECONDS if self._polled else TRIM_SECONDS
-            replies = b""
-            for descriptor, _ in self._events.poll(patience * 1000 if self._attempts else None):
+            patience = groups.POLL_SECONDS if self._polled or replies else TRIM_SECONDS if self._attempts else None
+            for descriptor, _ in self._events.poll(patience and patience * 1000):
                 if descriptor in self._announced:
                     self._events.unregister(descriptor)
                     os.close(descriptor)
@@ -59,11 +60,9 @@ class _Job:
                     received += data
                 else:
                     return
-            if self._polled:
-                self._reply(self._reap())
-            for verb, *arguments in take_frames(received):
-                replies += getattr(self, verb)(*arguments)
-            self._reply(replies)
+            if replies := replies + self._reap():
+                self._channel.sendall(replies)
+            replies = b"".join([getattr(self, verb)(*arguments) for verb, *arguments in take_frames(received)])
             if time.monotonic() - trimmed >= TRIM_SECONDS:
                 trimmed = time.monotonic()
                 for attempt in self._attempts.values():
@@ -129,10 +128,6 @@ class _Job:
             outcome = ("failed", groups.describe_exit(status)) if status else ("succeeded", "")
             replies += frame(run_id, *outcome, spool.close())
         return replies
-
-    def _reply(self, replies: bytes) -> None:
-        if replies:
-            self._channel.sendall(replies)
 
 
 def _input_file(folder: str, content: bytes) -> int:

@@ -1,13 +1,11 @@
 """The look at a run's files just before each attempt."""
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import NamedTuple
 
-from filecue.rules.runs import Run, RunFile
+from filecue.rules.runs import Run
 from filecue.rules.values import Sight, Version
 from filecue.sources.protocol import Source
-from filecue.system.pooling import Pool
 
 
 class Findings(NamedTuple):
@@ -17,26 +15,11 @@ class Findings(NamedTuple):
     obstacle: tuple[str, str] | None
 
 
-class LastLook:
-    """For one source. Runs that are claimed together are looked at together."""
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._pool = Pool(self._look_together)
-
-    async def __call__(self, run: Run) -> Findings:
-        files = [file for file in run.files if file.event != "deleted"]
-        return await _judge(self._source, files, await self._pool(files) if files else [])
-
-    async def _look_together(self, groups: Sequence[list[RunFile]]) -> list[list[Sight]]:
-        wanted = [(file.relative, file.given.version, False) for files in groups for file in files]
-        sights = iter(await _inspect_all(self._source, wanted))
-        return [list(islice(sights, len(files))) for files in groups]
-
-
-async def _judge(source: Source, files: list[RunFile], sights: list[Sight]) -> Findings:
-    if all(sight == Sight(file.given.version) for file, sight in zip(files, sights, strict=True)):
+async def last_look(source: Source, run: Run) -> Findings:
+    files = [file for file in run.files if file.event != "deleted"]
+    if len(files) == 1 and source.is_ready(files[0].relative, files[0].given.version):
         return Findings({}, None)
+    sights = await _inspect_all(source, [(file.relative, file.given.version, False) for file in files])
     # New metadata alone, as a `chown` of the whole volume leaves, must not give a version a second run.
     doubtful = [
         number

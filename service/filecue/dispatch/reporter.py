@@ -1,6 +1,7 @@
 """The log lines and counts for what happens to runs."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from filecue.handover.route import Route
@@ -15,9 +16,9 @@ from filecue.system.metrics import Metrics
 class Reporter:
     def __init__(self, routes: Mapping[int, Route], jobs: list[str], metrics: Metrics) -> None:
         self._routes = routes
-        self._metrics = metrics
         self.log = logs.logger()
         self.failures = 0
+        self._runs, self._attempts = cache(metrics.runs.labels), cache(metrics.attempts.labels)
         for job in jobs:
             for outcome in ("succeeded", "failed", "superseded", "vanished"):
                 metrics.runs.labels(job, outcome)
@@ -38,15 +39,15 @@ class Reporter:
             self.log.warning("run_waiting", **self.about(run) | ({"path": path} if path else {}), reason=reason)
 
     def retrying(self, run: Run, result: Result, delay: float) -> None:
-        self._metrics.attempts.labels(run.job, result.outcome).inc()
+        self._attempts(run.job, result.outcome).inc()
         retry = {"retry_in": format_duration(delay)} if delay else {}
         self.log.warning(f"attempt_{result.outcome}", **self.about(run), **retry, **_details(result))
 
     def ended(self, run: Run, outcome: str, result: Result | str, seconds: float | None = None) -> None:
-        self._metrics.runs.labels(run.job, outcome).inc()
+        self._runs(run.job, outcome).inc()
         self.failures += outcome == "failed"
         if isinstance(result, Result):
-            self._metrics.attempts.labels(run.job, result.outcome).inc()
+            self._attempts(run.job, result.outcome).inc()
         details: dict[str, Any] = _details(result) if isinstance(result, Result) else {"reason": result}
         if seconds is not None:
             details["seconds"] = round(seconds, 3)
@@ -55,7 +56,7 @@ class Reporter:
     def withdrawn(self, news: Withdrawal) -> None:
         route = self._routes[news.source]
         if news.run_ended:
-            self._metrics.runs.labels(news.job, news.outcome).inc()
+            self._runs(news.job, news.outcome).inc()
         self.log.info(
             f"{'run' if news.run_ended else 'file'}_{news.outcome}",
             path=route.locate(news.path),

@@ -2,11 +2,10 @@
 
 import random
 from collections.abc import Mapping
-from datetime import UTC, datetime
 
 from filecue.actions.protocol import Action
 from filecue.config.models import Job
-from filecue.dispatch.lastlook import LastLook
+from filecue.dispatch.lastlook import last_look
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.supervision import Supervisor
 from filecue.handover import disposal
@@ -35,7 +34,6 @@ class Runner:
         self._supervisor = supervisor
         self._reporter = reporter
         self._clock = clock
-        self._last_looks: dict[int, LastLook] = {}
         self.draining = False
 
     async def attempt(self, route: Route, run: Run) -> None:
@@ -47,11 +45,8 @@ class Runner:
             run = run._replace(attempt=run.attempt - 1)
             return await self.end(route, run, "failed", 'it was interrupted, and on_interrupt is "fail"')
 
-        if route.key not in self._last_looks:
-            self._last_looks[route.key] = LastLook(route.source)
-        last_look = self._last_looks[route.key]
         while True:
-            withdrawn, obstacle = await last_look(run)
+            withdrawn, obstacle = await last_look(route.source, run)
             if not withdrawn:
                 break
             await self._store.runs.withdraw(run, withdrawn)
@@ -114,6 +109,4 @@ class Runner:
     def _context(self, route: Route, run: Run) -> Context:
         job = self._jobs.get(run.job)
         params = (job.params if job else {}) | route.trigger.params
-        return Context(
-            runs.describe(run, route.name, route.source.url, params), datetime.fromtimestamp(self._clock.wall(), UTC)
-        )
+        return Context(runs.describe(run, route.name, route.source.url, params), self._clock.wall())

@@ -73,6 +73,8 @@ def stamped_names(name: str, when: datetime) -> Iterator[str]:
 
 def printable(text: str) -> str:
     """Text that a terminal shows and never obeys."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else _escape(char) for char in text)
 
 

@@ -1,8 +1,8 @@
 """Runs and attempts: what a job is given, and what follows from how it ended."""
 
-import os
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from filecue.rules import delays
@@ -94,11 +94,11 @@ def describe(run: Run, trigger: str, root: str, params: Mapping[str, Any]) -> di
         "params": params,
         "files": [
             {
-                "path": os.path.join(root, file.relative),
+                "path": f"{root.rstrip('/')}/{file.relative}",
                 "relative": file.relative,
                 "event": file.event,
                 "size": file.given.version.size,
-                "modified": _timestamp(file.given.version.mtime),
+                "modified": _timestamp(file.given.version.mtime // 10**9),
                 "sha256": file.given.sha256,
             }
             for file in run.files
@@ -106,7 +106,8 @@ def describe(run: Run, trigger: str, root: str, params: Mapping[str, Any]) -> di
     }
 
 
-def _timestamp(nanoseconds: int) -> str:
+@lru_cache(maxsize=16)
+def _timestamp(seconds: int) -> str:
     # Some file systems store times that `datetime` can't.
-    seconds = min(max(nanoseconds // 10**9, -30_000_000_000), 253_402_300_799)
+    seconds = min(max(seconds, -30_000_000_000), 253_402_300_799)
     return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19] + "Z"

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import Any
 
@@ -38,9 +38,9 @@ class FileView(dict[str, Any]):
     """A file as templates see it. On its own it renders as its path."""
 
     def __init__(self, described: Mapping[str, Any]) -> None:
-        folder, name = os.path.split(described["path"])
+        folder, _, name = described["path"].rpartition("/")
         stem, suffix = os.path.splitext(name)
-        super().__init__(described, name=name, stem=stem, suffix=suffix, dir=folder)
+        super().__init__(described, name=name, stem=stem, suffix=suffix, dir=folder or "/")
 
     def __str__(self) -> str:
         return str(self["path"])
@@ -49,11 +49,11 @@ class FileView(dict[str, Any]):
 class Context:
     """What templates can see of a described run."""
 
-    def __init__(self, run: Mapping[str, Any], now: datetime) -> None:
+    def __init__(self, run: Mapping[str, Any], now: float) -> None:
         self.run = run
-        self.now = now
         self.files = [FileView(file) for file in run["files"]]
-        self.file_name = "\n".join(file["path"] for file in self.files)
+        self.file_name = "\n".join([file["path"] for file in self.files])
+        self._now = now
 
     @cached_property
     def variables(self) -> dict[str, Any]:
@@ -63,7 +63,7 @@ class Context:
             "params": self.run["params"],
             "run": self.run,
             "trigger": self.run["trigger"],
-            "now": self.now,
+            "now": datetime.fromtimestamp(self._now, UTC),
             _FILE_NAME_VARIABLE: self.file_name,
         }
 

@@ -109,6 +109,9 @@ class Source(Protocol):
         After a large file it may answer for only the first few.
         """
 
+    def is_ready(self, path: str, version: Version) -> bool:
+        """True if it can tell at once that the file has this version and no writer. Otherwise, `inspect` it."""
+
     async def probe(self) -> None:
         """Make hints for what has changed without a notification."""
 

@@ -22,8 +22,8 @@ class Transaction(Protocol):
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
 
-    def insert(self, sql: str, *values: object) -> int:
-        """Returns the new row's key."""
+    def for_rows(self, sql: str, rows: Sequence[Sequence[object]]) -> list[Any]:
+        """Run a statement in which `{rows}` stands for a list of rows, in as few calls as can be."""
 
     def rows(self, sql: str, *values: object) -> list[Any]: ...
 

@@ -1,7 +1,7 @@
 """The life of a firing, as steps inside the transactions of the other modules."""
 
 import os
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -26,6 +26,13 @@ class Plan(NamedTuple):
     root: str
     job: str
     batching: Batching | None
+
+
+class Fired(NamedTuple):
+    path: bytes
+    event: Event
+    row: Row
+    before: Row | None
 
 
 class Dispose(NamedTuple):
@@ -54,37 +61,52 @@ class Firings:
         self._database = database
         self._listeners = listeners
 
-    def fire(self, tx: Transaction, plan: Plan, path: bytes, event: Event, row: Row, before: Row | None) -> None:
-        batching = plan.batching
-        weight = batching.weight(names.to_bytes(plan.root) + b"/" + path) if batching else 0
-        if batching and weight < BATCH_BYTES:
-            firing, position = self._join_batch(tx, plan, batching, weight)
+    def fire(self, tx: Transaction, plan: Plan, files: Sequence[Fired]) -> None:
+        """Give each file a firing, with its first run, and let that hold the file's ledger row."""
+        if not files:
+            return
+        if plan.batching:
+            places = [self._join_batch(tx, plan, plan.batching, file.path) for file in files]
         else:
-            firing, position = self._begin(tx, plan.source), 0
-            self.add_run(tx, firing, plan.source, plan.job, (), "limited" if batching else None)
-        tx.execute(
-            """INSERT OR REPLACE INTO files (firing, source, path, position, event, version, sha256,
-                before_version, before_sha256, before_gone, before_own)
-            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-            *(firing, plan.source, path, position, event, token(row.version), row.sha256),
-            *((token(before.version), *before[1:4]) if before else (None,) * 4),
+            places = [(firing, 0) for firing in self._begin(tx, plan, len(files), None)]
+        tx.for_rows(
+            """INSERT OR REPLACE INTO files (firing, position, source, path, event, version, sha256,
+                before_version, before_sha256, before_gone, before_own) VALUES {rows}""",
+            [
+                (
+                    *(*place, plan.source, path, event, token(row.version), row.sha256),
+                    *((token(before.version), *before[1:4]) if before else (None,) * 4),
+                )
+                for place, (path, event, row, before) in zip(places, files, strict=True)
+            ],
         )
-        rows.put(tx, plan.source, path, row._replace(firing=firing))
+        held = [(file.path, Row(*file.row[:4], firing)) for (firing, _), file in zip(places, files, strict=True)]
+        rows.put_many(tx, plan.source, held)
 
-    def _begin(self, tx: Transaction, source: int) -> int:
-        return tx.insert("INSERT INTO firings (source, created, size, weight) VALUES (?, ?, 1, 0)", source, tx.now)
+    def _begin(self, tx: Transaction, plan: Plan, count: int, batch: str | None) -> range:
+        (first,) = tx.row("SELECT coalesce(max(key), 0) + 1 FROM firings")
+        firings = range(first, first + count)
+        tx.for_rows(
+            "INSERT INTO firings (key, source, created) VALUES {rows}", [(key, plan.source, tx.now) for key in firings]
+        )
+        self.add_runs(tx, firings, plan.source, plan.job, (), batch)
+        return firings
 
-    def add_run(
-        self, tx: Transaction, firing: int, source: int, job: str, done: tuple[str, ...], batch: str | None
-    ) -> int:
+    def add_runs(
+        self, tx: Transaction, firings: Sequence[int], source: int, job: str, done: tuple[str, ...], batch: str | None
+    ) -> None:
+        alike = source, self._database.instance, job, " ".join(done), batch
+        tx.for_rows(
+            "INSERT INTO runs (id, firing, source, instance, job, done, batch) VALUES {rows}",
+            [(new_id(tx.now), firing, *alike) for firing in firings],
+        )
         self.offer(tx, job)
-        return tx.insert(
-            """INSERT INTO runs (id, firing, source, instance, job, done, state, batch, room, not_before)
-            VALUES (?, ?, ?, ?, ?, ?, 'waiting', ?, 0, 0)""",
-            *(new_id(tx.now), firing, source, self._database.instance, job, " ".join(done), batch),
-        )
 
-    def _join_batch(self, tx: Transaction, plan: Plan, batching: Batching, weight: int) -> tuple[int, int]:
+    def _join_batch(self, tx: Transaction, plan: Plan, batching: Batching, path: bytes) -> tuple[int, int]:
+        """The firing that takes this file, and its position there."""
+        weight = batching.weight(names.to_bytes(plan.root) + b"/" + path)
+        if weight >= BATCH_BYTES:
+            return self._begin(tx, plan, 1, "limited")[0], 0
         found = tx.row(
             """SELECT runs.key, firing, size, weight, not_before FROM runs JOIN firings ON firings.key = firing
             WHERE runs.source = ? AND runs.ended IS NULL AND batch IS NOT NULL AND room = 1""",
@@ -94,9 +116,8 @@ class Firings:
             self._gather(tx, plan.job, found[0], room=False)
             found = None
         if not found:
-            firing = self._begin(tx, plan.source)
-            kind = "follow_up" if batching.follow_up else "limited"
-            run = self.add_run(tx, firing, plan.source, plan.job, (), kind)
+            (firing,) = self._begin(tx, plan, 1, "follow_up" if batching.follow_up else "limited")
+            (run,) = tx.row("SELECT key FROM runs WHERE firing = ?", firing)
             found = run, firing, 0, 0, batching.max_wait and tx.now + batching.max_wait
         run, firing, size, total, not_before = found
         tx.execute("UPDATE firings SET size = ?, weight = ? WHERE key = ?", size + 1, total + weight, firing)
@@ -180,19 +201,12 @@ class Firings:
         run, run_id, job = tx.row("SELECT key, id, job FROM runs WHERE firing = ? AND ended IS NULL", firing)
         empty = not tx.row("SELECT 1 FROM files WHERE firing = ? AND withdrawn IS NULL", firing)
         if empty:
-            self.end_run(tx, run, job, outcome, None)
-            self.end(tx, firing, outcome)
+            tx.execute("UPDATE runs SET state = ?, reason = NULL, ended = ? WHERE key = ?", outcome, tx.now, run)
+            self.offer(tx, job)
             self.offer_batch(tx, source)
         relative = names.from_bytes(path)
         tx.then(self._listeners.withdrawn, Withdrawal(run_id, job, source, relative, outcome, empty))
         tx.then(self._listeners.on_look_again, source, relative)
-
-    def end_run(self, tx: Transaction, run: int, job: str, outcome: str, reason: str | None) -> None:
-        tx.execute("UPDATE runs SET state = ?, reason = ?, ended = ? WHERE key = ?", outcome, reason, tx.now, run)
-        self.offer(tx, job)
-
-    def end(self, tx: Transaction, firing: int, outcome: str) -> None:
-        tx.execute("UPDATE firings SET outcome = ?, ended = ? WHERE key = ?", outcome, tx.now, firing)
 
     def hand_back(self, tx: Transaction, run: Run, dispose: Dispose | None) -> None:
         """After the last job: give each file to disposal, or back to its trigger."""

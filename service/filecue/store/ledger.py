@@ -8,7 +8,7 @@ from filecue.rules.changes import Withdraw, Write
 from filecue.rules.values import Row, Version, token
 from filecue.store import rows
 from filecue.store.database import Transaction, reads, writes
-from filecue.store.firings import FiringVerbs, Plan
+from filecue.store.firings import Fired, FiringVerbs, Plan
 
 
 class Decision(NamedTuple):
@@ -38,7 +38,7 @@ class Ledger(FiringVerbs):
 
     @reads
     def rows(self, tx: Transaction, source: int, paths: Sequence[str]) -> list[Row | None]:
-        return [rows.get(tx, source, names.to_bytes(path)) for path in paths]
+        return rows.get_many(tx, source, list(map(names.to_bytes, paths)))
 
     @reads
     def folders(self, tx: Transaction, source: int) -> dict[str, bool]:
@@ -63,8 +63,8 @@ class Ledger(FiringVerbs):
     @writes
     def record_existing(self, tx: Transaction, source: int, files: Sequence[tuple[str, Version]]) -> None:
         """Take these as done, with no run and no hash."""
-        tx.execute_many(
-            """INSERT INTO ledger (source, folder, shard, name, version) VALUES (?, ?, ?, ?, ?)
+        tx.for_rows(
+            """INSERT INTO ledger (source, folder, shard, name, version) VALUES {rows}
             ON CONFLICT (source, folder, shard, name) DO UPDATE
             SET version = excluded.version, sha256 = NULL, gone = 0 WHERE firing IS NULL""",
             sorted((*rows.key(source, names.to_bytes(path)), token(version)) for path, version in files),
@@ -87,25 +87,26 @@ class Ledger(FiringVerbs):
 
         `last` says that the wave is complete, so its batch may run.
         """
-        applied = [self._apply(tx, plan, decision) for decision in decisions]
+        paths = [names.to_bytes(decision.path) for decision in decisions]
+        applied, fired, recorded = [], [], []
+        for path, present, (relative, row, verdict) in zip(
+            paths, rows.get_many(tx, plan.source, paths), decisions, strict=True
+        ):
+            applied.append(present == row)
+            if present != row:
+                tx.then(self.listeners.on_look_again, plan.source, relative)
+            elif isinstance(verdict, Withdraw):
+                assert row
+                applied[-1] = self._withdraw(tx, plan.source, path, row, verdict.outcome)
+            elif verdict.event and verdict.row:
+                fired.append(Fired(path, verdict.event, verdict.row, row))
+            elif verdict.row != row:
+                recorded.append((path, verdict.row))
+        rows.put_many(tx, plan.source, recorded)
+        self.firings.fire(tx, plan, fired)
         if last and plan.batching:
             self.firings.offer_batch(tx, plan.source)
         return applied
-
-    def _apply(self, tx: Transaction, plan: Plan, decision: Decision) -> bool:
-        relative, row, verdict = decision
-        path = names.to_bytes(relative)
-        if rows.get(tx, plan.source, path) != row:
-            tx.then(self.listeners.on_look_again, plan.source, relative)
-            return False
-        if isinstance(verdict, Withdraw):
-            assert row
-            return self._withdraw(tx, plan.source, path, row, verdict.outcome)
-        if verdict.event and verdict.row:
-            self.firings.fire(tx, plan, path, verdict.event, verdict.row, row)
-        elif verdict.row != row:
-            rows.put(tx, plan.source, path, verdict.row)
-        return True
 
     def _withdraw(self, tx: Transaction, source: int, path: bytes, row: Row, outcome: str) -> bool:
         """Free the path of its firing, unless a job or disposal is at work on it."""

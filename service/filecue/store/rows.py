@@ -1,5 +1,6 @@
-"""Single ledger rows, for use inside the transactions of the other modules."""
+"""Ledger rows, for use inside the transactions of the other modules."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from filecue.rules import names
@@ -18,24 +19,36 @@ def parse(version: str, sha256: str | None, gone: Any, own: Any, firing: int | N
     return Row(Version.parse(version), sha256, bool(gone), bool(own), firing)
 
 
+def get_many(tx: Transaction, source: int, paths: Sequence[bytes]) -> list[Row | None]:
+    found = tx.for_rows(
+        """SELECT column1, version, sha256, gone, own, firing FROM (VALUES {rows}) CROSS JOIN ledger
+        WHERE source = column2 AND folder = column3 AND shard = column4 AND name = column5""",
+        [(number, *key(source, path)) for number, path in enumerate(paths)],
+    )
+    result: list[Row | None] = [None] * len(paths)
+    for number, *row in found:
+        result[number] = parse(*row)
+    return result
+
+
 def get(tx: Transaction, source: int, path: bytes) -> Row | None:
-    found = tx.row(f"SELECT version, sha256, gone, own, firing FROM ledger WHERE {_AT}", *key(source, path))
-    return parse(*found) if found else None
+    return get_many(tx, source, [path])[0]
+
+
+def put_many(tx: Transaction, source: int, changes: Sequence[tuple[bytes, Row | None]]) -> None:
+    """None removes a path's row."""
+    tx.for_rows(
+        """INSERT INTO ledger (source, folder, shard, name, version, sha256, gone, own, firing) VALUES {rows}
+        ON CONFLICT (source, folder, shard, name) DO UPDATE SET version = excluded.version,
+            sha256 = excluded.sha256, gone = excluded.gone, own = excluded.own, firing = excluded.firing""",
+        [(*key(source, path), token(row.version), *row[1:]) for path, row in changes if row],
+    )
+    if removed := [key(source, path) for path, row in changes if row is None]:
+        tx.execute_many(f"DELETE FROM ledger WHERE {_AT}", removed)
 
 
 def put(tx: Transaction, source: int, path: bytes, row: Row | None) -> None:
-    if row is None:
-        tx.execute(f"DELETE FROM ledger WHERE {_AT}", *key(source, path))
-        return
-    tx.execute(
-        """INSERT INTO ledger (source, folder, shard, name, version, sha256, gone, own, firing)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (source, folder, shard, name) DO UPDATE SET version = excluded.version,
-            sha256 = excluded.sha256, gone = excluded.gone, own = excluded.own, firing = excluded.firing""",
-        *key(source, path),
-        token(row.version),
-        *row[1:],
-    )
+    put_many(tx, source, [(path, row)])
 
 
 def let_go(tx: Transaction, source: int, path: bytes, firing: int) -> None:

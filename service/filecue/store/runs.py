@@ -103,15 +103,14 @@ class Runs(FiringVerbs):
 
         `then` is the firing's next job; after the last, it is what happens to the files.
         """
-        if not (self._record(tx, run, result) if isinstance(result, Result) else self._owns(tx, run)):
-            return
         reason = result.detail if isinstance(result, Result) else result
-        self.firings.end_run(tx, run.key, run.job, outcome, names.printable(reason) or None)
+        if not self._record(tx, run, result if isinstance(result, Result) else None, outcome, reason):
+            return
+        self.firings.offer(tx, run.job)
         if isinstance(then, str):
             done = (*run.done, run.job) if outcome == "succeeded" else run.done
-            self.firings.add_run(tx, run.firing, run.source, then, done, run.batch)
+            self.firings.add_runs(tx, [run.firing], run.source, then, done, run.batch)
             return
-        self.firings.end(tx, run.firing, outcome)
         self.firings.hand_back(tx, run, then)
         if run.batch:
             self.firings.offer_batch(tx, run.source)
@@ -120,10 +119,14 @@ class Runs(FiringVerbs):
     def prune(self, tx: Transaction, history: float) -> bool:
         """Forget some firings that ended more than `history` ago, unless they failed. Says whether more remain."""
         old = tx.rows(
-            """SELECT key FROM firings WHERE outcome <> 'failed' AND ended < ?
-            AND (SELECT instance FROM sources WHERE sources.key = firings.source) = ?
-            AND NOT EXISTS (SELECT 1 FROM intents WHERE firing = firings.key) LIMIT ?""",
-            *(tx.now - history, self.database.instance, _PRUNE_AT_ONCE),
+            """SELECT key FROM firings
+            WHERE key < coalesce((SELECT min(key) FROM firings WHERE created BETWEEN ?1 AND ?2), ?3)
+            AND (SELECT instance FROM sources WHERE sources.key = firings.source) = ?4
+            AND NOT EXISTS (SELECT 1 FROM intents WHERE firing = firings.key)
+            AND NOT EXISTS (
+                SELECT 1 FROM runs WHERE firing = firings.key AND (ended IS NULL OR ended >= ?1 OR state = 'failed')
+            ) LIMIT ?5""",
+            *(tx.now - history, tx.now, 2**62, self.database.instance, _PRUNE_AT_ONCE),
         )
         tx.execute_many("DELETE FROM attempts WHERE run IN (SELECT key FROM runs WHERE firing = ?)", old)
         tx.execute_many("DELETE FROM runs WHERE firing = ?", old)
@@ -140,17 +143,24 @@ class Runs(FiringVerbs):
     def _owns(self, tx: Transaction, run: Run) -> bool:
         return bool(tx.row(f"SELECT 1 FROM runs WHERE {_OWNED}", run.key, self.database.owner))
 
-    def _record(self, tx: Transaction, run: Run, result: Result) -> bool:
+    def _record(
+        self, tx: Transaction, run: Run, result: Result | None, outcome: str | None = None, reason: str = ""
+    ) -> bool:
+        """Record the attempt, if there was one, and the run's outcome, if it has one. False if the run isn't ours."""
+        ended_as = result and result.outcome
         if not tx.execute(
-            f"UPDATE runs SET attempts = ?, failures = failures + ?, interrupted = ? WHERE {_OWNED}",
-            *(run.attempt, result.outcome == "failed", result.outcome == "interrupted", run.key, self.database.owner),
+            f"""UPDATE runs SET attempts = attempts + ?, failures = failures + ?, interrupted = ?,
+            state = coalesce(?, state), ended = ?, reason = ? WHERE {_OWNED}""",
+            *(result is not None, ended_as == "failed", ended_as == "interrupted"),
+            *(outcome, outcome and tx.now, names.printable(reason) or None, run.key, self.database.owner),
         ):
             return False
-        tx.execute(
-            """INSERT INTO attempts (run, number, started, ended, outcome, detail, output)
-            SELECT key, attempts, started, ?, ?, ?, ? FROM runs WHERE key = ?""",
-            *(tx.now, result.outcome, names.printable(result.detail), result.output, run.key),
-        )
+        if result:
+            tx.execute(
+                """INSERT INTO attempts (run, number, started, ended, outcome, detail, output)
+                SELECT key, attempts, started, ?, ?, ?, ? FROM runs WHERE key = ?""",
+                *(tx.now, result.outcome, names.printable(result.detail), result.output, run.key),
+            )
         return True
 
     def _requeue(self, tx: Transaction, run: Run, delay: float, reason: str | None, obstructed: object = None) -> None:

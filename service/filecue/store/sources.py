@@ -134,12 +134,12 @@ class Sources(Verbs):
             sql = "UPDATE sources SET configured = ?, jobs = ?, selection = ?, memory = ? WHERE key = ?"
             tx.execute(sql, *values, stored.key)
             return Record(stored.key, memory)
-        key = tx.insert(
+        tx.execute(
             """INSERT INTO sources (instance, trigger_name, url, configured, jobs, selection, memory)
             VALUES (?, ?, ?, ?, ?, ?, ?)""",
             *(self.database.instance, name, names.to_bytes(url), *values),
         )
-        return Record(key, memory)
+        return Record(tx.row("SELECT max(key) FROM sources")[0], memory)
 
     @writes
     def remember(self, tx: Transaction, source: int, memory: Memory, *, accepted: bool = False) -> None:

@@ -6,6 +6,8 @@ import secrets
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
 import aiosqlite
@@ -21,9 +23,16 @@ _Verb = Callable[[Transaction], Any]
 
 # With less free space than this, a job couldn't count on its output and outcome being kept.
 LEAST_FREE_BYTES = 128 * 1024
+# A few sizes only, so that the statements stay prepared.
+_ROWS_AT_ONCE = (64, 8, 1)
 _RETRY_SECONDS = 0.5
 _IDLE_CHECK_SECONDS = 2.0
 _DISK_ERRORS = {"FULL", "IOERR", "READONLY", "BUSY", "LOCKED", "CANTOPEN", "CORRUPT", "NOTADB", "NOMEM", "PROTOCOL"}
+
+
+@cache
+def _with_rows(sql: str, count: int, width: int) -> str:
+    return sql.format(rows=", ".join([f"({', '.join('?' * width)})"] * count))
 
 
 class _Transaction:
@@ -39,8 +48,16 @@ class _Transaction:
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self._connection.executemany(sql, rows)
 
-    def insert(self, sql: str, *values: object) -> int:
-        return self._connection.execute(sql, values).lastrowid or 0
+    def for_rows(self, sql: str, rows: Sequence[Sequence[object]]) -> list[Any]:
+        # Each call gives up the GIL several times, which costs more than its work while other threads are busy.
+        found = []
+        done = 0
+        for size in _ROWS_AT_ONCE:
+            while len(rows) - done >= size:
+                values = list(chain.from_iterable(rows[done : done + size]))
+                found += self._connection.execute(_with_rows(sql, size, len(rows[0])), values).fetchall()
+                done += size
+        return found
 
     def rows(self, sql: str, *values: object) -> list[Any]:
         return self._connection.execute(sql, values).fetchall()

@@ -5,10 +5,11 @@ import logging
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import MutableMapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, Literal
 
 import structlog
@@ -19,6 +20,7 @@ Level = Literal["debug", "info", "warning", "error"]
 Format = Literal["auto", "text", "json"]
 Logger = structlog.typing.FilteringBoundLogger
 
+_encode = json.JSONEncoder(check_circular=False).encode
 _COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31"}
 
 
@@ -69,8 +71,15 @@ class _FromLibraries(logging.Handler):
 
 
 def _as_json(_: object, level: str, record: MutableMapping[str, Any]) -> str:
-    time = datetime.now(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
-    return json.dumps({"time": time, "level": level, "event": record.pop("event"), **record})
+    second, millisecond = divmod(time.time_ns() // 10**6, 1000)
+    return _encode(
+        {"time": f"{_utc(second)}.{millisecond:03}Z", "level": level, "event": record.pop("event"), **record}
+    )
+
+
+@lru_cache(maxsize=1)
+def _utc(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def _as_text(_: object, level: str, record: MutableMapping[str, Any]) -> str:
@@ -79,7 +88,7 @@ def _as_text(_: object, level: str, record: MutableMapping[str, Any]) -> str:
 
     event = record.pop("event").replace("_", " ")
     output = record.pop("output", "")
-    words = [paint("2", f"{datetime.now().astimezone():%H:%M:%S}"), paint(_COLOURS[level], f"{event:<14}")]
+    words = [paint("2", time.strftime("%H:%M:%S")), paint(_COLOURS[level], f"{event:<14}")]
     words += [printable(str(record.pop(key))) for key in ("path",) if key in record]
     words += [f"({printable(record.pop(key))})" for key in ("reason",) if key in record]
     words += [paint("2", printable(f"{key}={value}")) for key, value in record.items()]

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from filecue.rules.values import Version
 from filecue.sources.local import syscalls
+from filecue.system.mounts import mount_of
 
 Beat = Callable[[], None]
 
@@ -46,6 +47,19 @@ def examine(
             writer = syscalls.has_writer(descriptor)
         after = version_of(os.fstat(descriptor))
         return after, writer, digest.hexdigest() if after == version else None
+    finally:
+        os.close(descriptor)
+
+
+def glance(path: str) -> tuple[Version | None, bool | None] | None:
+    """A file's version and writer, if they can be had from the kernel's memory. It never blocks."""
+    descriptor = syscalls.open_cached(path, _READ) if mount_of(path).local else None
+    if descriptor is None:
+        return None
+    try:
+        return version_of(os.fstat(descriptor)), syscalls.has_writer(descriptor)
+    except OSError:
+        return None
     finally:
         os.close(descriptor)
 

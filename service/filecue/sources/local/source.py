@@ -9,6 +9,7 @@ from filecue.rules.intents import Intent
 from filecue.rules.selection import Selection
 from filecue.rules.values import Place, Sight, Version
 from filecue.sources.hints import Hints
+from filecue.sources.local import content
 from filecue.sources.local.calls import Call, Calls
 from filecue.sources.local.listing import Lister
 from filecue.sources.local.looking import Looker
@@ -86,6 +87,12 @@ class LocalSource:
 
     async def inspect(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
         return await self._read(lambda tree: Looker(tree, self._watcher).inspect_some(files))
+
+    def is_ready(self, path: str, version: Version) -> bool:
+        seen = content.glance(f"{self.url}/{path}")
+        return (
+            seen is not None and seen[0] == version and not self._watcher.writers.is_open(path, seen[1], version.size)
+        )
 
     async def probe(self) -> None:
         changed = await self._calls.run(lambda call: self._watcher.probe(self.url, call))

@@ -42,13 +42,10 @@ CREATE TABLE firings (
     key INTEGER PRIMARY KEY,
     source INTEGER NOT NULL,
     created REAL NOT NULL,
-    -- How many files have joined, and how much of a batch's byte limit they take.
-    size INTEGER NOT NULL,
-    weight INTEGER NOT NULL,
-    ended REAL,
-    outcome TEXT
+    -- For a batch: how many files have joined, and how much of its byte limit they take.
+    size INTEGER NOT NULL DEFAULT 0,
+    weight INTEGER NOT NULL DEFAULT 0
 );
-CREATE INDEX firings_prunable ON firings (ended) WHERE outcome <> 'failed';
 
 CREATE TABLE files (
     firing INTEGER NOT NULL,
@@ -81,11 +78,11 @@ CREATE TABLE runs (
     -- The firing's jobs that succeeded before this one, with spaces between.
     done TEXT NOT NULL,
     -- gathering, delayed, waiting, held or running; then the outcome.
-    state TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'waiting',
     -- NULL, `limited` or `follow_up`; and whether more files may still join.
     batch TEXT,
-    room INTEGER NOT NULL,
-    not_before REAL NOT NULL,
+    room INTEGER NOT NULL DEFAULT 0,
+    not_before REAL NOT NULL DEFAULT 0,
     -- Ended attempts, how many of them failed, and whether the last was cut off.
     attempts INTEGER NOT NULL DEFAULT 0,
     failures INTEGER NOT NULL DEFAULT 0,
