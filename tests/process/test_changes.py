@@ -126,7 +126,7 @@ def test_last_look_before_a_run_opens_the_file(filecue):
     with INotify() as inotify:
         inotify.add_watch(filecue.inbox / "b", flags.OPEN)
         filecue.release()
-        filecue.wait_log("run_started", 2)
+        filecue.wait_log("run_succeeded", 2)
         assert inotify.read(timeout=0)
 
 

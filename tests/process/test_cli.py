@@ -169,11 +169,11 @@ def test_a_long_first_pass_shows_progress_on_a_terminal(filecue):
 
 
 def test_it_runs_without_the_fast_paths_of_linux(filecue):
-    """As on macOS: no inotify, leases, statx, renameat2, memfd, pidfd or mount table in /proc."""
+    """As on macOS: no inotify, leases, statx, renameat2, memfd or mount table in /proc."""
     portable = (
         "import os, sys; from filecue.sources.local import syscalls; from filecue.system import mounts;"
         "syscalls.LINUX = False; mounts._LinuxTable.available = staticmethod(lambda: False);"
-        "[vars(os).pop(name, None) for name in ('memfd_create', 'pidfd_open')];"
+        "vars(os).pop('memfd_create', None);"
         "sys.modules['inotify_simple'] = None; import filecue.__main__"
     )
     filecue.command = [filecue.command[0], "-c", portable]

@@ -17,7 +17,7 @@ EVENTS = ["created", "modified", "deleted"]
 
 def started(filecue):
     """How many runs each relative path has had."""
-    return Counter(str(Path(line["path"]).relative_to(filecue.inbox)) for line in filecue.log("run_started"))
+    return Counter(str(Path(line["path"]).relative_to(filecue.inbox)) for line in filecue.log("run_succeeded"))
 
 
 @pytest.mark.parametrize("detect", ["auto", "probe"])

@@ -172,7 +172,7 @@ def test_real_tools_deliver_one_whole_file(filecue, tool):
     subprocess.run([*tool, original, filecue.inbox], check=True)
     filecue.wait_log("run_succeeded")
     filecue.wait_idle()
-    assert [(line["change"], line["path"]) for line in filecue.log("run_started")] == [
+    assert [(line["change"], line["path"]) for line in filecue.log("run_succeeded")] == [
         ("created", str(filecue.inbox / "a.bin"))
     ]
     assert hashlib.sha256((filecue.home / "received").read_bytes()).digest() == hashlib.sha256(content).digest()

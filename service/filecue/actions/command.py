@@ -46,15 +46,13 @@ class Launcher:
 
 
 class _Running:
-    def __init__(self, run_id: str, send: Callable[[bytes], None], find_orphan: Callable[[str], Orphan]) -> None:
+    def __init__(self, run_id: str, send: Callable[..., None], find_orphan: Callable[[str], Orphan]) -> None:
         self._run_id = run_id
         self._send = send
         self._find_orphan = find_orphan
         self._orphan: Orphan | None = None
-        loop = asyncio.get_running_loop()
-        self.started: asyncio.Future[bool] = loop.create_future()
         # None if the launcher has died.
-        self.ended: asyncio.Future[Result | None] = loop.create_future()
+        self.ended: asyncio.Future[Result | None] = asyncio.get_running_loop().create_future()
 
     async def wait(self) -> Result:
         if result := await self.ended:
@@ -66,27 +64,38 @@ class _Running:
         if self._orphan:
             self._orphan.cancel(force=force)
         elif not self.ended.done():
-            self._send(frame("cancel", self._run_id, force))
+            self._send("cancel", self._run_id, force)
 
 
 class _Link(asyncio.Protocol):
     """One job's line to the launcher."""
 
+    transport: asyncio.Transport
+
     def __init__(self) -> None:
         self.running: dict[str, _Running] = {}
         self._received = bytearray()
+        self._outgoing: list[bytes] = []
+
+    def send(self, *message: object) -> None:
+        """What is sent in one turn of the event loop goes in one write, and wakes the launcher once."""
+        if not self._outgoing:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._outgoing.append(frame(*message))
+
+    def _flush(self) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(b"".join(self._outgoing))
+        self._outgoing.clear()
 
     def data_received(self, data: bytes) -> None:
         self._received += data
         for run_id, *result in take_frames(self._received):
-            deliver(self.running[run_id].started, not result, None)
-            if result:
-                deliver(self.running.pop(run_id).ended, Result(*result), None)
+            deliver(self.running.pop(run_id).ended, Result(*result), None)
 
     def connection_lost(self, exc: Exception | None) -> None:
         while self.running:
             _, attempt = self.running.popitem()
-            deliver(attempt.started, True, None)
             deliver(attempt.ended, None, None)
 
 
@@ -98,7 +107,7 @@ class Command:
         self._spool_folder = spool_folder
         self._launcher = launcher
         self._environment = processes.inherited_environment()
-        self._line: tuple[asyncio.Transport, _Link] | None = None
+        self._link: _Link | None = None
         self._connecting = asyncio.Lock()
 
     async def check(self) -> str | None:
@@ -116,27 +125,31 @@ class Command:
             "TRIGGER_ATTEMPT": str(run["attempt"]),
         }
         try:
-            transport, link = await self._connect()
+            link = self._live_link() or await self._connect()
         except OSError as error:
             return Result("unreachable", f"can't start the process that starts commands: {error}")
-        attempt = link.running[run["id"]] = _Running(run["id"], transport.write, self._find_orphan)
-        transport.write(frame("start", run["id"], words, environment, json.dumps(run).encode() + b"\n"))
-        return attempt if await attempt.started else await attempt.wait()
+        attempt = link.running[run["id"]] = _Running(run["id"], link.send, self._find_orphan)
+        link.send("start", run["id"], words, environment, json.dumps(run).encode() + b"\n")
+        return attempt
 
     async def close(self) -> None:
-        if self._line:
-            self._line[0].close()
+        if self._link:
+            self._link.transport.close()
 
-    async def _connect(self) -> tuple[asyncio.Transport, _Link]:
+    def _live_link(self) -> _Link | None:
+        return self._link if self._link and not self._link.transport.is_closing() else None
+
+    async def _connect(self) -> _Link:
         async with self._connecting:
-            if not self._line or self._line[0].is_closing():
-                channel = await self._launcher.connect()
-                self._line = await asyncio.get_running_loop().create_unix_connection(_Link, sock=channel)
-                job = self._job
-                self._line[0].write(frame("set_up", job.cwd, self._environment, self._spool_folder, job.max_output))
-                if self._line[0].is_closing():
-                    raise ConnectionResetError("it ended at once")
-            return self._line
+            if link := self._live_link():
+                return link
+            job, channel = self._job, await self._launcher.connect()
+            transport, link = await asyncio.get_running_loop().create_unix_connection(_Link, sock=channel)
+            if transport.is_closing():
+                raise ConnectionResetError("it ended at once")
+            link.transport, self._link = transport, link
+            link.send("set_up", job.cwd, self._environment, self._spool_folder, job.max_output)
+            return link
 
     def _find_orphan(self, run_id: str) -> Orphan:
         return Orphan(self._spool_folder, run_id, self._job.max_output)

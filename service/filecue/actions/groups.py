@@ -2,24 +2,15 @@
 
 import os
 import signal
-import sys
 from contextlib import suppress
 
-# How often to look at a process whose end nothing announces.
+# How often to look at a group that lingers.
 POLL_SECONDS = 0.01
 
 
 def signal_group(group: int, *, force: bool) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGKILL if force else signal.SIGTERM)
-
-
-def exit_descriptor(pid: int) -> int | None:
-    """A descriptor that becomes readable when the process ends, where the system has such."""
-    if sys.platform == "linux":
-        with suppress(OSError, AttributeError):
-            return os.pidfd_open(pid)
-    return None
 
 
 def describe_exit(status: int) -> str:

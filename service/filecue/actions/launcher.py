@@ -2,8 +2,8 @@
 
 The service sends the launcher one socket for each job, and it forks to serve that: a program on a mount
 that hangs holds up no other job. A socket's first message sets the job up. After that come `start` and
-`cancel`, and back go the run's id when it has started, and its id and result when it has ended. They end
-with the service, and leave running commands to the next one.
+`cancel`, and back goes each run's id with its result. They end with the service, and
+leave running commands to the next one.
 """
 
 import errno
@@ -28,7 +28,7 @@ _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class _Attempt(NamedTuple):
-    pid: int
+    run_id: str
     group: groups.Group
     spool: Spool
 
@@ -36,44 +36,43 @@ class _Attempt(NamedTuple):
 class _Job:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
-        self._events, self._hang_up = select.poll(), select.poll()
-        self._events.register(channel, select.POLLIN)
+        self._hang_up = select.poll()
         self._hang_up.register(channel, select.POLLHUP)
-        self._attempts: dict[str, _Attempt] = {}
-        # Run ids by the descriptor that announces the end; and those that are polled, with their status if known.
-        self._announced: dict[int, str] = {}
-        self._polled: dict[str, int | None] = {}
+        # By process id: the attempts, and the exit status of those whose own process has ended.
+        self._attempts: dict[int, _Attempt] = {}
+        self._exits: dict[int, int] = {}
 
     def serve(self) -> None:
+        signals, wake_up = os.pipe()
+        os.set_blocking(wake_up, False)
+        signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        events = select.poll()
+        events.register(self._channel, select.POLLIN)
+        events.register(signals, select.POLLIN)
         received = bytearray()
-        trimmed = time.monotonic()
-        # News of starts waits a moment for news of ends, which saves the service a wake-up.
-        replies = b""
+        next_trim = 0.0
         while True:
-            patience = groups.POLL_SECONDS if self._polled or replies else TRIM_SECONDS if self._attempts else None
-            for descriptor, _ in self._events.poll(patience and patience * 1000):
-                if descriptor in self._announced:
-                    self._events.unregister(descriptor)
-                    os.close(descriptor)
-                    self._polled[self._announced.pop(descriptor)] = None
-                elif data := self._channel.recv(1 << 16):
-                    received += data
-                else:
+            patience = groups.POLL_SECONDS if self._exits else TRIM_SECONDS
+            for descriptor, _ in events.poll(patience * 1000 if self._attempts else None):
+                data = os.read(descriptor, 1 << 16)
+                if not data:
                     return
-            if replies := replies + self._reap():
-                self._channel.sendall(replies)
-            replies = b"".join([getattr(self, verb)(*arguments) for verb, *arguments in take_frames(received)])
-            if time.monotonic() - trimmed >= TRIM_SECONDS:
-                trimmed = time.monotonic()
+                if descriptor != signals:
+                    received += data
+            self._reap()
+            for verb, *arguments in take_frames(received):
+                getattr(self, verb)(*arguments)
+            if time.monotonic() >= next_trim:
+                next_trim = time.monotonic() + TRIM_SECONDS
                 for attempt in self._attempts.values():
                     attempt.spool.trim()
 
-    def set_up(self, cwd: str, environment: dict[str, str], spool_folder: str, limit: int) -> bytes:
+    def set_up(self, cwd: str, environment: dict[str, str], spool_folder: str, limit: int) -> None:
         self._cwd, self._spool_folder, self._limit = cwd, spool_folder, limit
         self._environment = environment
-        return b""
 
-    def start(self, run_id: str, words: list[str], environment: dict[str, str], run: bytes) -> bytes:
+    def start(self, run_id: str, words: list[str], environment: dict[str, str], run: bytes) -> None:
         try:
             stdin = _input_file(self._spool_folder, run)
             try:
@@ -86,24 +85,18 @@ class _Job:
                     pid = self._spawn(words, self._environment | environment, stdin, spool.descriptor)
                 except (OSError, ValueError) as error:
                     spool.close()
-                    return frame(run_id, *_not_started(words[0], error))
+                    return self._channel.sendall(frame(run_id, *_not_started(words[0], error)))
             finally:
                 os.close(stdin)
         except OSError as error:
-            return frame(run_id, *no_room(self._spool_folder, error))
-        self._attempts[run_id] = _Attempt(pid, groups.Group(pid), spool)
-        descriptor = groups.exit_descriptor(pid)
-        if descriptor is None:
-            self._polled[run_id] = None
-        else:
-            self._events.register(descriptor, select.POLLIN)
-            self._announced[descriptor] = run_id
-        return frame(run_id)
+            return self._channel.sendall(frame(run_id, *no_room(self._spool_folder, error)))
+        self._attempts[pid] = _Attempt(run_id, groups.Group(pid), spool)
+        return None
 
-    def cancel(self, run_id: str, force: bool) -> bytes:
-        if attempt := self._attempts.get(run_id):
-            attempt.group.cancel(force=force)
-        return b""
+    def cancel(self, run_id: str, force: bool) -> None:
+        for attempt in self._attempts.values():
+            if attempt.run_id == run_id:
+                attempt.group.cancel(force=force)
 
     def _spawn(self, words: list[str], environment: dict[str, str], stdin: int, spool: int) -> int:
         # The program is looked for on this process's PATH, from its folder, which may since have been made anew.
@@ -115,19 +108,20 @@ class _Job:
             words[0], words, environment, file_actions=copies, setpgroup=0, setsigdef=_DEFAULT_SIGNALS
         )
 
-    def _reap(self) -> bytes:
+    def _reap(self) -> None:
+        while len(self._exits) < len(self._attempts) and (waited := os.waitpid(-1, os.WNOHANG))[0]:
+            self._exits[waited[0]] = os.waitstatus_to_exitcode(waited[1])
         replies = b""
-        for run_id, status in list(self._polled.items()):
-            pid, group, spool = self._attempts[run_id]
-            if status is None and (waited := os.waitpid(pid, os.WNOHANG))[0]:
-                status = self._polled[run_id] = os.waitstatus_to_exitcode(waited[1])
-            if status is None or group.lingers():
+        for pid, status in list(self._exits.items()):
+            run_id, group, spool = self._attempts[pid]
+            if group.lingers():
                 continue
-            del self._polled[run_id], self._attempts[run_id]
+            del self._exits[pid], self._attempts[pid]
             spool.trim(slack=-1)
             outcome = ("failed", groups.describe_exit(status)) if status else ("succeeded", "")
             replies += frame(run_id, *outcome, spool.close())
-        return replies
+        if replies:
+            self._channel.sendall(replies)
 
 
 def _input_file(folder: str, content: bytes) -> int:
@@ -171,7 +165,6 @@ def main() -> None:
                 if os.fork() == 0:
                     control.close()
                     channel.set_inheritable(False)
-                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                     return _Job(channel).serve()
     return None
 

@@ -30,7 +30,7 @@ class Child:
     def __init__(self, process: "subprocess.Popen[bytes]", channel: socket.socket) -> None:
         self.pid = process.pid
         self.channel = channel
-        self.exit = _exit_of(process)
+        self.exit = in_thread(process.wait)
         # Its own children may keep the channel open after it has died.
         self.exit.add_done_callback(lambda _: self._hang_up())
 
@@ -71,20 +71,3 @@ class Child:
     def _hang_up(self) -> None:
         with suppress(OSError):
             self.channel.shutdown(socket.SHUT_RDWR)
-
-
-def _exit_of(process: "subprocess.Popen[bytes]") -> "asyncio.Future[int]":
-    """Reaps the process when it ends."""
-    descriptor = groups.exit_descriptor(process.pid)
-    if descriptor is None:
-        return in_thread(process.wait)
-    loop = asyncio.get_running_loop()
-    status: asyncio.Future[int] = loop.create_future()
-
-    def reap() -> None:
-        loop.remove_reader(descriptor)
-        os.close(descriptor)
-        status.set_result(process.wait())
-
-    loop.add_reader(descriptor, reap)
-    return status

@@ -56,7 +56,7 @@ def load_settings(config: str | None) -> "Settings":
 
 
 def serve(settings: "Settings", *, once: bool, listen: bool) -> None:
-    import asyncio
+    import uvloop
 
     from filecue.app.service import Service
     from filecue.cli.progress import show_first_pass
@@ -66,5 +66,5 @@ def serve(settings: "Settings", *, once: bool, listen: bool) -> None:
     # What start-up has built lives for ever, and need not be searched for garbage again and again.
     gc.freeze()
     service = Service(settings, once=once, listen=listen)
-    if not asyncio.run(service.run(show_first_pass if sys.stderr.isatty() else None)):
+    if not uvloop.run(service.run(show_first_pass if sys.stderr.isatty() else None)):
         sys.exit(1)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -55,7 +56,7 @@ class Disposal(Model):
         disposal._base = fields.base_folder(info)
         return disposal
 
-    @property
+    @cached_property
     def kind(self) -> DisposalKind | None:
         """None keeps the file."""
         return self._kind
@@ -119,7 +120,7 @@ class Trigger(Model):
         depth = self.max_depth if self.recursive else 0
         return Spec(list(self.patterns), list(self.exclude), self.case_sensitive, depth)
 
-    @property
+    @cached_property
     def rule(self) -> FileRule:
         return FileRule(frozenset(self.events), self.settle, self.compare, self.min_size, self.max_age)
 
@@ -127,7 +128,7 @@ class Trigger(Model):
     def disposals(self) -> dict[str, Disposal]:
         return {"on_success": self.on_success, "on_failure": self.on_failure}
 
-    @property
+    @cached_property
     def targets(self) -> list[str]:
         """The folders that it is known to move files into."""
         return [folder for each in self.disposals.values() if (folder := each.fixed_folder)]

@@ -29,10 +29,12 @@ class Reporter:
             about = {"path": route.locate(run.files[0].relative), "trigger": route.name, **about}
         if run.batch:
             about["files"] = len(run.files)
+        else:
+            about["change"] = run.files[0].event
         return about
 
     def started(self, run: Run) -> None:
-        self.log.info("run_started", **self.about(run), **({} if run.batch else {"change": run.files[0].event}))
+        self.log.info("run_started", **self.about(run))
 
     def obstructed(self, run: Run, reason: str, path: str | None) -> None:
         if names.printable(reason) != run.obstacle:

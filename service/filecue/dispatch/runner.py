@@ -1,5 +1,6 @@
 """One claimed run, from the last look at its files to what is recorded of its attempt."""
 
+import asyncio
 import random
 from collections.abc import Mapping
 
@@ -16,6 +17,9 @@ from filecue.rules.templates import Context, RenderError
 from filecue.store.firings import Dispose
 from filecue.store.store import Store
 from filecue.system.clock import Clock
+
+# An attempt that ends sooner logs only its end.
+_ANNOUNCE_AFTER = 0.1
 
 
 class Runner:
@@ -98,8 +102,11 @@ class Runner:
             return Result("failed", str(error))
         if isinstance(started, Result):
             return started
-        self._reporter.started(run)
-        return await self._supervisor.wait(started, job.timeout)
+        announcement = asyncio.get_running_loop().call_later(_ANNOUNCE_AFTER, self._reporter.started, run)
+        try:
+            return await self._supervisor.wait(started, job.timeout)
+        finally:
+            announcement.cancel()
 
     async def _postpone(self, run: Run, reason: str, path: str | None = None) -> None:
         self._reporter.obstructed(run, reason, path)

@@ -1,7 +1,7 @@
 """What the verbs need of a database."""
 
 import functools
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence, Sized
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -48,6 +48,11 @@ class Database(Protocol):
 
     def write(self, verb: Callable[[Transaction], T]) -> Awaitable[T]:
         """Returns once it is durable, however long the disk fails. `verb` may be run more than once."""
+
+
+def among(items: Sized) -> str:
+    """A placeholder for each item."""
+    return ", ".join("?" * len(items))
 
 
 class Verbs:

@@ -1,7 +1,7 @@
 """The life of a firing, as steps inside the transactions of the other modules."""
 
 import os
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -11,7 +11,7 @@ from filecue.rules import names
 from filecue.rules.runs import BATCH_BYTES, Batching, DisposalKind, Run, RunFile
 from filecue.rules.values import Event, Fingerprint, Row, Version, token
 from filecue.store import rows
-from filecue.store.database import Database, Transaction, Verbs
+from filecue.store.database import Database, Transaction, Verbs, among
 from filecue.store.news import Listeners, Withdrawal
 
 _BATCHES = "source = ? AND ended IS NULL AND batch IS NOT NULL"
@@ -46,10 +46,6 @@ def new_id(now: float) -> str:
     random = os.urandom(10).hex()
     time = f"{int(now * 1000):012x}"
     return f"{time[:8]}-{time[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:18]}"
-
-
-def among(items: Sized) -> str:
-    return ", ".join("?" * len(items))
 
 
 def _run_file(path: bytes, event: Event, version: str, sha256: str | None) -> RunFile:

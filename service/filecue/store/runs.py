@@ -151,7 +151,7 @@ class Runs(FiringVerbs):
         if not tx.execute(
             f"""UPDATE runs SET attempts = attempts + ?, failures = failures + ?, interrupted = ?,
             state = coalesce(?, state), ended = ?, reason = ? WHERE {_OWNED}""",
-            *(result is not None, ended_as == "failed", ended_as == "interrupted"),
+            *(int(result is not None), int(ended_as == "failed"), int(ended_as == "interrupted")),
             *(outcome, outcome and tx.now, names.printable(reason) or None, run.key, self.database.owner),
         ):
             return False

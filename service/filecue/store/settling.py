@@ -7,12 +7,13 @@ process: guard windows are on the monotonic clock, and begin afresh after a rest
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import islice, starmap
 from typing import Any
 
 from filecue.rules import names
 from filecue.rules.changes import Change, Order, rank
 from filecue.rules.values import Version, token
-from filecue.store.database import StateError
+from filecue.store.database import StateError, among
 
 _COLUMNS = "path, version, since, first, reason, reported"
 
@@ -50,13 +51,12 @@ class Settling:
     def get(self, paths: Iterable[str]) -> dict[str, Change]:
         if not self._count:
             return {}
-        found = {}
-        sql = f"SELECT {_COLUMNS} FROM changes WHERE source = ? AND path = ?"
+        rows: list[Any] = []
         with self._transaction() as connection:
-            for path in paths:
-                if row := connection.execute(sql, (self._source, names.to_bytes(path))).fetchone():
-                    found[path] = _parse(*row)
-        return found
+            for some in _in_parts(paths):
+                sql = f"SELECT {_COLUMNS} FROM changes WHERE source = ? AND path IN ({among(some)})"
+                rows += connection.execute(sql, (self._source, *some))
+        return {change.path: change for change in starmap(_parse, rows)}
 
     def first(self, wave: int, limit: int) -> list[Change]:
         sql = f"""SELECT {_COLUMNS} FROM changes INDEXED BY changes_in_order
@@ -83,9 +83,11 @@ class Settling:
     def remove(self, paths: Sequence[str]) -> None:
         if not (paths and self._count):
             return
-        keys = [(self._source, names.to_bytes(path)) for path in paths]
         with self._transaction() as connection:
-            removed = connection.executemany("DELETE FROM changes WHERE source = ? AND path = ?", keys).rowcount
+            removed = 0
+            for some in _in_parts(paths):
+                sql = f"DELETE FROM changes WHERE source = ? AND path IN ({among(some)})"
+                removed += connection.execute(sql, (self._source, *some)).rowcount
         self._count -= removed
 
     @contextmanager
@@ -96,6 +98,12 @@ class Settling:
                 yield self._connection
         except sqlite3.OperationalError as error:
             raise StateError(f"can't use the scratch space beside the state: {error}") from None
+
+
+def _in_parts(paths: Iterable[str]) -> Iterator[list[bytes]]:
+    keys = map(names.to_bytes, paths)
+    while some := list(islice(keys, 64)):
+        yield some
 
 
 def _parse(path: bytes, version: str | None, *rest: Any) -> Change:

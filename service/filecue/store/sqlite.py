@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache
@@ -23,6 +24,7 @@ _Verb = Callable[[Transaction], Any]
 
 # With less free space than this, a job couldn't count on its output and outcome being kept.
 LEAST_FREE_BYTES = 128 * 1024
+_FASTEST_FILLING = 10**10  # bytes a second
 # A few sizes only, so that the statements stay prepared.
 _ROWS_AT_ONCE = (64, 8, 1)
 _RETRY_SECONDS = 0.5
@@ -106,6 +108,7 @@ class SqliteDatabase:
         self._reader = reader
         self._waiting: list[tuple[_Verb, asyncio.Future[Any]]] = []
         self._postponed: dict[Hashable, Callable[[Transaction], None]] = {}
+        self._roomy_until = 0.0
         self._wakeup = Wakeup()
 
     async def read(self, verb: Callable[[Transaction], T]) -> T:
@@ -152,8 +155,7 @@ class SqliteDatabase:
             # The log's own space may be what is missing.
             with suppress(sqlite3.Error):
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        disk = os.statvfs(self._path)
-        nearly_full = disk.f_blocks and disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES
+        nearly_full = self._is_nearly_full()
         tx = _Transaction(connection, self._clock.wall())
         tx.steps.update(self._postponed)
         if group or tx.steps:
@@ -170,6 +172,14 @@ class SqliteDatabase:
             results = []
         self._postponed = tx.steps
         return results, tx, "the disk is full" if nearly_full else None
+
+    def _is_nearly_full(self) -> bool:
+        if time.monotonic() < self._roomy_until:
+            return False
+        disk = os.statvfs(self._path)
+        free = disk.f_bavail * disk.f_frsize
+        self._roomy_until = time.monotonic() + min(free / _FASTEST_FILLING, 1.0)
+        return bool(disk.f_blocks) and free < LEAST_FREE_BYTES
 
     def _report(self, trouble: str | None) -> None:
         if trouble and not self.trouble:
