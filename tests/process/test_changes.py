@@ -219,17 +219,19 @@ def test_a_thousand_short_jobs_leave_no_zombies_and_no_descriptors(filecue):
             (filecue.inbox / f"{number}.{'stray' if number % 10 == 0 else 'plain'}").touch()
         wait_for(lambda: filecue.metric("runs_total", outcome="succeeded") == numbers.stop, 120)
 
-    def descriptors():
-        return len(os.listdir(f"/proc/{filecue.process.pid}/fd"))
+    def family(pid):
+        children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()
+        return {pid}.union(*(family(int(child)) for child in children))
 
-    def children():
-        return subprocess.run(["pgrep", "-P", str(filecue.process.pid)], capture_output=True).stdout
+    def descriptors():
+        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in service)
 
     need(sys.platform == "linux" and shutil.which("pgrep"), "/proc and pgrep")
     script = 'case "$FileName" in *.stray) sleep 1 & esac'
     filecue.configure({"command": ["sh", "-c", script], "concurrency": 8}).start()
     deliver(range(20))
+    service = family(filecue.process.pid)
     before = descriptors()
     deliver(range(20, 1020))
-    wait_for(lambda: not children())
+    wait_for(lambda: family(filecue.process.pid) == service)
     wait_for(lambda: descriptors() <= before)

@@ -15,7 +15,7 @@ from tests.support.service import wait_for
 EVENTS = ["created", "modified", "deleted"]
 
 
-def started(filecue):
+def run_counts(filecue):
     """How many runs each relative path has had."""
     return Counter(str(Path(line["path"]).relative_to(filecue.inbox)) for line in filecue.log("run_succeeded"))
 
@@ -67,11 +67,11 @@ def test_inotify_overflow_loses_nothing_and_repeats_nothing(filecue):
     # The harness reads the whole log for each metric, so look at no more than its size until it is long enough.
     log = filecue.home / "log.jsonl"
     size_of_one = len(log.read_text().splitlines()[-1])
-    wait_for(lambda: log.stat().st_size > 1.8 * files * size_of_one, 150)
+    wait_for(lambda: log.stat().st_size > 0.9 * files * size_of_one, 150)
     wait_for(lambda: filecue.metric("runs_total", outcome="succeeded") > files, 60)
     assert filecue.metric("files_settling") + filecue.metric("runs_open") == 0
     assert filecue.metric("scans_total", kind="full") > 1
-    assert started(filecue) == Counter(["older", *map(str, range(files))])
+    assert run_counts(filecue) == Counter(["older", *map(str, range(files))])
 
 
 @pytest.mark.parametrize("tool", [["cp", "-a"], ["rsync", "-a"], ["mv"]], ids=" ".join)
@@ -85,7 +85,7 @@ def test_every_file_of_a_deep_tree_gets_a_run(filecue, detection, tool):
     subprocess.run([*tool, filecue.home / "tree", filecue.inbox], check=True)
     filecue.wait_log("run_succeeded", len(paths))
     filecue.wait_idle()
-    assert started(filecue) == Counter(paths)
+    assert run_counts(filecue) == Counter(paths)
 
 
 @pytest.mark.parametrize(("limit", "value"), [("watches", 3), ("instances", 0)])

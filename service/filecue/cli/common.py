@@ -65,6 +65,8 @@ def serve(settings: "Settings", *, once: bool, listen: bool) -> None:
     logs.configure(settings.log_level, settings.log_format)
     # What start-up has built lives for ever, and need not be searched for garbage again and again.
     gc.freeze()
+    # A pass makes millions of short-lived tuples, none of them in a cycle.
+    gc.set_threshold(20_000)
     service = Service(settings, once=once, listen=listen)
     if not uvloop.run(service.run(show_first_pass if sys.stderr.isatty() else None)):
         sys.exit(1)

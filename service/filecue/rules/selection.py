@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import filterfalse
 from typing import NamedTuple
 
 import bracex
@@ -45,7 +46,9 @@ class _Glob:
         self.pattern = pattern
         self.on_path = "/" in pattern.rstrip("/")
         flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | (glob.CASE if case_sensitive else glob.I)
-        self.match = re.compile(glob.translate(pattern.removeprefix("./"), flags=flags)[0][0]).match
+        self.match: Callable[[str], object] = re.compile(
+            glob.translate(pattern.removeprefix("./"), flags=flags)[0][0]
+        ).match
         self.asks_for = _kinds(names.split(pattern)[1])
 
 
@@ -68,8 +71,17 @@ class Selection:
         return self.reason_against(path) is None
 
     def mask(self, folder: str, found: Sequence[str]) -> bytes:
-        """For each name in a folder, 1 if it is wanted."""
-        return bytes([self.reason_against(names.join(folder, name)) is None for name in found])
+        """For each name in a folder, 1 if it is wanted. Plain names are decided in bulk, and the rest one by one."""
+        globs = [*self._patterns, *self._exclude]
+        if any(each.on_path for each in globs) or not self.enters(folder):
+            return bytes([self.wants(names.join(folder, name)) for name in found])
+        wanted = set[str]().union(*(filter(each.match, found) for each in self._patterns))
+        for each in self._exclude:
+            wanted.difference_update(filter(each.match, found))
+        special = {*filter(_ANY_KIND.fullmatch, wanted), *filterfalse(str.isascii, found)}
+        special.update(name for parent, name in map(names.split, self._reserved) if parent == folder)
+        wanted = (wanted - special) | {name for name in special if self.wants(names.join(folder, name))}
+        return bytes(map(wanted.__contains__, found))
 
     def enters(self, folder: str) -> bool:
         return self._folder_reason(folder) is None

@@ -4,12 +4,14 @@ from filecue.rules import names
 
 
 class Folder:
-    __slots__ = ("digests", "huge", "subfolders")
+    __slots__ = ("digests", "huge", "listed", "subfolders")
 
     def __init__(self) -> None:
         self.digests: dict[int | None, int] = {}
         # Its ledger rows may be too many to read at once.
         self.huge = False
+        # Its last listing found it, so hints about it are coming.
+        self.listed = False
         self.subfolders: set[str] | None = None
 
 
@@ -19,9 +21,6 @@ class Folders:
 
     def __len__(self) -> int:
         return len(self._folders)
-
-    def __contains__(self, folder: str) -> bool:
-        return folder in self._folders
 
     def __getitem__(self, path: str) -> Folder:
         """Adds it, with its parents, if it is new."""

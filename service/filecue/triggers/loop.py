@@ -177,6 +177,8 @@ class PollLoop:
         if finished and self.context.source.notified and not self.tracker.settling.get([path]):
             # Whatever the job did to the file has been notified.
             return
+        if not self.context.selection.wants(path):
+            return
         if finished and self._once:
             # A job that changes its own file must not keep one pass going for ever.
             self._finished.add(path)

@@ -1,7 +1,8 @@
 """Passes: listing folders, and handing what differs from the ledger to the trigger."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 from filecue.rules import names
 from filecue.rules.values import Version, token
@@ -57,11 +58,7 @@ class Scanner:
                 self._note_trouble(listing)
                 if listing.problem:
                     continue
-                known = context.folders[listing.folder]
-                if listing.subfolders or known.subfolders:
-                    present, before = set(listing.subfolders), known.subfolders or set()
-                    # A folder that has gone is listed too: as missing, which makes its files absent.
-                    stack += [(folder, True) for folder in (present | before if deep else present ^ before)]
+                stack += [(folder, True) for folder in self._next_folders(listing, deep)]
                 if wave is not None:
                     self.files += listing.size
                 for page in self._changed_pages(listing):
@@ -76,6 +73,14 @@ class Scanner:
         if not self._standing.swapped:
             for folder in sorted(missing, reverse=True):
                 context.folders.remove(folder)
+
+    def _next_folders(self, listing: Listing, deep: bool) -> Iterable[str]:
+        folders = self._context.folders
+        known = folders[listing.folder]
+        known.listed = not listing.missing
+        new = (folder for folder in listing.subfolders if deep or not folders[folder].listed)
+        # A folder that has gone is listed too: as missing, which makes its files absent.
+        return chain(known.subfolders.difference(listing.subfolders) if known.subfolders else (), new)
 
     def _note_trouble(self, listing: Listing) -> None:
         folder, problem = listing.folder, listing.problem

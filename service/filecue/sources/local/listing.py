@@ -6,11 +6,11 @@ import os
 import tempfile
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import compress, filterfalse, islice
 from operator import attrgetter
+from typing import NamedTuple
 
 from filecue.rules import names
 from filecue.rules.selection import Selection
@@ -25,12 +25,26 @@ _Entry = tuple[str, _Triple]
 _CHUNK = 1024
 _FILES_AT_ONCE = 8192
 _SECONDS_AT_ONCE = 0.02
+# Hinted passes add masks too, however rare full passes are.
+_MOST_MASKS = 100_000
 # Stands for a version that can't be read, and equals none that can; a closer look finds the reason.
 _UNREADABLE = (-1, 0, 0)
 
 _name = attrgetter("name")
 _triple = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 _is_file, _is_link, _stat = os.DirEntry.is_file, os.DirEntry.is_symlink, os.DirEntry.stat
+
+
+class _Found(NamedTuple):
+    names: list[str]
+    versions: list[_Triple]
+
+    def add(self, name: str, version: _Triple) -> None:
+        self.names.append(name)
+        self.versions.append(version)
+
+    def page(self) -> Page:
+        return Page(None, hash((tuple(self.names), tuple(self.versions))), lambda: dict(zip(*self, strict=True)))
 
 
 class _Shards:
@@ -42,10 +56,9 @@ class _Shards:
         self._digests = [0] * names.SHARDS
         self._extents: list[list[tuple[int, int]]] = [[] for _ in range(names.SHARDS)]
 
-    def add(self, entries: Iterable[_Entry]) -> None:
+    def add(self, found: _Found) -> None:
         shards: list[list[_Entry]] = [[] for _ in range(names.SHARDS)]
-        entries = list(entries)
-        for shard, entry in zip(names.shards_of(next(zip(*entries, strict=True), ())), entries, strict=True):
+        for shard, entry in zip(names.shards_of(found.names), zip(*found, strict=True), strict=True):
             shards[shard].append(entry)
         offset = self._file.tell()
         blobs = list(map(marshal.dumps, shards))
@@ -74,13 +87,19 @@ class Lister:
         self._watcher = watcher
         self._scratch = scratch
         self.listed = 0
-        # By folder and by the hash of a chunk's names: which of them are selected.
-        self._masks: dict[str, dict[int, bytes]] = {}
+        # By the hash of a folder and a chunk of its names: which are selected. For this full pass, and the last.
+        self._masks: dict[int, bytes] = {}
+        self._old_masks: dict[int, bytes] = {}
+
+    def age_masks(self) -> None:
+        self._masks, self._old_masks = {}, self._masks
 
     def list_some(self, tree: Tree, folders: Sequence[str]) -> list[Listing]:
         listings = []
         deadline = time.monotonic() + _SECONDS_AT_ONCE
         files = 0
+        if len(self._masks) > _MOST_MASKS:
+            self.age_masks()
         for folder in folders:
             listing = self._list_or_explain(tree, folder)
             listings.append(listing)
@@ -97,7 +116,6 @@ class Lister:
                 if error.errno not in NOT_THERE:
                     raise
                 tree.check_mounts(folder)
-                self._masks.pop(folder, None)
                 self._watcher.forget(folder)
                 return Listing(folder, [Page(None, 0, dict)], missing=True)
             tree.check_mounts(folder)
@@ -112,33 +130,32 @@ class Lister:
         # Before the listing, so that no change falls between the two.
         self._watcher.follow(folder, descriptor, mount)
         subfolders: list[str] = []
-        found: list[_Entry] = []
+        found = _Found([], [])
         shards = None
         size = 0
-        old_masks, masks = self._masks.pop(folder, {}), {}
         with os.scandir(descriptor) as scan:
             for entries in _chunks(tree, scan):
                 if any(map(_is_link, entries)) or not all(map(_is_file, entries)):
                     entries = self._sort_out(tree, folder, entries, subfolders, found)
                 chunk = tuple(map(_name, entries))
-                key = hash(chunk)
-                mask = masks[key] = old_masks.get(key) or self._selection.mask(folder, chunk)
+                key = hash((folder, chunk))
+                mask = self._masks.get(key) or self._old_masks.pop(key, None) or self._selection.mask(folder, chunk)
+                self._masks[key] = mask
                 if 0 in mask:
                     entries, chunk = list(compress(entries, mask)), tuple(compress(chunk, mask))
-                found += _stat_all(tree, chunk, entries)
+                _stat_all(tree, chunk, entries, found)
                 self.listed += len(chunk)
-                if len(found) > names.PAGE:
+                if len(found.names) > names.PAGE:
                     shards = shards or _Shards(self._scratch)
                     shards.add(found)
-                    size, found = size + len(found), []
-        self._masks[folder] = masks
+                    size, found = size + len(found.names), _Found([], [])
         if shards:
             shards.add(found)
-        pages = shards.pages() if shards else [Page(None, hash(tuple(found)), partial(dict, found))]
-        return Listing(folder, pages, subfolders, mount.point, size + len(found))
+        pages = shards.pages() if shards else [found.page()]
+        return Listing(folder, pages, subfolders, mount.point, size + len(found.names))
 
     def _sort_out(
-        self, tree: Tree, folder: str, entries: list[os.DirEntry[str]], subfolders: list[str], found: list[_Entry]
+        self, tree: Tree, folder: str, entries: list[os.DirEntry[str]], subfolders: list[str], found: _Found
     ) -> list[os.DirEntry[str]]:
         """Deal with folders and links, and return the plain files."""
         for path in (names.join(folder, link.name) for link in filter(_is_link, entries)):
@@ -147,7 +164,7 @@ class Lister:
                 with tree.twin() as twin:
                     sight = Looker(twin, self._watcher).look(path)
                 if not sight.absent:
-                    found.append((names.split(path)[1], sight.version or _UNREADABLE))
+                    found.add(names.split(path)[1], sight.version or _UNREADABLE)
         entries = list(filterfalse(_is_link, entries))
         for entry in filterfalse(_is_file, entries):
             if entry.is_dir() and self._selection.enters(path := names.join(folder, entry.name)):
@@ -167,20 +184,21 @@ def _chunks(tree: Tree, scan: Iterator[os.DirEntry[str]]) -> Iterator[list[os.Di
             return
 
 
-def _stat_all(tree: Tree, chunk: Sequence[str], entries: list[os.DirEntry[str]]) -> Iterable[_Entry]:
-    triples: list[_Triple] = []
-    tree.call.growing = triples
-    with suppress(OSError):
-        triples += map(_triple, map(_stat, entries))
-        return zip(chunk, triples, strict=True)
-    found = []
+def _stat_all(tree: Tree, chunk: Sequence[str], entries: list[os.DirEntry[str]], found: _Found) -> None:
+    tree.call.growing = found.versions
+    try:
+        found.versions.extend(map(_triple, map(_stat, entries)))
+    except OSError:
+        del found.versions[len(found.names) :]
+    else:
+        found.names.extend(chunk)
+        return
     for entry in entries:
         tree.call.beat()
         try:
-            found.append((entry.name, _triple(entry.stat())))
+            found.add(entry.name, _triple(entry.stat()))
         except OSError as error:
             if error.errno in (errno.EACCES, errno.ENOTCONN):
                 raise
             if error.errno != errno.ENOENT:
-                found.append((entry.name, _UNREADABLE))
-    return found
+                found.add(entry.name, _UNREADABLE)

@@ -68,6 +68,7 @@ class LocalSource:
         self._check_root(survey.identity)
         self._surveyed = survey.identity
         self._watcher.writers.expire()
+        self._lister.age_masks()
         return survey
 
     async def list_folders(self, folders: Sequence[str]) -> list[Listing]:
