@@ -2,6 +2,7 @@ import hashlib
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -219,3 +220,36 @@ def test_small_files_wait_and_old_ones_are_passed_over(filecue):
     filecue.wait_attempts(1)
     filecue.wait_idle()
     assert filecue.seen() == [("created", "a", "enough")]
+
+
+def test_a_queued_file_that_is_removed_and_delivered_again_runs_once(filecue):
+    filecue.deliver("a", "b")
+    filecue.configure(filecue.recorder(HOLD), order="name", settle=2).start().wait_attempts(1)
+    (filecue.inbox / "b").unlink()
+    wait_for(lambda: filecue.metric("files_settling"))
+    filecue.deliver("b")
+    filecue.release()
+    filecue.wait_log("run_succeeded", 2)
+    filecue.wait_idle()
+    assert [name for _, name, _ in filecue.seen()] == ["a", "b"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_killed_launcher_is_replaced_and_its_attempt_is_waited_for(filecue):
+    filecue.deliver("a")
+    (first,) = filecue.configure(filecue.recorder(HOLD)).start().wait_attempts(1)
+    launcher = int(Path(f"/proc/{first['pid']}/stat").read_text().rpartition(")")[2].split()[1])
+    os.kill(launcher, signal.SIGKILL)
+    filecue.wait_log("run_started")
+    filecue.release()
+    filecue.wait_log("run_succeeded")
+    assert [(run["id"], run["attempt"]) for run in filecue.attempts()] == [(first["id"], 1), (first["id"], 2)]
+    assert overlap(filecue) == 1
+
+
+def test_a_command_inherits_only_its_own_descriptors_and_default_signals(filecue):
+    script = "import os; print([n for n in range(3, 200) if os.path.exists(f'/dev/fd/{n}')])"
+    jobs = {"j": {"command": [sys.executable, "-c", script]}, "k": {"command": ["sh", "-c", "yes | head -1"]}}
+    filecue.deliver("a")
+    assert filecue.configure(top={"triggers": {"t": filecue.trigger(job=["j", "k"])}, "jobs": jobs}).once() == 0
+    assert [line["output"] for line in filecue.log("run_succeeded")] == ["[99]\n", "y\n"]

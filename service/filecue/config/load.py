@@ -76,7 +76,7 @@ def _read_toml(path: str) -> dict[str, Any]:
     except UnicodeError:
         problem = "not UTF-8 text; save it as UTF-8"
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        problem = f'not valid TOML: {error}; text and durations need straight quotes, like settle = "10s"'
+        problem = f'not valid TOML: {error}; look there for missing or curly quotes (settle = "10s") or a pasted space'
     raise ConfigError([f"{path}: {problem}"])
 
 

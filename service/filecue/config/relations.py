@@ -13,7 +13,7 @@ from filecue.rules.templates import template
 def unknown_jobs(trigger: str, wanted: Collection[str], jobs: Collection[str]) -> Iterator[str]:
     for job in wanted:
         if job not in jobs:
-            way_out = suggest(job, jobs, f"; define it under [jobs.{job}]")
+            way_out = suggest(job, jobs, "; define it under [jobs.NAME]")
             yield f'triggers.{trigger}.job: no job "{job}"{way_out}'
 
 

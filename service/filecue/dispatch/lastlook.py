@@ -6,6 +6,7 @@ from typing import NamedTuple
 from filecue.rules.runs import Run
 from filecue.rules.values import Sight, Version
 from filecue.sources.protocol import Source
+from filecue.store.ledger import Ledger
 
 
 class Findings(NamedTuple):
@@ -15,7 +16,7 @@ class Findings(NamedTuple):
     obstacle: tuple[str, str] | None
 
 
-async def last_look(source: Source, run: Run) -> Findings:
+async def last_look(source: Source, ledger: Ledger, run: Run) -> Findings:
     files = [file for file in run.files if file.event != "deleted"]
     if len(files) == 1 and source.is_ready(files[0].relative, files[0].given.version):
         return Findings({}, None)
@@ -33,11 +34,18 @@ async def last_look(source: Source, run: Run) -> Findings:
     for number, sight in zip(doubtful, hashed, strict=True):
         sights[number] = sight if sight.sha256 or not sight.version else sight._replace(writing=True)
 
+    # A file that has been absent is a new delivery, whatever it holds, and the trigger will give it a run.
+    changed = [file.relative for file, sight in zip(files, sights, strict=True) if sight.version != file.given.version]
+    rows = await ledger.rows(run.source, changed) if changed else []
+    redelivered = {
+        path for path, row in zip(changed, rows, strict=True) if (row and row.gone) or path in source.hints.absent
+    }
+
     withdrawn, obstacle = {}, None
     for file, sight in zip(files, sights, strict=True):
         if sight.problem:
             obstacle = file.relative, sight.problem
-        elif not file.given.matches(sight):
+        elif file.relative in redelivered or not file.given.matches(sight):
             withdrawn[file.relative] = "vanished" if sight.absent else "superseded"
         elif sight.writing:
             obstacle = file.relative, "it is open for writing"

@@ -50,7 +50,7 @@ class Runner:
             return await self.end(route, run, "failed", 'it was interrupted, and on_interrupt is "fail"')
 
         while True:
-            withdrawn, obstacle = await last_look(route.source, run)
+            withdrawn, obstacle = await last_look(route.source, self._store.ledger, run)
             if not withdrawn:
                 break
             await self._store.runs.withdraw(run, withdrawn)

@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import filterfalse
+from itertools import chain, compress, filterfalse
 from typing import NamedTuple
 
 import bracex
@@ -46,10 +46,12 @@ class _Glob:
         self.pattern = pattern
         self.on_path = "/" in pattern.rstrip("/")
         flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | (glob.CASE if case_sensitive else glob.I)
-        self.match: Callable[[str], object] = re.compile(
-            glob.translate(pattern.removeprefix("./"), flags=flags)[0][0]
-        ).match
+        self.match = re.compile(glob.translate(pattern.removeprefix("./"), flags=flags)[0][0]).match
         self.asks_for = _kinds(names.split(pattern)[1])
+
+
+def _matching(globs: Iterable[_Glob], found: Sequence[str]) -> set[str]:
+    return set(chain.from_iterable(compress(found, map(each.match, found)) for each in globs))
 
 
 class Selection:
@@ -75,9 +77,7 @@ class Selection:
         globs = [*self._patterns, *self._exclude]
         if any(each.on_path for each in globs) or not self.enters(folder):
             return bytes([self.wants(names.join(folder, name)) for name in found])
-        wanted = set[str]().union(*(filter(each.match, found) for each in self._patterns))
-        for each in self._exclude:
-            wanted.difference_update(filter(each.match, found))
+        wanted = _matching(self._patterns, found) - _matching(self._exclude, found)
         special = {*filter(_ANY_KIND.fullmatch, wanted), *filterfalse(str.isascii, found)}
         special.update(name for parent, name in map(names.split, self._reserved) if parent == folder)
         wanted = (wanted - special) | {name for name in special if self.wants(names.join(folder, name))}
