@@ -1,3 +1,7 @@
+import sys
+
+import pytest
+
 from tests.support.service import HOLD, wait_for
 
 
@@ -64,3 +68,30 @@ def test_a_batch_too_big_for_the_system_is_split_and_a_name_with_a_newline_runs_
     assert ["two\nlines"] in batches(filecue)
     assert sorted(name for batch in batches(filecue) for name in batch) == [*found, "two\nlines"]
     assert 4 <= len({run["id"] for run in filecue.attempts()}) <= 6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows writers")
+def test_a_file_that_a_writer_has_opened_holds_up_no_batch(filecue):
+    filecue.deliver("a")
+    filecue.configure(filecue.recorder(HOLD), batch=True).start().wait_attempts(1)
+    filecue.deliver("b", "c")
+    wait_gathered(filecue)
+    with (filecue.inbox / "b").open("a"):
+        filecue.release()
+        filecue.wait_attempts(2)
+    filecue.wait_attempts(3)
+    assert batches(filecue) == [["a"], ["c"], ["b"]]
+
+
+def test_once_does_not_wait_for_a_batch_to_fill(filecue):
+    filecue.deliver("a")
+    assert filecue.configure(batch={"max_files": 2, "max_wait": "1h"}).once() == 0
+    assert batches(filecue) == [["a"]]
+
+
+def test_a_link_moves_whole_in_one_batch_with_its_target(filecue):
+    filecue.deliver("a")
+    (filecue.inbox / "b").symlink_to("a")
+    assert filecue.configure(batch=True, on_success={"move": "done"}).once() == 0
+    assert {path.name: path.read_text() for path in (filecue.home / "done").iterdir()} == {"a": "a", "b": "a"}
+    assert not list(filecue.inbox.iterdir())

@@ -235,3 +235,20 @@ def test_a_thousand_short_jobs_leave_no_zombies_and_no_descriptors(filecue):
     deliver(range(20, 1020))
     wait_for(lambda: family(filecue.process.pid) == service)
     wait_for(lambda: descriptors() <= before)
+
+
+@pytest.mark.parametrize("outage", ["noticed", "unnoticed"])
+def test_the_same_bytes_in_a_folder_that_was_made_anew_are_a_new_delivery(filecue, outage):
+    filecue.deliver("a")
+    filecue.configure(**({"detect": "poll", "poll": "100ms"} if outage == "noticed" else {})).start()
+    filecue.wait_log("run_succeeded")
+    with paused(filecue.process):
+        shutil.rmtree(filecue.inbox)
+        filecue.inbox.mkdir()
+        if outage == "unnoticed":
+            filecue.deliver("a")
+    if outage == "noticed":
+        wait_for(lambda: any("swapped" in line["reason"] for line in filecue.log("source_unreachable")))
+        filecue.deliver("a")
+    filecue.wait_attempts(2)
+    assert filecue.seen() == [("created", "a", "a")] * 2

@@ -3,8 +3,9 @@ import os
 import pty
 import re
 import socket
+import sqlite3
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -48,6 +49,9 @@ def test_watch_needs_no_config_and_remembers_across_restarts(filecue):
         (["in", "--on-success", "archive", "--", "true"], "move:FOLDER"),
         (["in", "--", "sh", "-c", "cat {{ file.path }}"], '"$FileName"'),
         (["in", "--", "no-such-program"], 'COMMAND: there is no program "no-such-program"'),
+        (["in", "--", "wc -l"], "drop the outer quotes"),
+        (["in", "--", "wc", "{{", "file.path", "}}"], "quote it"),
+        (["in", "--on-success", "move:filecue.toml", "--", "true"], "is a file; move into a folder"),
         (["nowhere", "--", "true"], "is no folder"),
     ],
 )
@@ -183,3 +187,53 @@ def test_it_runs_without_the_fast_paths_of_linux(filecue):
         filecue.wait_log("file_moved", count, timeout=8)
     wait_for(lambda: len(list(filecue.home.glob("done/a*"))) == 2)
     assert filecue.seen() == [("created", "a", "a")] * 2
+
+
+@pytest.mark.parametrize("script", ['echo >> "$FileName"; false', 'rm "$FileName"; false'])
+def test_once_fails_if_a_job_failed_and_took_or_changed_its_file(filecue, script):
+    filecue.deliver("a")
+    assert filecue.configure(filecue.recorder(script, retries=1, backoff=0)).once() == 1
+    assert len(filecue.attempts()) == 1
+
+
+def test_watch_can_accept_a_swapped_folder(filecue):
+    def watch(*options):
+        arguments = ["in", "--once", "--state", "db", "--settle", "0", "-e", "deleted", *options]
+        return filecue.cli("watch", *arguments, "--", "true", cwd=filecue.home)
+
+    filecue.deliver("a")
+    watch()
+    filecue.inbox.rename(filecue.home / "old")
+    filecue.inbox.mkdir()
+    assert "--accept" in watch().stderr
+    assert '"change": "deleted"' in watch("--accept").stderr
+
+
+def test_a_log_reader_that_stalls_holds_up_neither_runs_nor_shutdown(filecue):
+    filecue.deliver(*"abcdefgh")
+    filecue.configure(filecue.recorder("yes | head -c 60000"))
+    command = [*filecue.command, "run", "--config", filecue.config]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=filecue.env) as filecue.process:
+        filecue.wait_attempts(8, "end")
+        filecue.stop()
+
+
+def test_a_signal_ends_a_start_that_waits_for_the_state(filecue):
+    filecue.once()
+    with closing(sqlite3.connect(filecue.state)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        filecue.spawn()
+        filecue.wait_log("state_failing")
+        filecue.stop()
+
+
+def test_a_name_cannot_make_a_move_target_absolute(filecue):
+    filecue.deliver("a")
+    assert (
+        filecue.configure(
+            on_success={"move": "{{ file.suffix }}/{{ params.to }}"}, params={"to": str(filecue.home / "x")}
+        ).once()
+        == 0
+    )
+    assert [path.name for path in filecue.home.glob("**/x/a")] == ["a"]
+    assert not (filecue.home / "x").exists()

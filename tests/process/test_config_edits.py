@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.support.service import HOLD, wait_for
@@ -112,3 +114,33 @@ def test_instances_share_nothing(filecue):
     first, *others = filecue.attempts()
     assert [(run["files"][0]["relative"], run["attempt"]) for run in others] == [("a", 1), ("b", 1)]
     assert first["id"] != others[0]["id"]
+
+
+def test_a_held_deletion_gives_way_to_a_new_file(filecue):
+    filecue.deliver("a")
+    filecue.configure(filecue.recorder(f'[ -e "$FileName" ] || {HOLD}'), {"shutdown_grace": 0}, events=ALL_EVENTS)
+    filecue.start().wait_log("run_succeeded")
+    (filecue.inbox / "a").unlink()
+    filecue.wait_attempts(2)
+    filecue.stop()
+    filecue.deliver("a")
+    filecue.configure(top={"resume_runs": False}, events=ALL_EVENTS).once()
+    assert [event for event, *_ in filecue.seen()] == ["created", "deleted", "created"]
+    assert [line["runs"] for line in filecue.log("work_held")] == [1]
+
+
+def test_an_earlier_move_target_inside_the_source_stays_out_of_view(filecue):
+    filecue.deliver("a")
+    filecue.configure(recursive=True, on_success={"move": "in/done"}).once()
+    filecue.configure(recursive=True, on_success={"move": "done"}).once()
+    assert ran(filecue) == ["a"]
+
+
+@pytest.mark.parametrize(("copy", "again"), [(shutil.copy2, []), (shutil.copy, ["a", "b"])])
+def test_a_new_path_keeps_the_ledger_if_it_holds_the_same_files(filecue, copy, again):
+    filecue.deliver("a", "b", "left behind")
+    filecue.configure(events=ALL_EVENTS).once()
+    shutil.copytree(filecue.inbox, filecue.home / "new", copy_function=copy, ignore=shutil.ignore_patterns("left*"))
+    (filecue.home / "new/c").touch()
+    filecue.configure(events=ALL_EVENTS, path="new").once()
+    assert sorted(name for _, name, _ in filecue.seen()[3:]) == [*again, "c"]

@@ -253,3 +253,33 @@ def test_a_command_inherits_only_its_own_descriptors_and_default_signals(filecue
     filecue.deliver("a")
     assert filecue.configure(top={"triggers": {"t": filecue.trigger(job=["j", "k"])}, "jobs": jobs}).once() == 0
     assert [line["output"] for line in filecue.log("run_succeeded")] == ["[99]\n", "y\n"]
+
+
+def test_the_same_bytes_uploaded_in_place_during_a_run_get_a_run_of_their_own(filecue):
+    filecue.deliver("whole")
+    filecue.configure(filecue.recorder(HOLD), on_success="delete").start().wait_attempts(1)
+    with (filecue.inbox / "whole").open("w"):
+        filecue.wait_log("run_started")
+        wait_for(lambda: filecue.metric("files_settling"))
+    filecue.deliver("whole")
+    filecue.release()
+    filecue.wait_log("file_deleted")
+    assert [event for event, *_ in filecue.seen()] == ["created", "modified"]
+
+
+def test_going_back_to_a_done_version_runs_it_again_if_a_job_has_seen_another(filecue):
+    filecue.deliver("a")
+    filecue.configure(filecue.recorder('grep -q a "$FileName"', retries=1, backoff="1h")).start().wait_log(
+        "run_succeeded"
+    )
+    (filecue.inbox / "a").write_text("b")
+    filecue.wait_log("attempt_failed")
+    filecue.deliver("a")
+    filecue.wait_log("run_succeeded", 2)
+    assert [content for *_, content in filecue.seen()] == ["a", "b", "a"]
+
+
+def test_a_retry_does_not_start_beside_the_children_of_the_failed_attempt(filecue):
+    script = '[ "$TRIGGER_ATTEMPT" = 2 ] && exec test ! -e /proc/$(cat child)/cwd; sleep 600 & echo $! > child; exit 1'
+    filecue.deliver("a")
+    assert filecue.configure({"command": ["sh", "-c", script], "retries": 1, "backoff": 0}).once() == 0

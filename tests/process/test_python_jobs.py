@@ -94,3 +94,13 @@ def test_a_function_that_cannot_be_loaded_is_a_config_error(filecue, calls, targ
     assert (result.returncode, filecue.state.exists()) == (2, False)
     assert "jobs.j.python: " in result.stderr
     assert cause in result.stderr
+
+
+def test_a_fork_of_the_function_does_not_answer_for_it(filecue):
+    code = (
+        "import os, sys\ndef load(run):\n    if not os.fork(): sys.exit(0)\n    os.wait()\n    raise ValueError('no')"
+    )
+    (filecue.home / "forks.py").write_text(code)
+    filecue.deliver("a")
+    assert filecue.configure({"python": "forks:load"}).once() == 1
+    assert filecue.log("run_failed")[0]["reason"] == "ValueError: no"

@@ -119,6 +119,13 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ('[jobs.b]\ncommand = ["x", "{{ fle.path }}"]', 'did you mean "file"?'),
         ('[jobs.b]\ncommand = ["x", "{{ file.path"]', "bad template"),
         ('[jobs.b]\npython = "tasks.py"', '"module:function"'),
+        ('on_success = { move = "$HOME/done" }', "isn't expanded"),
+        ("""patterns = '"*.csv"'""", "has quotes or brackets"),
+        ('[jobs.b]\ncommand = ["load", "$FileName"]', "no shell to expand"),
+        (
+            'on_success = { move = "b" }\n[triggers.b]\npath = "b"\njob = "load"\non_success = { move = "in" }',
+            "go round for ever: b -> orders -> b",
+        ),
         ("settle = 10s", "not valid TOML"),
     ],
 )

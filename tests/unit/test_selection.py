@@ -73,7 +73,7 @@ def test_depth_counts_levels_of_subfolders():
 
 
 def test_the_reason_names_the_rule():
-    selection = Selection(Spec(["*.csv"], ["old*"]), reserved=["state.csv"])
+    selection = Selection(Spec(["*.csv"], ["old*"]), own=["state.csv"])
     assert [selection.reason_against(path) for path in ("a.txt", "old.csv", "x/a.csv", "state.csv")] == [
         "no pattern matches it",
         '"old*" excludes it',
@@ -100,5 +100,5 @@ globs = st.lists(
     st.lists(st.lists(pieces, min_size=1, max_size=3).map("".join)),
 )
 def test_a_whole_listing_is_selected_as_each_name_would_be(patterns, exclude, exact, folder, found):
-    selection = Selection(Spec(patterns, exclude, exact, None), reserved=["a.csv", "x/a"])
+    selection = Selection(Spec(patterns, exclude, exact, None), own=["a.csv", "x/a"])
     assert list(selection.mask(folder, found)) == [selection.wants(names.join(folder, name)) for name in found]

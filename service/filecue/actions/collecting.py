@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import TypeVar
 
 import aiofiles
@@ -31,9 +32,11 @@ async def collect(spool: Spool, ending: Awaitable[T]) -> tuple[T, bytes]:
         raise
     finally:
         timer.cancel()
-    length, offset = spool.tail()
-    if length + offset:
-        async with aiofiles.open(spool.path, "rb", opener=lambda *_: os.dup(spool.descriptor)) as file:
-            await file.seek(offset)
-            spool.keep(await file.read(length), offset)
+    # Output that can't be read must not cost the attempt its outcome.
+    with suppress(OSError):
+        length, offset = spool.tail()
+        if length + offset:
+            async with aiofiles.open(spool.descriptor, "rb", closefd=False) as file:
+                await file.seek(offset)
+                spool.keep(await file.read(length), offset)
     return result, spool.close()

@@ -114,6 +114,8 @@ class _Job:
         replies = b""
         for pid, status in list(self._exits.items()):
             run_id, group, spool = self._attempts[pid]
+            if status:
+                group.wind_down()
             if group.lingers():
                 continue
             del self._exits[pid], self._attempts[pid]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import suppress
+from functools import partial
 from glob import glob
 
 from filecue.actions.collecting import collect
@@ -19,11 +20,15 @@ class Orphan:
 
     def __init__(self, folder: str, run_id: str, limit: int) -> None:
         self._spool: Spool | None = None
-        with suppress(FileNotFoundError):
-            self._spool = Spool(folder, run_id, limit)
+        self._open = partial(Spool, folder, run_id, limit)
 
     def lives(self) -> bool:
-        return self._spool is not None and not self._spool.lock()
+        """True also while that can't be told."""
+        try:
+            self._spool = self._spool or self._open()
+            return not self._spool.lock()
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
 
     def holders(self) -> list[int]:
         """The processes that have the lock, as far as /proc shows them. Reading the output doesn't count."""
@@ -37,6 +42,8 @@ class Orphan:
         return sorted(found - {os.getpid()})
 
     async def wait(self) -> Result:
+        while self.lives() and not self._spool:  # noqa: ASYNC110
+            await asyncio.sleep(_CHECK_SECONDS)
         output = (await collect(self._spool, self._ended()))[1] if self._spool else b""
         return Result("interrupted", "the service ended while it ran", output)
 

@@ -78,6 +78,7 @@ class _Call:
             failure = await worker.receive()
         except _WorkerDied as error:
             failure = str(error)
+            self._group.wind_down()
         if self._group.cancelled or worker.exit.done():
             await worker.stop()
             while self._group.lingers():  # noqa: ASYNC110

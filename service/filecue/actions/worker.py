@@ -64,7 +64,7 @@ def _redirect(descriptor: int) -> None:
 
 
 def _serve(channel: socket.socket, function: Callable[[Record], object]) -> None:
-    nowhere = os.open(os.devnull, os.O_WRONLY)
+    worker, nowhere = os.getpid(), os.open(os.devnull, os.O_WRONLY)
     _redirect(nowhere)
     while True:
         data, descriptors, _, _ = socket.recv_fds(channel, 1 << 16, 1)
@@ -78,6 +78,9 @@ def _serve(channel: socket.socket, function: Callable[[Record], object]) -> None
         _redirect(descriptors[0])
         failure = _call(function, run)
         _redirect(nowhere)
+        if os.getpid() != worker:
+            # A fork of the function must not answer for it.
+            os._exit(1 if failure else 0)
         os.close(descriptors[0])
         channel.sendall(json.dumps(failure).encode() + b"\n")
 

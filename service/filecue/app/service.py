@@ -40,6 +40,9 @@ class Service:
         self._clock = Clock()
         self._log = logs.logger()
         self._store: Store | None = None
+        # A signal cancels the start, which waits for as long as the state fails.
+        self._starting = anyio.CancelScope()
+        self._working = False
         self._started = False
         self._finished = False
         self._stop = asyncio.Event()
@@ -50,6 +53,13 @@ class Service:
 
         `companion` runs beside the triggers.
         """
+        went_well = not self._once
+        with self._starting:
+            went_well = await self._start_and_work(companion)
+        self._log.info("stopped")
+        return went_well
+
+    async def _start_and_work(self, companion: Companion | None) -> bool:
         settings, since = self._settings, self._clock.wall()
         spool_folder = statefile.work_folder(settings.state)
         _allow_many_descriptors()
@@ -75,9 +85,7 @@ class Service:
             dispatcher = Dispatcher(
                 settings, store, self.parts.routes, actions, spool_folder, self._clock, self.metrics
             )
-            went_well = await self._work(store, dispatcher, companion)
-        self._log.info("stopped")
-        return went_well
+            return await self._work(store, dispatcher, companion)
 
     def not_ready(self) -> str | None:
         if self._stop.is_set():
@@ -109,6 +117,7 @@ class Service:
         await store.intents.hasten()
         await self._take_commands(store)
         await dispatcher.prepare()
+        self._working = True
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(dispatcher.run)
             tasks.start_soon(self._prune, store)
@@ -173,6 +182,8 @@ class Service:
     def _on_signal(self, number: signal.Signals) -> None:
         """The first signal drains; a second ends the jobs now."""
         self._log.info("stopping", signal=number.name)
+        if not self._working:
+            self._starting.cancel()
         (self._hurry if self._stop.is_set() else self._stop).set()
 
 

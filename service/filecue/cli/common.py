@@ -67,6 +67,9 @@ def serve(settings: "Settings", *, once: bool, listen: bool) -> None:
     gc.freeze()
     # A pass makes millions of short-lived tuples, none of them in a cycle.
     gc.set_threshold(20_000)
-    service = Service(settings, once=once, listen=listen)
-    if not uvloop.run(service.run(show_first_pass if sys.stderr.isatty() else None)):
+
+    async def run() -> bool:
+        return await Service(settings, once=once, listen=listen).run(show_first_pass if sys.stderr.isatty() else None)
+
+    if not uvloop.run(run()):
         sys.exit(1)

@@ -86,17 +86,22 @@ def _default_state(folder: str, command: tuple[str, ...]) -> str:
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 @_options
 @click.option("--once", is_flag=True, help="Make one pass, finish its runs and exit.")
-def watch(folder: str, command: tuple[str, ...], once: bool, **given: Any) -> None:
+@click.option("--accept", is_flag=True, help="Take a swapped folder or a lost mount as real.")
+def watch(folder: str, command: tuple[str, ...], once: bool, accept: bool, **given: Any) -> None:
     """Run COMMAND for each file that arrives or changes in DIR.
 
     The file is in the variable $FileName, and '{{ file.path }}' in an argument stands for it. What has
     been done is remembered, so a restart repeats nothing and catches up on what it missed.
 
     \b
+    Options go before the --. Quote globs and placeholders, so that the shell leaves them alone:
     filecue watch inbox -p '*.csv' --on-success move:done -- wc -l '{{ file.path }}'
     """
+    import asyncio
+
     from filecue.config.load import load
     from filecue.config.problems import ConfigError
+    from filecue.operations.accept import accept as accept_trigger
 
     folder = os.path.abspath(folder)
     environ = {name: os.environ[name] for key in _SHARED_VARIABLES if (name := f"FILECUE_{key}") in os.environ}
@@ -116,9 +121,15 @@ def watch(folder: str, command: tuple[str, ...], once: bool, **given: Any) -> No
 
     names = {option.key: option.flags.split()[0] for option in _OPTIONS}
     with refusals(rename=names | {f"{_TRIGGER}.path": "DIR", f"{_JOB}.command": "COMMAND"}):
+        if "{{" in command:
+            raise ConfigError(["COMMAND: the shell has split a placeholder; quote it, like '{{ file.path }}'"])
+        if len(command) == 1 and " " in command[0] and not os.path.exists(command[0]):
+            raise ConfigError(["COMMAND: it is one quoted word, and no shell will split it; drop the outer quotes"])
         if not os.path.isdir(folder):
             raise ConfigError([f"DIR: {folder} is no folder; name one that exists, and choose files with --pattern"])
         settings = load(
             None, environ, tables[""] | {"triggers": {_NAME: tables[_TRIGGER]}, "jobs": {_NAME: tables[_JOB]}}
         )
+        if accept:
+            asyncio.run(accept_trigger(settings, _NAME))
         serve(settings, once=once, listen="listen" in settings.model_fields_set and not once)

@@ -78,6 +78,8 @@ def _glob(pattern: str) -> str:
         raise ValueError('starts or ends with a space; remove it, or write it as "[ ]"')
     if pattern.startswith(("/", "../")):
         raise ValueError('must be relative to the trigger\'s path, like "*.csv" or "daily/*.csv"')
+    if re.fullmatch(r"""(["']).*\1|\[\*.+\]""", pattern):
+        raise ValueError('has quotes or brackets around it; write *.csv, or a list as JSON: ["*.csv", "*.txt"]')
     if pattern.startswith("!"):
         raise ValueError('"!" doesn\'t negate; put the glob under exclude, or write a real "!" as "\\!"')
     if any(re.search(r"[,;|]\s*\*|\s\*\.", choice) for choice in selection.expand(pattern)):
@@ -91,6 +93,8 @@ def _refuse_url(way_out: str) -> Callable[[str], str]:
             raise ValueError(f"{scheme[1]}:// is not supported; {way_out}")
         if not path.strip():
             raise ValueError(f"is empty; {way_out}")
+        if re.match(r"\$[{A-Za-z]", path) or os.path.expanduser(path.partition("/")[0]).startswith("~"):
+            raise ValueError("starts with a variable or an unknown user, which isn't expanded; write the path out")
         if re.search(r"[\x00-\x1f]", path):
             raise ValueError("holds a control character; write the path with forward slashes")
         return path

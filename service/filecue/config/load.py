@@ -41,7 +41,7 @@ def load(path: str | None, environ: Mapping[str, str], overrides: dict[str, Any]
     found += relations.conflicts(triggers, jobs)
     if not found and not triggers:
         found.append(
-            "triggers: there are none; add [triggers.NAME] to a file given by --config or FILECUE_CONFIG, "
+            "triggers: there are none; name a file that has [triggers.NAME] with --config or FILECUE_CONFIG, "
             "or set FILECUE_TRIGGERS__NAME__PATH"
         )
     if found:
@@ -76,7 +76,7 @@ def _read_toml(path: str) -> dict[str, Any]:
     except UnicodeError:
         problem = "not UTF-8 text; save it as UTF-8"
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        problem = f'not valid TOML: {error}; look there for missing or curly quotes (settle = "10s") or a pasted space'
+        problem = f"not valid TOML: {error}; look there for missing or curly quotes, a backslash or a pasted space"
     raise ConfigError([f"{path}: {problem}"])
 
 

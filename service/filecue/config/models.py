@@ -160,7 +160,8 @@ class Job(Model):
     @field_validator("command")
     @classmethod
     def _names_stay_data(cls, command: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        for position in commands.scripts(command or ()):
+        in_scripts = list(commands.scripts(command or ()))
+        for position in in_scripts:
             if command and template(command[position]).variables:
                 raise ValueError(
                     f"argument {position} is run as a script, so a placeholder in it would let a file name run "
@@ -168,6 +169,10 @@ class Job(Model):
                 )
         if command and len(command) == 1 and " " in command[0] and not re.match(r"[./~][^{%]*$", command[0]):
             raise ValueError('there is no shell to split it into words; write a list, like ["load", "{{ file.path }}"]')
+        if command and {"$FileName", "${FileName}"} & {
+            word for position, word in enumerate(command) if position not in in_scripts
+        }:
+            raise ValueError("there is no shell to expand $FileName; write {{ file.path }}")
         if command and not command[0]:
             raise ValueError("the program's name is empty")
         return command

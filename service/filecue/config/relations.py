@@ -24,6 +24,7 @@ def conflicts(triggers: Mapping[str, Trigger], jobs: Mapping[str, Job]) -> Itera
             if job in jobs:
                 yield from _with_job(name, trigger, job, jobs[job])
     yield from _between_triggers(triggers)
+    yield from _cycles(triggers)
 
 
 def _within_trigger(trigger: Trigger) -> Iterator[str]:
@@ -33,7 +34,7 @@ def _within_trigger(trigger: Trigger) -> Iterator[str]:
         if trigger.max_depth:
             yield "max_depth: has no effect without recursive = true"
         if any("/" in each.removeprefix("./").removeprefix("**/") for each in trigger.patterns):
-            yield 'patterns: a pattern with "/" looks into subfolders; set recursive = true'
+            yield 'patterns: a pattern with "/" looks into subfolders of path; set recursive = true, or drop the folder'
     selection = Selection(trigger.spec)
     for outer, inner in permutations(trigger.path, 2):
         below = names.relative_to(inner, outer)
@@ -60,11 +61,16 @@ def _with_job(name: str, trigger: Trigger, job_name: str, job: Job) -> Iterator[
             yield f'{key}: no param "{param}"{way_out}'
 
 
-def _between_triggers(triggers: Mapping[str, Trigger]) -> Iterator[str]:
+def _watchers(triggers: Mapping[str, Trigger]) -> dict[str, list[str]]:
     watchers: dict[str, list[str]] = {}
     for name, trigger in triggers.items():
         for path in trigger.path:
             watchers.setdefault(path, []).append(name)
+    return watchers
+
+
+def _between_triggers(triggers: Mapping[str, Trigger]) -> Iterator[str]:
+    watchers = _watchers(triggers)
     for path, inner_names in watchers.items():
         folder = path
         while folder:
@@ -73,6 +79,24 @@ def _between_triggers(triggers: Mapping[str, Trigger]) -> Iterator[str]:
                     if outer < inner or (folder != path and outer != inner):
                         yield from _rivalry(triggers, outer, inner, path[len(folder) + 1 :])
             folder = names.split(folder)[0]
+
+
+def _cycles(triggers: Mapping[str, Trigger]) -> Iterator[str]:
+    """Follow an example file through its moves after success, to see whether it comes back."""
+    watchers = _watchers(triggers)
+    for name, trigger in triggers.items():
+        chain = [name]
+        while chain[-1] not in chain[:-1] and (move := triggers[chain[-1]].on_success).move:
+            takers = watchers.get(move.resolve(move.target), [])
+            taker = next(
+                (each for each in takers if any(map(Selection(triggers[each].spec).wants, examples(trigger.spec)))),
+                None,
+            )
+            if taker is None:
+                break
+            chain.append(taker)
+        if len(chain) > 2 and chain[-1] == name == min(chain):
+            yield f"triggers.{name}.on_success: files would go round for ever: {' -> '.join(chain)}; end the chain"
 
 
 def _rivalry(triggers: Mapping[str, Trigger], outer: str, inner: str, below: str) -> Iterator[str]:

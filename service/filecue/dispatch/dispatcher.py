@@ -5,14 +5,16 @@ import math
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
+from filecue.actions.groups import KILL_AFTER
 from filecue.actions.orphans import Orphan
 from filecue.actions.protocol import Action
 from filecue.config.models import Settings
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import Runner
-from filecue.dispatch.supervision import KILL_AFTER, Supervisor
+from filecue.dispatch.supervision import Supervisor
 from filecue.handover.route import Route
 from filecue.rules.runs import Run
+from filecue.rules.units import format_duration
 from filecue.sources.protocol import Unreachable
 from filecue.store.sources import HELD_REMOVED, HELD_RESTART
 from filecue.store.store import Store
@@ -87,7 +89,10 @@ class Dispatcher:
         for recovery in self._recoveries:
             recovery.cancel()
         if self._attempts:
-            self.reporter.log.info("draining", runs=len(self._attempts), grace=self._settings.shutdown_grace)
+            grace = format_duration(self._settings.shutdown_grace)
+            self.reporter.log.info(
+                "draining", runs=len(self._attempts), reason=f"running jobs get {grace}; a second signal ends them now"
+            )
         await self._await_attempts(self._settings.shutdown_grace, hurry)
         self._supervisor.interrupt_all()
         await self._await_attempts(KILL_AFTER + 1, None)

@@ -34,21 +34,24 @@ async def last_look(source: Source, ledger: Ledger, run: Run) -> Findings:
     for number, sight in zip(doubtful, hashed, strict=True):
         sights[number] = sight if sight.sha256 or not sight.version else sight._replace(writing=True)
 
-    # A file that has been absent is a new delivery, whatever it holds, and the trigger will give it a run.
+    # A file that has been absent or torn is a new delivery, whatever it holds, and the trigger will give it a run.
     changed = [file.relative for file, sight in zip(files, sights, strict=True) if sight.version != file.given.version]
     rows = await ledger.rows(run.source, changed) if changed else []
     redelivered = {
-        path for path, row in zip(changed, rows, strict=True) if (row and row.gone) or path in source.hints.absent
+        path
+        for path, row in zip(changed, rows, strict=True)
+        if (row and (row.gone or row.torn)) or path in source.hints.absent
     }
 
     withdrawn, obstacle = {}, None
     for file, sight in zip(files, sights, strict=True):
-        if sight.problem:
-            obstacle = file.relative, sight.problem
-        elif file.relative in redelivered or not file.given.matches(sight):
+        if not sight.problem and (file.relative in redelivered or not file.given.matches(sight)):
             withdrawn[file.relative] = "vanished" if sight.absent else "superseded"
-        elif sight.writing:
-            obstacle = file.relative, "it is open for writing"
+        elif (sight.problem or sight.writing) and run.batch and run.attempt == 1 and not run.done:
+            # It goes back to its trigger, so that it holds up neither its batch nor the follow-up.
+            withdrawn[file.relative] = "superseded"
+        elif sight.problem or sight.writing:
+            obstacle = file.relative, sight.problem or "it is open for writing"
     return Findings(withdrawn, obstacle)
 
 

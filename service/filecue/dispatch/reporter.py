@@ -57,6 +57,7 @@ class Reporter:
 
     def withdrawn(self, news: Withdrawal) -> None:
         route = self._routes[news.source]
+        self.failures += news.worked_on
         if news.run_ended:
             self._runs(news.job, news.outcome).inc()
         self.log.info(

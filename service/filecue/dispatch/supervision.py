@@ -2,12 +2,10 @@
 
 import asyncio
 
+from filecue.actions.groups import KILL_AFTER
 from filecue.actions.protocol import Execution
 from filecue.rules.runs import Result
 from filecue.rules.units import format_duration
-
-# From TERM to KILL. At shutdown it fits between the default grace and Kubernetes' 30 seconds.
-KILL_AFTER = 3.0
 
 
 class Supervisor:

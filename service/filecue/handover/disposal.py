@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 
 from filecue.config.models import Disposal
@@ -18,6 +19,7 @@ from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
 from filecue.system.wakeup import Wakeup
 
+_MAY_BE_ABSOLUTE = re.compile(r"""\{%|%FileName%|\{\{(\W*(params|file\.(dir|path))|[^}]*['"]/)""")
 _SKIPPED = {"gone": "it is no longer there", "left": "it has changed or gone"}
 
 
@@ -34,6 +36,9 @@ def plan(disposal: Disposal, context: Context) -> Dispose | None:
         # `...csv` has the stem `..`.
         if "\0" in rendered or rendered.split("/").count("..") > target.text.split("/").count(".."):
             raise RenderError(f"the move target would leave its folder: {rendered}")
+        if not target.fixed_start and not _MAY_BE_ABSOLUTE.match(target.text):
+            # `{{ file.suffix }}/x` for a name with no suffix.
+            rendered = rendered.lstrip("/")
         folders[file["relative"]] = disposal.resolve(rendered)
     return Dispose("move", folders)
 
@@ -120,6 +125,11 @@ class Disposer:
                 self._expecting_until = now + delay + 0.1
             return Retry(intent, delay, reason, untouched=True)
 
+        if state == "gone" and intent.taken:
+            reason = f"it is neither at its destination nor in its folder, as {intent.private_name}"
+            self._log.warning(
+                "file_untraced", path=self._route.locate(intent.path), run_id=intent.run_id, reason=reason
+            )
         outcome = {"done": "deleted" if intent.kind == "delete" else "moved", "gone": "gone"}.get(state, "left")
         self._report(intent.path, intent.run_id, outcome, intent.destination)
         return Done(intent, outcome, progress.version)

@@ -10,7 +10,6 @@ from filecue.operations.preflight import preflight
 from filecue.rules import names
 from filecue.rules.selection import Selection
 from filecue.sources.local.source import LocalSource
-from filecue.sources.local.watching import Notifications
 from filecue.sources.protocol import Unreachable
 from filecue.store import statefile
 
@@ -40,7 +39,7 @@ async def check(settings: Settings) -> list[Preview]:
 
 
 async def _fill(preview: Preview, selection: Selection) -> None:
-    source = LocalSource(preview.path, selection, "poll", 0, Notifications(wanted=False), None)
+    source = LocalSource.unwatched(preview.path, selection)
     folders = [""]
     try:
         while folders:

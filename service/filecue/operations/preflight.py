@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from filecue.actions.protocol import Action
-from filecue.config.models import Settings, Trigger
+from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
 from filecue.rules import names
 from filecue.rules.selection import Selection
@@ -17,6 +17,9 @@ from filecue.system.threads import in_thread
 # A mount that hangs, or an import that is slow, isn't a config error, and mustn't hold up the start.
 _PATH_PATIENCE = 1.0
 _ACTION_PATIENCE = 5.0
+
+_IS_A_FILE = '{path} is a file; watch its folder, with path = "{folder}" and patterns = ["{name}"]'
+_IS_A_WILDCARD = '{path} is no folder, and path takes no wildcards; put them in patterns, like ["*.csv"]'
 
 
 async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[tuple[str, str], Selection]:
@@ -34,12 +37,16 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
     found = {path: (path, None) if each.cancelled() else each.result() for path, each in vetted.items()}
     selections = {}
     for name, trigger in settings.triggers.items():
-        reserved = [*own, *trigger.targets, *(found[target][0] for target in trigger.targets)]
+        targets = [*trigger.targets, *(found[target][0] for target in trigger.targets)]
+        for key, disposal in trigger.disposals.items():
+            if disposal.fixed_folder and found[disposal.fixed_folder][1] == _IS_A_FILE:
+                problems.append(f"triggers.{name}.{key}: {disposal.fixed_folder} is a file; move into a folder")
         for path in trigger.path:
             real, problem = found[path]
             if problem:
-                problems.append(f"triggers.{name}.path: {problem}")
-            selections[name, path] = _selection(trigger, {path, real}, reserved)
+                folder, leaf = os.path.split(path)
+                problems.append(f"triggers.{name}.path: {problem.format(path=path, folder=folder, name=leaf)}")
+            selections[name, path] = Selection(trigger.spec, _inside({path, real}, own), _inside({path, real}, targets))
     if problems:
         raise ConfigError(problems)
     return selections
@@ -52,17 +59,15 @@ async def _wait(work: "Iterable[asyncio.Future[Any]]", patience: float) -> None:
     await asyncio.gather(*late, return_exceptions=True)
 
 
-def _selection(trigger: Trigger, roots: Iterable[str], own: Collection[str]) -> Selection:
-    """Leaves out filecue's own files and the trigger's own targets, under any spelling of the root."""
-    reserved = {names.relative_to(path, root) for root in roots for path in own}
-    return Selection(trigger.spec, filter(None, reserved))
+def _inside(roots: Iterable[str], paths: Collection[str]) -> set[str]:
+    """The relative form of those of the paths that lie in a source, under any spelling of its root."""
+    return {relative for root in roots for path in paths if (relative := names.relative_to(path, root))}
 
 
 def _vet_path(path: str) -> tuple[str, str | None]:
     """The path with its links resolved, and what makes it a config error."""
     if os.path.exists(path) and not os.path.isdir(path):
-        folder, name = os.path.split(path)
-        return path, f'{path} is a file; watch its folder, with path = "{folder}" and patterns = ["{name}"]'
+        return path, _IS_A_FILE
     if any(char in path for char in "*?[") and not os.path.exists(path):
-        return path, f'{path} is no folder, and path takes no wildcards; put them in patterns, like ["*.csv"]'
+        return path, _IS_A_WILDCARD
     return os.path.realpath(path), None

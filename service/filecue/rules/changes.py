@@ -64,13 +64,20 @@ def differs(row: Row | None, version: Version | None) -> bool:
     """Whether what is there now (None: nothing) needs a verdict."""
     if row is None:
         return version is not None
-    return row.gone or row.version != version
+    return row.gone or row.torn or row.version != version
 
 
 def went_away(row: Row, sight: Sight, *, notified_absent: bool) -> bool:
     """Whether the recorded file has been absent, even if its name is back."""
     # A notification can be older than the row. A file that came back can't have the recorded ctime.
     return not row.gone and (sight.absent or (notified_absent and sight.version != row.version))
+
+
+def was_torn(row: Row, sight: Sight) -> bool:
+    """Whether the file is being rewritten under its run. Even if the same bytes come back, a job may have read half."""
+    return (
+        row.firing is not None and not row.torn and sight.version is not None and sight.version.size != row.version.size
+    )
 
 
 def wants_hash(rule: FileRule, change: Change, row: Row | None, wall: float) -> bool:
@@ -81,7 +88,7 @@ def wants_hash(rule: FileRule, change: Change, row: Row | None, wall: float) -> 
     if row and not row.gone:
         if row.sha256:
             return True
-        if row.version.looks_like(version):
+        if row.version.looks_like(version) and not row.torn:
             return False
     return rule.events != {"deleted"} and not too_old(rule, version, wall)
 
@@ -102,7 +109,7 @@ def judge(rule: FileRule, change: Change, sight: Sight, row: Row | None, now: fl
         return Wait("closed", "it is still open for writing")
 
     known = row if row and not row.gone else None
-    if known and Fingerprint(known.version, known.sha256).matches(sight):
+    if known and not known.torn and Fingerprint(known.version, known.sha256).matches(sight):
         return Write(known._replace(version=sight.version), "only its metadata changed")
     if row and row.firing is not None:
         return Withdraw("superseded")

@@ -74,7 +74,7 @@ BATCH_FILES = 50_000
 def retry_in(run: Run, result: Result, retries: int, backoff: float, jitter: float) -> float | None:
     """The wait before the next attempt, or None if the run ends with this one."""
     if result.outcome == "interrupted":
-        return 0.0
+        return 1.0 if run.interrupted else 0.0
     if result.outcome == "failed" and run.failures < retries:
         return delays.backoff(backoff, run.failures + 1, jitter)
     return None

@@ -55,10 +55,11 @@ def _matching(globs: Iterable[_Glob], found: Sequence[str]) -> set[str]:
 
 
 class Selection:
-    def __init__(self, spec: Spec, reserved: Iterable[str] = ()) -> None:
-        """`reserved` holds relative paths, of files or folders, that are filecue's own and never count."""
+    def __init__(self, spec: Spec, own: Iterable[str] = (), targets: Iterable[str] = ()) -> None:
+        """`own` and `targets` never count: the relative paths of filecue's own files, and of its move targets."""
         self.spec = spec
-        self._reserved = frozenset(reserved)
+        self.own, self.targets = frozenset(own), frozenset(targets)
+        self._reserved = self.own | self.targets
         self._patterns = self._compile(spec.patterns)
         self._exclude = self._compile(spec.exclude)
         self._dot_folders = self._compile(

@@ -25,9 +25,6 @@ class Waves:
         self._due: dict[int, float] = {}
         self._burst: _Burst | None = None
 
-    def __bool__(self) -> bool:
-        return bool(self._due)
-
     def begin(self) -> int:
         """A wave for a pass. It isn't due until `close` is called."""
         return next(self._numbers)

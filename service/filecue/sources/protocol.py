@@ -7,11 +7,12 @@ from filecue.rules.intents import Intent
 from filecue.rules.values import Place, Sight, Version
 from filecue.sources.hints import Hints
 
-SWAPPED = "the folder was swapped for one without the known files; if that is right, run `filecue accept`"
+_ACCEPT = "`filecue accept TRIGGER` (for watch, add --accept)"
+SWAPPED = f"the folder was swapped for one without the known files; if that is right, run {_ACCEPT}"
 
 
 def lost_mount(point: str) -> str:
-    return f"the mount at {point} is gone; mount it again or, if it is gone for good, run `filecue accept`"
+    return f"the mount at {point} is gone; mount it again or, if it is gone for good, run {_ACCEPT}"
 
 
 class Unreachable(Exception):

@@ -67,16 +67,16 @@ class Firings:
             places = [(firing, 0) for firing in self._begin(tx, plan, len(files), None)]
         tx.for_rows(
             """INSERT OR REPLACE INTO files (firing, position, source, path, event, version, sha256,
-                before_version, before_sha256, before_gone, before_own) VALUES {rows}""",
+                before_version, before_sha256, before_gone, before_own, before_torn) VALUES {rows}""",
             [
                 (
                     *(*place, plan.source, path, event, token(row.version), row.sha256),
-                    *((token(before.version), *before[1:4]) if before else (None,) * 4),
+                    *((token(before.version), *before[1:5]) if before else (None,) * 5),
                 )
                 for place, (path, event, row, before) in zip(places, files, strict=True)
             ],
         )
-        held = [(file.path, Row(*file.row[:4], firing)) for (firing, _), file in zip(places, files, strict=True)]
+        held = [(file.path, Row(*file.row[:5], firing)) for (firing, _), file in zip(places, files, strict=True)]
         rows.put_many(tx, plan.source, held)
 
     def _begin(self, tx: Transaction, plan: Plan, count: int, batch: str | None) -> range:
@@ -183,26 +183,38 @@ class Firings:
 
     def withdraw(self, tx: Transaction, firing: int, source: int, path: bytes, outcome: str) -> None:
         """Take a file out of its open run, and put its ledger row back as it was before the firing."""
-        at = "firing = ? AND source = ? AND path = ?"
-        before = tx.row(
-            f"SELECT before_version, before_sha256, before_gone, before_own FROM files WHERE {at}", firing, source, path
+        at = firing, source, path
+        run, run_id, job, attempts, failures, done = tx.row(
+            "SELECT key, id, job, attempts, failures, done FROM runs WHERE firing = ? AND ended IS NULL", firing
         )
-        restored = rows.parse(*before) if before[0] else None
-        row = rows.get(tx, source, path)
-        if restored and (outcome == "vanished" or (row and row.gone)):
-            restored = restored._replace(gone=True)
+        before = tx.row(
+            f"""SELECT before_version, before_sha256, before_gone, before_own, before_torn
+            FROM files WHERE {rows.OF_FIRING}""",
+            *at,
+        )
+        restored = None
+        if before[0]:
+            restored, row = rows.parse(*before), rows.get(tx, source, path)
+            restored = restored._replace(
+                gone=restored.gone or outcome == "vanished" or bool(row and row.gone),
+                # Once a job has seen the withdrawn version, going back to the one before it is a change too.
+                torn=restored.torn or bool(attempts or done),
+            )
         rows.put(tx, source, path, restored)
-        tx.execute(f"UPDATE files SET withdrawn = ? WHERE {at}", outcome, firing, source, path)
-
-        run, run_id, job = tx.row("SELECT key, id, job FROM runs WHERE firing = ? AND ended IS NULL", firing)
+        tx.execute(f"UPDATE files SET withdrawn = ? WHERE {rows.OF_FIRING}", outcome, *at)
         empty = not tx.row("SELECT 1 FROM files WHERE firing = ? AND withdrawn IS NULL", firing)
         if empty:
             tx.execute("UPDATE runs SET state = ?, reason = NULL, ended = ? WHERE key = ?", outcome, tx.now, run)
             self.offer(tx, job)
             self.offer_batch(tx, source)
-        relative = names.from_bytes(path)
-        tx.then(self._listeners.withdrawn, Withdrawal(run_id, job, source, relative, outcome, empty))
-        tx.then(self._listeners.on_look_again, source, relative)
+        relative, worked_on = names.from_bytes(path), bool(failures or done)
+        tx.then(self._listeners.withdrawn, Withdrawal(run_id, job, source, relative, outcome, empty, worked_on))
+        tx.then(self._listeners.on_look_again, source, relative, "worked" if worked_on else "freed")
+
+    def end_intent(self, tx: Transaction, at: tuple[int, int, bytes], outcome: str, location: str | None) -> None:
+        sql = f"UPDATE files SET disposed = ?, location = ? WHERE {rows.OF_FIRING}"
+        tx.execute(sql, outcome, location and names.to_bytes(location), *at)
+        tx.execute(f"DELETE FROM intents WHERE {rows.OF_FIRING}", *at)
 
     def hand_back(self, tx: Transaction, run: Run, dispose: Dispose | None) -> None:
         """After the last job: give each file to disposal, or back to its trigger."""
@@ -221,7 +233,7 @@ class Firings:
                 )
                 tx.then(self._listeners.on_intent, run.source)
                 continue
-            tx.then(self._listeners.on_look_again, run.source, file.relative, True)
+            tx.then(self._listeners.on_look_again, run.source, file.relative, "finished")
 
 
 class FiringVerbs(Verbs):

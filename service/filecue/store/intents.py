@@ -10,7 +10,6 @@ from filecue.store import rows
 from filecue.store.database import Transaction, reads, writes
 from filecue.store.firings import FiringVerbs
 
-_AT = "firing = ? AND source = ? AND path = ?"
 _AT_ONCE = 128
 
 
@@ -53,7 +52,7 @@ class Intents(FiringVerbs):
         intents = []
         for firing, path, id_, run_id, kind, folder, created, state, destination, reason, version, sha256 in found:
             if state == "waiting":
-                tx.execute(f"UPDATE intents SET state = 'taking' WHERE {_AT}", firing, source, path)
+                tx.execute(f"UPDATE intents SET state = 'taking' WHERE {rows.OF_FIRING}", firing, source, path)
             # The trigger may since have found the same content under new metadata.
             row = rows.get(tx, source, path)
             given = Fingerprint(row.version if row and row.firing == firing else Version.parse(version), sha256)
@@ -81,12 +80,12 @@ class Intents(FiringVerbs):
 
     def _retry(self, tx: Transaction, at: tuple[int, int, bytes], step: Retry) -> None:
         tx.execute(
-            f"UPDATE intents SET not_before = ?, reason = ? WHERE {_AT}",
+            f"UPDATE intents SET not_before = ?, reason = ? WHERE {rows.OF_FIRING}",
             *(tx.now + step.delay, names.printable(step.reason), *at),
         )
         if step.untouched:
-            tx.execute(f"UPDATE intents SET state = 'waiting' WHERE {_AT}", *at)
-            tx.then(self.listeners.on_look_again, at[1], step.intent.path, False)
+            tx.execute(f"UPDATE intents SET state = 'waiting' WHERE {rows.OF_FIRING}", *at)
+            tx.then(self.listeners.on_look_again, at[1], step.intent.path)
 
     def _take(self, tx: Transaction, at: tuple[int, int, bytes], step: Taken) -> None:
         firing, source, path = at
@@ -100,7 +99,8 @@ class Intents(FiringVerbs):
             if row is None or row.firing is None:
                 rows.put(tx, home, name, Row(*step.intent.given, own=True, firing=firing))
         tx.execute(
-            f"UPDATE intents SET state = 'taken', destination = ?, reserved_source = ?, reserved_path = ? WHERE {_AT}",
+            f"""UPDATE intents SET state = 'taken', destination = ?, reserved_source = ?, reserved_path = ?
+            WHERE {rows.OF_FIRING}""",
             *(step.destination and names.to_bytes(step.destination), *reserved, *at),
         )
 
@@ -108,17 +108,14 @@ class Intents(FiringVerbs):
         firing, source, path = at
         self._end_reservation(tx, at, step.version)
         if not step.intent.taken:
-            (rows.let_go if step.outcome == "left" else rows.clear)(tx, source, path, firing)
-            tx.then(self.listeners.on_look_again, source, step.intent.path, True)
-        location = step.intent.destination if step.outcome == "moved" else None
-        tx.execute(
-            f"UPDATE files SET disposed = ?, location = ? WHERE {_AT}",
-            *(step.outcome, location and names.to_bytes(location), *at),
-        )
-        tx.execute(f"DELETE FROM intents WHERE {_AT}", *at)
+            row = rows.get(tx, source, path)
+            if row and row.firing == firing:
+                rows.put(tx, source, path, row._replace(firing=None, gone=row.gone or step.outcome == "gone"))
+            tx.then(self.listeners.on_look_again, source, step.intent.path, "worked")
+        self.firings.end_intent(tx, at, step.outcome, step.intent.destination if step.outcome == "moved" else None)
 
     def _end_reservation(self, tx: Transaction, at: tuple[int, int, bytes], published: Version | None) -> None:
-        source, path = tx.row(f"SELECT reserved_source, reserved_path FROM intents WHERE {_AT}", *at)
+        source, path = tx.row(f"SELECT reserved_source, reserved_path FROM intents WHERE {rows.OF_FIRING}", *at)
         row = rows.get(tx, source, path) if path else None
         if row and row.firing == at[0]:
             rows.put(tx, source, path, published and Row(published, row.sha256, own=True))

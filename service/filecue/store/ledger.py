@@ -1,7 +1,7 @@
 """The ledger's verbs: what triggers read, and how their verdicts are committed."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from filecue.rules import names
 from filecue.rules.changes import Withdraw, Write
@@ -18,19 +18,21 @@ class Decision(NamedTuple):
     verdict: Write | Withdraw
 
 
-class Absence(NamedTuple):
+class Mark(NamedTuple):
+    """What has been learnt of a recorded file: that it was seen absent, notified absent, or torn."""
+
     path: str
     row: Row
-    notified: bool
+    kind: Literal["seen", "notified", "torn"]
 
 
 class Ledger(FiringVerbs):
     @reads
     def page(self, tx: Transaction, source: int, folder: str, shard: int | None) -> dict[str, str]:
-        """The version token of each name in a folder, or in one shard of it. A name that has been absent has ""."""
+        """The version token of each name in a folder, or in one shard of it. One that is gone or torn has ""."""
         first, last = (0, names.SHARDS) if shard is None else (shard, shard)
         found = tx.rows(
-            """SELECT name, CASE WHEN gone = 1 THEN '' ELSE version END FROM ledger
+            """SELECT name, CASE WHEN gone = 1 OR torn = 1 THEN '' ELSE version END FROM ledger
             WHERE source = ? AND folder = ? AND shard BETWEEN ? AND ?""",
             *(source, names.to_bytes(folder), first, last),
         )
@@ -51,7 +53,7 @@ class Ledger(FiringVerbs):
         """Some of the files that are known to be in or below a folder."""
         folder = names.to_bytes(under)
         found = tx.rows(
-            """SELECT folder, name, version FROM ledger WHERE source = ?1 AND folder >= ?2 AND gone = 0
+            """SELECT folder, name, version FROM ledger WHERE source = ?1 AND folder >= ?2
             AND (length(?2) = 0 OR folder = ?2 OR (folder >= ?3 AND folder < ?4)) LIMIT 1000""",
             *(source, folder, folder + b"/", folder + b"0"),
         )
@@ -66,19 +68,21 @@ class Ledger(FiringVerbs):
         tx.for_rows(
             """INSERT INTO ledger (source, folder, shard, name, version) VALUES {rows}
             ON CONFLICT (source, folder, shard, name) DO UPDATE
-            SET version = excluded.version, sha256 = NULL, gone = 0 WHERE firing IS NULL""",
+            SET version = excluded.version, sha256 = NULL, gone = 0, torn = 0 WHERE firing IS NULL""",
             sorted((*rows.key(source, names.to_bytes(path)), token(version)) for path, version in files),
         )
 
     @writes
-    def mark_gone(self, tx: Transaction, source: int, absences: Sequence[Absence]) -> None:
-        for relative, row, notified in absences:
+    def mark(self, tx: Transaction, source: int, marks: Sequence[Mark]) -> None:
+        for relative, row, kind in marks:
             path = names.to_bytes(relative)
             present = rows.get(tx, source, path)
             if not present or present.version != row.version or (row.own and row.firing is not None):
                 continue
+            if kind == "torn":
+                rows.put(tx, source, path, present._replace(torn=True))
             # A file that disposal has under its private name may yet be put back.
-            if notified or self._intent_state(tx, source, path, present) != "taking":
+            elif kind == "notified" or self._intent_state(tx, source, path, present) != "taking":
                 rows.put(tx, source, path, present._replace(gone=True))
 
     @writes
@@ -111,17 +115,20 @@ class Ledger(FiringVerbs):
     def _withdraw(self, tx: Transaction, source: int, path: bytes, row: Row, outcome: str) -> bool:
         """Free the path of its firing, unless a job or disposal is at work on it."""
         assert row.firing is not None
-        at = "firing = ? AND source = ? AND path = ?"
+        at = row.firing, source, path
         if self._intent_state(tx, source, path, row) == "waiting":
-            (run_id,) = tx.row(f"SELECT run_id FROM intents WHERE {at}", row.firing, source, path)
+            (run_id,) = tx.row(f"SELECT run_id FROM intents WHERE {rows.OF_FIRING}", *at)
             tx.then(self.listeners.called_off[source], names.from_bytes(path), run_id)
-            tx.execute(f"DELETE FROM intents WHERE {at}", row.firing, source, path)
-            tx.execute(f"UPDATE files SET disposed = 'left' WHERE {at}", row.firing, source, path)
+            self.firings.end_intent(tx, at, "left", None)
             rows.let_go(tx, source, path, row.firing)
             tx.then(self.listeners.on_look_again, source, names.from_bytes(path))
             return True
-        is_idle = tx.row("SELECT 1 FROM runs WHERE firing = ? AND ended IS NULL AND state <> 'running'", row.firing)
-        if is_idle and tx.row(f"SELECT 1 FROM files WHERE {at} AND event <> 'deleted'", row.firing, source, path):
+        run = tx.row("SELECT state FROM runs WHERE firing = ? AND ended IS NULL AND state <> 'running'", row.firing)
+        # A deletion has happened whatever came after it, so its run goes first, unless that may be never.
+        if run and (
+            (run[0] == "held" and outcome == "superseded")
+            or tx.row(f"SELECT 1 FROM files WHERE {rows.OF_FIRING} AND event <> 'deleted'", *at)
+        ):
             self.firings.withdraw(tx, row.firing, source, path, outcome)
             return True
         return False
@@ -129,7 +136,5 @@ class Ledger(FiringVerbs):
     def _intent_state(self, tx: Transaction, source: int, path: bytes, row: Row) -> str | None:
         if row.firing is None:
             return None
-        found = tx.row(
-            "SELECT state FROM intents WHERE firing = ? AND source = ? AND path = ?", row.firing, source, path
-        )
+        found = tx.row(f"SELECT state FROM intents WHERE {rows.OF_FIRING}", row.firing, source, path)
         return str(found[0]) if found else None

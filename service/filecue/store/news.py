@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from filecue.rules.runs import Run
+
+# Why a path needs another look. finished: its jobs are through, and its ledger row stands. worked: a job has had
+# it, and may have changed it. freed: anything else.
+Release = Literal["finished", "worked", "freed"]
 
 
 class Withdrawal(NamedTuple):
@@ -16,6 +20,8 @@ class Withdrawal(NamedTuple):
     path: str
     outcome: str
     run_ended: bool
+    # A job had already failed on it, or the firing's first jobs were through.
+    worked_on: bool
 
 
 def _nobody(*_: object) -> None:
@@ -34,11 +40,11 @@ class Listeners:
     intents: dict[int, Callable[[], None]] = field(default_factory=dict)
     # By source: the disposal of this path, after this run, is off because the file has changed.
     called_off: dict[int, Callable[[str, str], None]] = field(default_factory=dict)
-    # By source: look at this path again. True if a job has just finished with it.
-    look_again: dict[int, Callable[[str, bool], None]] = field(default_factory=dict)
+    # By source: look at this path again.
+    look_again: dict[int, Callable[[str, Release], None]] = field(default_factory=dict)
 
     def on_intent(self, source: int) -> None:
         self.intents.get(source, _nobody)()
 
-    def on_look_again(self, source: int, path: str, finished: bool = False) -> None:
-        self.look_again.get(source, _nobody)(path, finished)
+    def on_look_again(self, source: int, path: str, release: Release = "freed") -> None:
+        self.look_again.get(source, _nobody)(path, release)

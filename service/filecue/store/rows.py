@@ -7,6 +7,8 @@ from filecue.rules import names
 from filecue.rules.values import Row, Version, token
 from filecue.store.database import Transaction
 
+# A file of a firing, in the tables `files` and `intents`.
+OF_FIRING = "firing = ? AND source = ? AND path = ?"
 _AT = "source = ? AND folder = ? AND shard = ? AND name = ?"
 
 
@@ -15,13 +17,13 @@ def key(source: int, path: bytes) -> tuple[int, bytes, int, bytes]:
     return source, folder, names.shard_of(name), name
 
 
-def parse(version: str, sha256: str | None, gone: Any, own: Any, firing: int | None = None) -> Row:
-    return Row(Version.parse(version), sha256, bool(gone), bool(own), firing)
+def parse(version: str, sha256: str | None, gone: Any, own: Any, torn: Any, firing: int | None = None) -> Row:
+    return Row(Version.parse(version), sha256, bool(gone), bool(own), bool(torn), firing)
 
 
 def get_many(tx: Transaction, source: int, paths: Sequence[bytes]) -> list[Row | None]:
     found = tx.for_rows(
-        """SELECT column1, version, sha256, gone, own, firing FROM (VALUES {rows}) CROSS JOIN ledger
+        """SELECT column1, version, sha256, gone, own, torn, firing FROM (VALUES {rows}) CROSS JOIN ledger
         WHERE source = column2 AND folder = column3 AND shard = column4 AND name = column5""",
         [(number, *key(source, path)) for number, path in enumerate(paths)],
     )
@@ -38,9 +40,10 @@ def get(tx: Transaction, source: int, path: bytes) -> Row | None:
 def put_many(tx: Transaction, source: int, changes: Sequence[tuple[bytes, Row | None]]) -> None:
     """None removes a path's row."""
     tx.for_rows(
-        """INSERT INTO ledger (source, folder, shard, name, version, sha256, gone, own, firing) VALUES {rows}
+        """INSERT INTO ledger (source, folder, shard, name, version, sha256, gone, own, torn, firing) VALUES {rows}
         ON CONFLICT (source, folder, shard, name) DO UPDATE SET version = excluded.version,
-            sha256 = excluded.sha256, gone = excluded.gone, own = excluded.own, firing = excluded.firing""",
+            sha256 = excluded.sha256, gone = excluded.gone, own = excluded.own, torn = excluded.torn,
+            firing = excluded.firing""",
         [(*key(source, path), token(row.version), *row[1:]) for path, row in changes if row],
     )
     if removed := [key(source, path) for path, row in changes if row is None]:

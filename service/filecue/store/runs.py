@@ -93,7 +93,7 @@ class Runs(FiringVerbs):
         if held_for:
             tx.execute("UPDATE runs SET state = 'held', reason = ? WHERE key = ?", held_for, run.key)
         for file in run.files:
-            tx.then(self.listeners.on_look_again, run.source, file.relative)
+            tx.then(self.listeners.on_look_again, run.source, file.relative, "worked")
 
     @writes
     def end(

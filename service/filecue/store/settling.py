@@ -65,6 +65,11 @@ class Settling:
             return [_parse(*row) for row in connection.execute(sql, (self._source, wave, limit))]
 
     def put(self, changes: Sequence[Change], wave: int) -> None:
+        # A transaction keeps a copy in memory of each page that it touches.
+        for start in range(0, len(changes), 512):
+            self._put(changes[start : start + 512], wave)
+
+    def _put(self, changes: Sequence[Change], wave: int) -> None:
         rows = [
             (
                 *(self._source, names.to_bytes(path), version and token(version), since, first),

@@ -1,7 +1,7 @@
 """The verbs of sources: matching the config with what is on record, and what each source remembers."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from filecue.rules import names
@@ -26,11 +26,13 @@ class Declared(NamedTuple):
 
 class Memory(NamedTuple):
     place: Place = Place()
-    # The root is another folder than the one in `place`, and held none of the known files.
-    swapped: bool = False
+    # When the root was found to be another folder than the one in `place`, with none of the known files.
+    swapped: float | None = None
     baselines: Sequence[Baseline] = []
     # The root has never been seen, and was missing from this mount.
     missing_from: str | None = None
+    # The subfolders that the trigger moves files into, or ever did.
+    targets: Sequence[str] = []
 
     def dump(self) -> str:
         place = self.place.identity, sorted(self.place.mounts)
@@ -38,12 +40,12 @@ class Memory(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        (identity, mounts), swapped, baselines, missing_from = json.loads(text)
+        (identity, mounts), swapped, baselines, *rest = json.loads(text)
         return cls(
             Place(identity, frozenset(mounts)),
             swapped,
             [Baseline(since, before and Spec(*before), unread) for since, before, unread in baselines],
-            missing_from,
+            *rest,
         )
 
 
@@ -140,6 +142,41 @@ class Sources(Verbs):
             *(self.database.instance, name, names.to_bytes(url), *values),
         )
         return Record(tx.row("SELECT max(key) FROM sources")[0], memory)
+
+    @reads
+    def replaced(self, tx: Transaction, triggers: Mapping[str, Declared]) -> list[tuple[str, int, str]]:
+        """Sources that a trigger has dropped while gaining a new one: the trigger, the old key and the new URL."""
+        pairs = []
+        for name, trigger in triggers.items():
+            sql = "SELECT url, key FROM sources WHERE instance = ? AND trigger_name = ? ORDER BY configured DESC"
+            stored = {names.from_bytes(url): key for url, key in tx.rows(sql, self.database.instance, name)}
+            dropped = [key for url, key in stored.items() if url not in trigger.urls]
+            pairs += [(name, key, url) for url in trigger.urls if url not in stored for key in dropped]
+        return pairs
+
+    @writes
+    def relocate(self, tx: Transaction, source: int, url: str, since: float) -> None:
+        """The source's tree is now at `url`. Known files that didn't come along make no events."""
+        memory = Memory.parse(tx.row("SELECT memory FROM sources WHERE key = ?", source)[0])
+        memory = Memory(baselines=[Baseline(since, Spec(patterns=[]))], targets=memory.targets)
+        tx.execute("UPDATE sources SET url = ?, memory = ? WHERE key = ?", names.to_bytes(url), memory.dump(), source)
+
+    @reads
+    def set_aside(self, tx: Transaction, configured: Collection[int]) -> list[tuple[str, str, int, int]]:
+        """For each source with work that won't go on: its trigger, its URL, its held runs and its open disposals."""
+        found = tx.rows(
+            """SELECT key, trigger_name, url, coalesce(held, 0), (SELECT count(*) FROM intents WHERE source = key)
+            FROM sources LEFT JOIN (
+                SELECT source, count(*) AS held FROM runs WHERE ended IS NULL AND instance = ?1 AND state = 'held'
+                GROUP BY source
+            ) ON source = key WHERE instance = ?1""",
+            self.database.instance,
+        )
+        counts = [
+            (name, names.from_bytes(url), held, 0 if key in configured else intents)
+            for key, name, url, held, intents in found
+        ]
+        return [each for each in counts if any(each[2:])]
 
     @writes
     def remember(self, tx: Transaction, source: int, memory: Memory, *, accepted: bool = False) -> None:

@@ -1,8 +1,10 @@
 """Logs on standard error: lines for people on a terminal, JSON for everything else."""
 
+import atexit
 import json
 import logging
 import os
+import stat
 import sys
 import threading
 import time
@@ -10,6 +12,7 @@ import traceback
 from collections.abc import MutableMapping
 from contextlib import suppress
 from functools import lru_cache
+from queue import SimpleQueue
 from typing import Any, Literal
 
 import structlog
@@ -21,6 +24,7 @@ Format = Literal["auto", "text", "json"]
 Logger = structlog.typing.FilteringBoundLogger
 
 _encode = json.JSONEncoder(check_circular=False).encode
+_MOST_UNWRITTEN = 8 * 1024**2
 _COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31"}
 
 
@@ -31,10 +35,11 @@ def logger(**context: object) -> Logger:
 
 def configure(level: Level, form: Format) -> None:
     text = form == "text" or (form == "auto" and sys.stderr.isatty())
+    output = _Piped() if _is_piped() else _Stderr()
     structlog.configure(
         processors=[_as_text if text else _as_json],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=_Stderr,
+        logger_factory=lambda *_: output,
     )
     logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING, force=True)
 
@@ -62,6 +67,50 @@ class _Stderr:
             sys.stderr.write(line + "\n")
 
     debug = warning = error = info
+
+
+def _is_piped() -> bool:
+    with suppress(OSError):
+        mode = os.fstat(2).st_mode
+        return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    return False
+
+
+class _Piped:
+    """Writes from a thread, so that a reader that stalls costs log lines and never holds up the service."""
+
+    def __init__(self) -> None:
+        self._lines: SimpleQueue[str | None] = SimpleQueue()
+        # Characters. Each of the two is written by one side only.
+        self._taken = self._written = 0
+        self._dropped = 0
+        self._thread = threading.Thread(target=self._write, name="filecue-log", daemon=True)
+        self._thread.start()
+        atexit.register(self._finish)
+
+    def info(self, line: str) -> None:
+        if self._taken - self._written > _MOST_UNWRITTEN:
+            self._dropped += 1
+            return
+        self._taken += len(line)
+        self._lines.put(line)
+        if dropped := self._dropped:
+            self._dropped = 0
+            logger().error("log_lines_dropped", lines=dropped, reason="the log's reader fell behind")
+
+    debug = warning = error = info
+
+    def _write(self) -> None:
+        while (line := self._lines.get()) is not None:
+            data = memoryview(f"{line}\n".encode(errors="backslashreplace"))
+            with suppress(OSError):
+                while data:
+                    data = data[os.write(2, data) :]
+            self._written += len(line)
+
+    def _finish(self) -> None:
+        self._lines.put(None)
+        self._thread.join(2)
 
 
 class _FromLibraries(logging.Handler):

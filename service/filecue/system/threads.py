@@ -22,13 +22,22 @@ _idle: list[_Inbox] = []
 def in_thread(function: Callable[[], T]) -> "asyncio.Future[T]":
     """Start `function` now. Cancelling the future abandons the call, and doesn't stop it."""
     future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    _hand_over(function, future)
+    return future
+
+
+def _hand_over(function: Callable[[], Any], future: "asyncio.Future[Any]") -> None:
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), name="filecue-io", daemon=True).start()
+        try:
+            threading.Thread(target=_serve, args=(inbox,), name="filecue-io", daemon=True).start()
+        except RuntimeError:
+            # The limit on processes is used up, for now.
+            future.get_loop().call_later(0.05, _hand_over, function, future)
+            return
     inbox.put((function, future))
-    return future
 
 
 def _serve(inbox: _Inbox) -> None:

@@ -9,9 +9,10 @@ from filecue.rules.units import format_duration
 from filecue.rules.values import Sight, Version
 from filecue.rules.waves import Waves
 from filecue.store.firings import Plan
-from filecue.store.ledger import Absence, Decision
+from filecue.store.ledger import Decision, Mark
 from filecue.store.settling import Settling
 from filecue.triggers.context import Context
+from filecue.triggers.standing import Standing
 
 _AT_ONCE = 256
 # A hint or a pass ends these waits; the timer is for when neither can see the change.
@@ -20,10 +21,11 @@ _BUSY = Wait("changed", "its last run has not ended")
 
 
 class FileTracker:
-    def __init__(self, context: Context, plan: Plan, settling: Settling, *, once: bool) -> None:
+    def __init__(self, context: Context, standing: Standing, plan: Plan, settling: Settling, *, once: bool) -> None:
         """With `once`, a change that is not merely inside its guard window is left for another day."""
         self._context = context
         self._rule = context.trigger.rule
+        self._standing = standing
         self._plan = plan
         self._once = once
         self.settling = settling
@@ -54,19 +56,23 @@ class FileTracker:
             # Rows first: a sight must never be older than the row that it is held against.
             rows = await context.store.ledger.rows(context.key, some)
             sights = await context.source.look(some)
-            gone, differing, agreeing = [], [], []
+            marks, differing, agreeing = [], [], []
             for path, row, sight in zip(some, rows, sights, strict=True):
                 context.folders.touch(path)
-                if row and changes.went_away(row, sight, notified_absent=path in absent):
-                    gone.append(Absence(path, row, path in absent))
+                if row:
+                    announced = path in absent or self._standing.arrived_since_swap(row.version, sight.version)
+                    if changes.went_away(row, sight, notified_absent=announced):
+                        marks.append(Mark(path, row, "notified" if announced else "seen"))
+                    elif changes.was_torn(row, sight):
+                        marks.append(Mark(path, row, "torn"))
                 # Two writes within one tick of the file system's clock leave the same version.
                 rewritten = path in written and row and row.sha256
                 if path in only_absence or not (sight.problem or rewritten or changes.differs(row, sight.version)):
                     agreeing.append(path)
                 else:
                     differing.append((path, sight.version))
-            if gone:
-                await context.store.ledger.mark_gone(context.key, gone)
+            if marks:
+                await context.store.ledger.mark(context.key, marks)
             self.settling.remove(agreeing)
             self.notice(differing, wave)
 
@@ -130,7 +136,8 @@ class FileTracker:
                 if change.path in context.source.hints.absent:
                     verdict = Wait("settled", "it has just been absent")
                 if isinstance(verdict, Wait):
-                    if row and sight.absent:
+                    if row and sight.version != change.version and not sight.problem:
+                        # It may have to be marked as gone or torn.
                         context.source.hints.path(change.path)
                     waiting.append((change, sight, verdict))
                 else:

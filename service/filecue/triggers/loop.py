@@ -1,11 +1,13 @@
 """The poll loop: one task for each source of each trigger."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 from filecue.rules import delays
 from filecue.sources.protocol import SWAPPED, Replaced, Unreachable
 from filecue.store.database import StateError
+from filecue.store.news import Release
 from filecue.system.metrics import Metrics
 from filecue.triggers.context import Context
 from filecue.triggers.files import FileTracker
@@ -104,7 +106,7 @@ class PollLoop:
     async def _full_pass(self) -> None:
         context = self.context
         hints = context.source.hints
-        reason, hints.full_pass = hints.full_pass or ("it is due" if self.tried else "it is the first"), None
+        reason, hints.full_pass = hints.full_pass or ("it is due" if self.tried else "start-up"), None
         hints.folders.clear()
         began = context.clock.monotonic()
         self._next_pass = math.inf
@@ -130,6 +132,7 @@ class PollLoop:
             path=context.source.url,
             reason=reason,
             files=self.scanner.files,
+            settling=len(self.tracker.settling),
             seconds=round(now - began, 3),
         )
         self.tried, self.last_pass = True, context.clock.wall()
@@ -169,20 +172,27 @@ class PollLoop:
             paths, absent, written = hints.take_paths(_HINTS_AT_ONCE)
             finished = self._finished.intersection(paths)
             self._finished -= finished
-            await self.tracker.look_at(paths, absent=absent, written=written, only_absence=finished)
+            try:
+                await self.tracker.look_at(paths, absent=absent, written=written, only_absence=finished)
+            except (Unreachable, StateError):
+                # No later pass could tell that these have been absent.
+                for path in absent:
+                    hints.notification(path, absent=True)
+                raise
             self._count("hinted", self.context.clock.monotonic() - began)
         await self.tracker.settle_some()
 
-    def _look_again(self, path: str, finished: bool) -> None:
-        if finished and self.context.source.notified and not self.tracker.settling.get([path]):
-            # Whatever the job did to the file has been notified.
+    def _look_again(self, path: str, release: Release) -> None:
+        source, tracked = self.context.source, True
+        with suppress(StateError):
+            tracked = bool(self.tracker.settling.get([path]))
+        # With notifications, whatever a job did to its file has been heard of.
+        if (release == "finished" and source.notified and not tracked) or not self.context.selection.wants(path):
             return
-        if not self.context.selection.wants(path):
-            return
-        if finished and self._once:
+        if self._once and release != "freed" and not tracked:
             # A job that changes its own file must not keep one pass going for ever.
             self._finished.add(path)
-        self.context.source.hints.path(path)
+        source.hints.path(path)
 
     def _go_down(self, reason: str) -> None:
         now = self.context.clock.monotonic()

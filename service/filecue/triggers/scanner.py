@@ -116,9 +116,11 @@ class Scanner:
         changed = [
             (names.join(folder, name), Version._make(triple))
             for name, triple in entries.items()
-            if known.pop(name, None) != token(triple)
+            if known.get(name) != token(triple)
         ]
-        absent = [path for name in known if context.selection.wants(path := names.join(folder, name))]
+        absent = [
+            path for name in known.keys() - entries.keys() if context.selection.wants(path := names.join(folder, name))
+        ]
         if absent and self._standing.swapped:
             self._held_absences, absent = True, []
         else:
@@ -134,8 +136,10 @@ class Scanner:
                 changed = arrived
             await self._tracker.forget([path for path in absent if baselines.left_unwatched(path)])
         self._tracker.notice(changed, wave)
+        # A recorded file gets a closer look, which marks it if it is torn or has been replaced.
+        recorded = [path for path, _ in changed if names.split(path)[1] in known] if known else []
         # A listing can skip an entry that is renamed under it, so each absence is confirmed by name.
-        await self._tracker.look_at(absent, wave=wave)
+        await self._tracker.look_at(absent + recorded, wave=wave)
 
     async def _record_existing(self) -> None:
         if self._existing:

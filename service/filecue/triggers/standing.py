@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from filecue.rules.baselines import Baselines
-from filecue.rules.values import Place
+from filecue.rules.values import Place, Version
 from filecue.sources.protocol import Survey, Unreachable, lost_mount
 from filecue.store.sources import Memory
 from filecue.triggers.context import Context
@@ -21,14 +21,19 @@ class Standing:
 
     @property
     def swapped(self) -> bool:
-        return self._memory.swapped
+        return self._memory.swapped is not None
+
+    def arrived_since_swap(self, recorded: Version, present: Version | None) -> bool:
+        """Whether a file in a swapped root only has the name of one from before, and isn't its restored copy."""
+        swapped = self._memory.swapped
+        return bool(swapped and present and recorded.ctime / 1e9 < swapped and not present.looks_like(recorded))
 
     async def establish(self) -> None:
         """Before a full pass: find the root, and decide whether what is missing from it counts."""
         if self.accepted:
             self.accepted = False
             self._context.log.info("source_accepted")
-            await self._remember(self._memory._replace(place=Place(), swapped=False), accepted=True)
+            await self._remember(self._memory._replace(place=Place(), swapped=None), accepted=True)
         try:
             survey = self._survey = await self._context.source.survey()
         except Unreachable as error:
@@ -39,7 +44,7 @@ class Standing:
             raise
 
         memory = self._memory
-        identity, mounts = memory.place
+        (identity, mounts), swapped = memory.place, memory.swapped
         for point, folder in survey.lost.items():
             if await self._finds_known_files(folder, unchanged=True):
                 # The files have been copied to another disk.
@@ -47,9 +52,9 @@ class Standing:
             elif not folder:
                 raise Unreachable(lost_mount(point))
         if identity in (None, survey.identity):
-            swapped = False
-        else:
-            swapped = memory.swapped or await self._finds_known_files("", unchanged=False) is False
+            swapped = None
+        elif not swapped and await self._finds_known_files("", unchanged=False) is False:
+            swapped = self._context.clock.wall()
         if memory.missing_from == survey.mount:
             # The folder was made after the trigger's first start, so it holds arrivals.
             memory = memory._replace(baselines=[])
@@ -64,7 +69,7 @@ class Standing:
         """After a full pass."""
         memory = self._memory._replace(baselines=self.baselines.after_pass(unread))
         if memory.swapped and all_there and not unread and self._survey:
-            memory = memory._replace(place=memory.place._replace(identity=self._survey.identity), swapped=False)
+            memory = memory._replace(place=memory.place._replace(identity=self._survey.identity), swapped=None)
         await self._remember(memory)
 
     def _is_new(self) -> bool:

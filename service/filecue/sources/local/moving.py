@@ -1,6 +1,7 @@
 """The two steps of disposal. Each can be repeated, from whatever state a crash has left.
 
-Take: rename the file to a private name in its folder, and verify it there, where nobody can replace it.
+Take: if it is bound for another file system, copy it there under a private name. Then rename the file to a
+private name in its folder, and verify it there, where nobody can replace it.
 Finish: delete it, or publish it under a name that is free.
 """
 
@@ -21,9 +22,10 @@ from filecue.sources.local.tree import FOLDER, NOT_THERE, Tree, describe
 from filecue.sources.protocol import Progress, lost_mount
 from filecue.system.mounts import is_mounted, mount_of
 
-# Added to the private name once a whole copy is on the target's disk.
+# Added to the private name. On the target: a copy in the making, and one that is whole.
+_PART, _COPY = ".part", ".copy"
+# In the source, once the copy is all that remains to be published.
 _COPIED = ".copied"
-_COPY = ".copy"
 
 
 @contextmanager
@@ -51,7 +53,10 @@ class Mover:
         self._targets: dict[str, str] = {}
 
     def advance(self, intents: Sequence[Intent]) -> list[Progress]:
-        steps = [self._step(intent) for intent in intents]
+        # Links go first, while what they lead to is still in its place.
+        order = sorted(intents, key=lambda intent: not os.path.islink(self._tree.real(intent.path)))
+        by_id = {intent.id: self._step(intent) for intent in order}
+        steps = [by_id[intent.id] for intent in intents]
         # What the store is about to record must not be undone by a power cut.
         synced: dict[str, str | None] = {}
         for number, (intent, step) in enumerate(zip(intents, steps, strict=True)):
@@ -67,7 +72,12 @@ class Mover:
 
     def _step(self, intent: Intent) -> Progress:
         try:
-            return self._finish(intent) if intent.taken else self._take(intent)
+            progress = self._finish(intent) if intent.taken else self._take(intent)
+            if intent.folder and not intent.taken and progress.state not in ("taken", "failed"):
+                for suffix in (_PART, _COPY):
+                    with suppress(OSError):
+                        os.unlink(os.path.join(self._target(intent), intent.private_name + suffix))
+            return progress
         except OSError as error:
             return Progress("failed", _explain(error))
 
@@ -91,12 +101,14 @@ class Mover:
             if sight.version != given.version or sight.writing:
                 return Progress("unsure", "it is open for writing" if sight.writing else "its metadata has changed")
             try:
-                self._prepare_target(intent)
+                self._free_destination(intent)
+                if self._needs_copy(intent):
+                    self._copy(intent, intent.path)
             except OSError as error:
                 return Progress("blocked", _explain(error))
             descriptor = self._tree.folder(folder)
             inode = os.lstat(name, dir_fd=descriptor)
-            if version_of(inode) not in (None, given.version):
+            if (version_of(inode) or self._looker.look(intent.path).version) != given.version:
                 return Progress("unsure", "its metadata has changed")
             try:
                 os.rename(name, intent.private_name, src_dir_fd=descriptor, dst_dir_fd=descriptor)
@@ -124,9 +136,23 @@ class Mover:
                 return syscalls.rename_new(descriptor, intent.private_name, descriptor, candidate)
         return None
 
+    def _target(self, intent: Intent) -> str:
+        return os.path.dirname(os.path.join(intent.folder or self._tree.root, intent.path))
+
+    def _needs_copy(self, intent: Intent) -> bool:
+        """A link would lead nowhere from another folder, so what it leads to is copied too."""
+        if intent.kind != "move":
+            return False
+        folder, name = names.split(intent.path)
+        target, descriptor = self._prepare_target(intent), self._tree.folder(folder)
+        is_elsewhere = (
+            mount_of(target) != self._tree.mount(folder) or os.stat(target).st_dev != os.fstat(descriptor).st_dev
+        )
+        return is_elsewhere or stat.S_ISLNK(os.lstat(name, dir_fd=descriptor).st_mode)
+
     def _prepare_target(self, intent: Intent) -> str:
         """The folder that the file is bound for, with its links resolved, once it is fit to take it."""
-        target = os.path.dirname(os.path.join(intent.folder or self._tree.root, intent.path))
+        target = self._target(intent)
         if target not in self._targets:
             real = os.path.realpath(target)
             if intent.kind == "move":
@@ -160,6 +186,9 @@ class Mover:
             return Progress("gone")
         if not (_exists(intent.private_name, descriptor) or _exists(intent.private_name + _COPIED, descriptor)):
             self._tree.check_mounts(folder)
+            if not (intent.destination and _exists(intent.destination)):
+                self._tree.check_absence(folder)
+                return Progress("gone" if intent.destination else "done")
         elif intent.destination is None:
             os.unlink(intent.private_name, dir_fd=descriptor)
         else:
@@ -177,15 +206,15 @@ class Mover:
         with _opened(target_path) as target:
             source = self._tree.folder(folder)
             if _exists(private, source):
-                # A link would lead nowhere from another folder, so what it leads to is copied.
-                if intent.kind == "timestamp" or not stat.S_ISLNK(os.lstat(private, dir_fd=source).st_mode):
+                if not _exists(private + _COPY, target):
                     try:
                         return syscalls.rename_new(source, private, target, name)
                     except OSError as error:
+                        # A union of disks, such as mergerfs, can refuse within one mount.
                         if error.errno != errno.EXDEV:
                             raise
-                self._copy(names.join(folder, private), target_path, target, private + _COPY)
-                source = self._tree.folder(folder)
+                    self._copy(intent, names.join(folder, private))
+                    source = self._tree.folder(folder)
                 os.rename(private, private + _COPIED, src_dir_fd=source, dst_dir_fd=source)
                 syscalls.sync_folder(source)
             if _exists(private + _COPY, target):
@@ -194,16 +223,19 @@ class Mover:
             os.unlink(private + _COPIED, dir_fd=source)
         return None
 
-    def _copy(self, path: str, target_path: str, target: int, name: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=target)
-        try:
-            self._looker.copy(path, target, name, target_is_local=mount_of(target_path).local)
-        except OSError:
-            with suppress(OSError):
-                os.unlink(name, dir_fd=target)
-            raise
-        syscalls.sync_folder(target)
+    def _copy(self, intent: Intent, path: str) -> None:
+        folder, part = self._prepare_target(intent), intent.private_name + _PART
+        with _opened(folder) as target:
+            with suppress(FileNotFoundError):
+                os.unlink(part, dir_fd=target)
+            try:
+                self._looker.copy(path, target, part, target_is_local=mount_of(folder).local)
+            except OSError:
+                with suppress(OSError):
+                    os.unlink(part, dir_fd=target)
+                raise
+            os.rename(part, intent.private_name + _COPY, src_dir_fd=target, dst_dir_fd=target)
+            syscalls.sync_folder(target)
 
 
 def _stamped(intent: Intent) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from filecue.rules import names
 from filecue.rules.intents import Intent
@@ -44,6 +44,11 @@ class LocalSource:
         self._resolved: str | None = None
         self._surveyed: str | None = None
 
+    @classmethod
+    def unwatched(cls, root: str, selection: Selection) -> Self:
+        """For a look around, with no hints."""
+        return cls(root, selection, "poll", 0, Notifications(wanted=False), None)
+
     @property
     def listed(self) -> int:
         return self._lister.listed
@@ -60,13 +65,15 @@ class LocalSource:
         return names.relative_to(location, self._resolved or self.url)
 
     async def survey(self) -> Survey:
-        def read(tree: Tree) -> Survey:
-            self._resolved = tree.real_root
-            return Survey(tree.identity, mount_of(tree.real_root).point, tree.lost())
-
-        survey = await self._read(read)
-        self._check_root(survey.identity)
-        self._surveyed = survey.identity
+        survey, resolved = await self._read(
+            lambda tree: (Survey(tree.identity, mount_of(tree.real_root).point, tree.lost()), tree.real_root)
+        )
+        if self._surveyed not in (None, survey.identity):
+            self._watcher.forget_below("")
+            if resolved != self._resolved:
+                # A link now leads elsewhere, so the last notifications were about another folder.
+                self.hints.absent.clear()
+        self._surveyed, self._resolved = survey.identity, resolved
         self._watcher.writers.expire()
         self._lister.age_masks()
         return survey
@@ -82,7 +89,7 @@ class LocalSource:
             return tree.identity, [looker.look(path, trusting=trusting) for path in paths]
 
         identity, sights = await self._read(read)
-        if not self._check_root(identity):
+        if self._surveyed not in (None, identity):
             raise Replaced
         return sights
 
@@ -123,11 +130,3 @@ class LocalSource:
                 return read(tree)
 
         return await self._calls.run(in_tree)
-
-    def _check_root(self, identity: str) -> bool:
-        """Whether the root is the one last surveyed. If not, the notifications were about another folder."""
-        if self._surveyed in (None, identity):
-            return True
-        self._watcher.forget_below("")
-        self.hints.absent.clear()
-        return False

@@ -11,7 +11,7 @@ CREATE TABLE sources (
     -- JSON: the trigger's jobs and its selection in that config.
     jobs TEXT NOT NULL,
     selection TEXT NOT NULL,
-    -- JSON: the root's identity, its mounts and the open baselines.
+    -- JSON: the root's identity, its mounts, the open baselines and the move targets inside it.
     memory TEXT NOT NULL,
     -- An operator's `accept` that the service has yet to act on.
     accepted INTEGER NOT NULL DEFAULT 0,
@@ -34,6 +34,7 @@ CREATE TABLE ledger (
     sha256 TEXT,
     gone INTEGER NOT NULL DEFAULT 0,
     own INTEGER NOT NULL DEFAULT 0,
+    torn INTEGER NOT NULL DEFAULT 0,
     firing INTEGER,
     PRIMARY KEY (source, folder, shard, name)
 ) WITHOUT ROWID;
@@ -60,6 +61,7 @@ CREATE TABLE files (
     before_sha256 TEXT,
     before_gone INTEGER,
     before_own INTEGER,
+    before_torn INTEGER,
     -- superseded or vanished.
     withdrawn TEXT,
     -- What disposal did, and the absolute path at which it left the file.
