@@ -88,8 +88,8 @@ class Service:
 
 
 class Machine(RuleBasedStateMachine):
-    @initialize(disposal=st.sampled_from(["keep", "move"]))
-    def set_up(self, disposal):
+    @initialize(disposal=st.sampled_from(["keep", "move"]), done=st.dictionaries(paths, contents))
+    def set_up(self, disposal, done):
         logs.configure("error", "json")
         self.home = Path(tempfile.mkdtemp())
         self.root = self.inbox = self.home / "in"
@@ -117,6 +117,9 @@ class Machine(RuleBasedStateMachine):
         self.crash_in_job = False
         self.asyncio = asyncio.Runner()
         self.boot()
+        for path, content in done.items():
+            self.write(path, content)
+        self.catch_up()
 
     def boot(self):
         self.service = Service(self.config, Clock(lambda: self.now, lambda: self.now), self)
@@ -195,6 +198,12 @@ class Machine(RuleBasedStateMachine):
     def run_job(self):
         self.asyncio.run(self.service.run_one())
 
+    @rule()
+    def catch_up(self):
+        self.settle()
+        self.run_job()
+        self.run_job()
+
     @precondition(lambda self: self.moves)
     @rule()
     def dispose(self):
@@ -234,9 +243,7 @@ class Machine(RuleBasedStateMachine):
                 self.outage_begins_or_ends(False)
             for _ in range(12):
                 self.now += 61
-                self.settle()
-                self.run_job()
-                self.run_job()
+                self.catch_up()
                 if self.moves:
                     self.dispose()
             assert {path: told[0] for path, told in self.told.items()} == self.files, "a change was lost"

@@ -39,4 +39,5 @@ async def collect(spool: Spool, ending: Awaitable[T]) -> tuple[T, bytes]:
             async with aiofiles.open(spool.descriptor, "rb", closefd=False) as file:
                 await file.seek(offset)
                 spool.keep(await file.read(length), offset)
-    return result, spool.close()
+    spool.remove()
+    return result, spool.output()

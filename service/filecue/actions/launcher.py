@@ -19,6 +19,7 @@ from typing import NamedTuple
 from filecue.actions import groups
 from filecue.actions.frames import frame, take_frames
 from filecue.actions.spool import TRIM_SECONDS, Spool, no_room
+from filecue.rules.names import to_bytes
 from filecue.rules.runs import Result
 
 # A job that redirects its own output must still hold the lock. Shell scripts use the numbers below this.
@@ -70,7 +71,7 @@ class _Job:
 
     def set_up(self, cwd: str, environment: dict[str, str], spool_folder: str, limit: int) -> None:
         self._cwd, self._spool_folder, self._limit = cwd, spool_folder, limit
-        self._environment = environment
+        self._environment = _encoded(environment)
 
     def start(self, run_id: str, words: list[str], environment: dict[str, str], run: bytes) -> None:
         try:
@@ -79,12 +80,12 @@ class _Job:
                 spool = Spool.create(self._spool_folder, run_id, self._limit)
                 # If the service has died, the next may already have looked for this lock and found none.
                 if self._hang_up.poll(0):
-                    spool.close()
+                    spool.remove()
                     raise SystemExit
                 try:
-                    pid = self._spawn(words, self._environment | environment, stdin, spool.descriptor)
+                    pid = self._spawn(words, self._environment | _encoded(environment), stdin, spool.descriptor)
                 except (OSError, ValueError) as error:
-                    spool.close()
+                    spool.remove()
                     return self._channel.sendall(frame(run_id, *_not_started(words[0], error)))
             finally:
                 os.close(stdin)
@@ -98,9 +99,9 @@ class _Job:
             if attempt.run_id == run_id:
                 attempt.group.cancel(force=force)
 
-    def _spawn(self, words: list[str], environment: dict[str, str], stdin: int, spool: int) -> int:
+    def _spawn(self, words: list[str], environment: dict[bytes, bytes], stdin: int, spool: int) -> int:
         # The program is looked for on this process's PATH, from its folder, which may since have been made anew.
-        os.putenv("PATH", environment.get("PATH", os.defpath))
+        os.putenv("PATH", environment.get(b"PATH", os.defpath))
         os.chdir(self._cwd)
         copies = [(os.POSIX_SPAWN_DUP2, stdin, 0)]
         copies += [(os.POSIX_SPAWN_DUP2, spool, number) for number in (1, 2, _LOCK_DESCRIPTOR)]
@@ -111,7 +112,7 @@ class _Job:
     def _reap(self) -> None:
         while len(self._exits) < len(self._attempts) and (waited := os.waitpid(-1, os.WNOHANG))[0]:
             self._exits[waited[0]] = os.waitstatus_to_exitcode(waited[1])
-        replies = b""
+        replies, ended = b"", []
         for pid, status in list(self._exits.items()):
             run_id, group, spool = self._attempts[pid]
             if status:
@@ -121,9 +122,17 @@ class _Job:
             del self._exits[pid], self._attempts[pid]
             spool.trim(slack=-1)
             outcome = ("failed", groups.describe_exit(status)) if status else ("succeeded", "")
-            replies += frame(run_id, *outcome, spool.close())
+            replies += frame(run_id, *outcome, spool.output())
+            ended.append(spool)
         if replies:
             self._channel.sendall(replies)
+        # While the service commits.
+        for spool in ended:
+            spool.remove()
+
+
+def _encoded(environment: dict[str, str]) -> dict[bytes, bytes]:
+    return {to_bytes(name): to_bytes(value) for name, value in environment.items()}
 
 
 def _input_file(folder: str, content: bytes) -> int:

@@ -60,10 +60,12 @@ class Spool:
                 self.keep(os.pread(self.descriptor, length, offset), offset)
                 os.ftruncate(self.descriptor, 0)
 
-    def close(self) -> bytes:
-        """Remove the file, and return what has been kept."""
+    def remove(self) -> None:
         with suppress(OSError):
             os.unlink(self.path)
         os.close(self.descriptor)
+
+    def output(self) -> bytes:
+        """What has been kept."""
         dropped = self._total - len(self._kept)
         return (b"[%d earlier bytes were dropped]\n" % dropped if dropped else b"") + self._kept

@@ -15,6 +15,7 @@ import aiosqlite
 import anyio
 
 from filecue.store.database import Transaction
+from filecue.store.statefile import PAGE_BYTES
 from filecue.system import logs
 from filecue.system.clock import Clock
 from filecue.system.wakeup import Wakeup
@@ -194,13 +195,13 @@ async def connect(path: str, instance: str, clock: Clock) -> AsyncIterator[Sqlit
     """Open a file that `statefile` has vetted. Writes happen while `commit_forever` runs."""
     disk = os.statvfs(path)
     # On a small volume the log must not take all the space.
-    log_pages = min(2000, max(disk.f_blocks * disk.f_frsize // 4096 // 16, 16))
+    log_pages = min(4000, max(disk.f_blocks * disk.f_frsize // PAGE_BYTES // 16, 16))
     writer = _Connection(
         path,
         "synchronous = FULL",
         "fullfsync = ON",
         f"wal_autocheckpoint = {log_pages}",
-        f"journal_size_limit = {log_pages * 2 * 4096}",
+        f"journal_size_limit = {log_pages * 2 * PAGE_BYTES}",
         "temp_store = MEMORY",
     )
     reader = _Connection(path, "query_only = ON", "temp_store = MEMORY")

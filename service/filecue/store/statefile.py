@@ -11,6 +11,7 @@ from pathlib import Path
 from filecue.store.database import StateError
 from filecue.system.mounts import mount_of
 
+PAGE_BYTES = 2048
 _APPLICATION_ID = int.from_bytes(b"fcue")
 _IN_USE = b"used\n"
 _RESTORE = "It has been left as it is: restore a backup, or move it away to start afresh"
@@ -113,6 +114,8 @@ def _migrate(path: str) -> None:
         Path(work_folder(path), "lock").write_bytes(b"")
         Path(path).touch(0o600)
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        # A commit writes whole pages, and most commits change a few short rows. Only a new file is affected.
+        connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         connection.execute("PRAGMA journal_mode = WAL")
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         for number, script in enumerate(migrations()[version:], version + 1):

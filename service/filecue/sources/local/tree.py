@@ -40,6 +40,7 @@ class Tree:
         self.root = root
         self.call = call
         self._place = place
+        self._mounts: dict[str, Mount] = {}
         self._open: list[tuple[str, int]] = []
 
     def __enter__(self) -> Self:
@@ -74,7 +75,11 @@ class Tree:
         return os.path.join(self.real_root, path) if path else self.real_root
 
     def mount(self, folder: str) -> Mount:
-        return mount_of(f"{self._resolved or self.real_root}/{folder}".replace("//", "/").rstrip("/"))
+        if folder not in self._mounts:
+            self._mounts[folder] = mount_of(
+                f"{self._resolved or self.real_root}/{folder}".replace("//", "/").rstrip("/")
+            )
+        return self._mounts[folder]
 
     def lost(self) -> dict[str, str]:
         """The recorded mounts that are gone, each with the folder that it held."""
