@@ -252,7 +252,7 @@ def test_a_command_inherits_only_its_own_descriptors_and_default_signals(filecue
     jobs = {"j": {"command": [sys.executable, "-c", script]}, "k": {"command": ["sh", "-c", "yes | head -1"]}}
     filecue.deliver("a")
     assert filecue.configure(top={"triggers": {"t": filecue.trigger(job=["j", "k"])}, "jobs": jobs}).once() == 0
-    assert [line["output"] for line in filecue.log("run_succeeded")] == ["[99]\n", "y\n"]
+    assert [line["output"] for line in filecue.log("run_succeeded")] == ["[63]\n", "y\n"]
 
 
 def test_the_same_bytes_uploaded_in_place_during_a_run_get_a_run_of_their_own(filecue):

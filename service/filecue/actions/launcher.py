@@ -22,10 +22,10 @@ from filecue.actions.spool import TRIM_SECONDS, Spool, no_room
 from filecue.rules.names import to_bytes
 from filecue.rules.runs import Result
 
-# A job that redirects its own output must still hold the lock. Shell scripts use the numbers below this.
-_LOCK_DESCRIPTOR = 99
-# Python ignores these, and programs expect not to.
-_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+# A job that redirects its own output must still hold the lock. Shell scripts use the low numbers.
+_LOCK_DESCRIPTOR = 63
+# Python ignores SIGPIPE, and programs expect not to. Naming all spares the C library asking about each.
+_DEFAULT_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 
 
 class _Attempt(NamedTuple):

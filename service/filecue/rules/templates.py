@@ -51,9 +51,12 @@ class Context:
 
     def __init__(self, run: Mapping[str, Any], now: float) -> None:
         self.run = run
-        self.files = [FileView(file) for file in run["files"]]
-        self.file_name = "\n".join([file["path"] for file in self.files])
+        self.file_name = "\n".join([file["path"] for file in run["files"]])
         self._now = now
+
+    @cached_property
+    def files(self) -> list[FileView]:
+        return [FileView(file) for file in self.run["files"]]
 
     @cached_property
     def variables(self) -> dict[str, Any]:
@@ -91,10 +94,11 @@ class Template:
     def render(self, context: Context, file: FileView | None = None) -> str:
         if self._compiled is None:
             return self.text
-        if not file and "file" in self.variables and len(context.files) != 1:
+        if not file and "file" in self.variables and len(context.run["files"]) != 1:
             raise RenderError("a template uses {{ file }}, and this run is a batch; use {{ files }}")
         if self._field:
-            value = (file or context.files[0])[self._field]
+            described = file or context.run["files"][0]
+            value = (described if self._field in described else context.files[0])[self._field]
             return "" if value is None else str(value)
         try:
             return self._compiled.render(context.variables | {"file": file} if file else context.variables)
