@@ -47,7 +47,7 @@ class Row(NamedTuple):
     gone: bool = False
     # This trigger's own disposal put it here.
     own: bool = False
-    # A job may have seen other bytes than these, so whatever comes next is a change.
+    # The file has held other bytes since a job was given these, so whatever comes next is a change.
     torn: bool = False
     # The open firing that holds this path.
     firing: int | None = None

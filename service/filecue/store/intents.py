@@ -110,7 +110,9 @@ class Intents(FiringVerbs):
         if not step.intent.taken:
             row = rows.get(tx, source, path)
             if row and row.firing == firing:
-                rows.put(tx, source, path, row._replace(firing=None, gone=row.gone or step.outcome == "gone"))
+                rows.put(
+                    tx, source, path, row._replace(firing=None, gone=row.gone or step.outcome == "gone", torn=True)
+                )
             tx.then(self.listeners.on_look_again, source, step.intent.path, "worked")
         self.firings.end_intent(tx, at, step.outcome, step.intent.destination if step.outcome == "moved" else None)
 

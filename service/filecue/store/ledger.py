@@ -120,7 +120,8 @@ class Ledger(FiringVerbs):
             (run_id,) = tx.row(f"SELECT run_id FROM intents WHERE {rows.OF_FIRING}", *at)
             tx.then(self.listeners.called_off[source], names.from_bytes(path), run_id)
             self.firings.end_intent(tx, at, "left", None)
-            rows.let_go(tx, source, path, row.firing)
+            # Torn, so that the file isn't stranded if it goes back to the version that was never disposed of.
+            rows.put(tx, source, path, row._replace(firing=None, torn=True))
             tx.then(self.listeners.on_look_again, source, names.from_bytes(path))
             return True
         run = tx.row("SELECT state FROM runs WHERE firing = ? AND ended IS NULL AND state <> 'running'", row.firing)
