@@ -132,6 +132,11 @@ class Intents(FiringVerbs):
         )
 
     @reads
+    def any_taken(self, tx: Transaction, source: int) -> bool:
+        """Whether a file waits in this source under its private name, and so has no ledger row."""
+        return bool(tx.row("SELECT 1 FROM intents WHERE source = ? AND state = 'taken'", source))
+
+    @reads
     def target_mounts(self, tx: Transaction, source: int) -> frozenset[str]:
         found = tx.rows("SELECT point FROM target_mounts WHERE source = ?", source)
         return frozenset(names.from_bytes(point) for (point,) in found)

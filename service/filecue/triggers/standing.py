@@ -53,7 +53,7 @@ class Standing:
                 raise Unreachable(lost_mount(point))
         if identity in (None, survey.identity):
             swapped = None
-        elif not swapped and await self._finds_known_files("", unchanged=False) is False:
+        elif not swapped and await self._misses_its_files():
             swapped = self._context.clock.wall()
         if memory.missing_from == survey.mount:
             # The folder was made after the trigger's first start, so it holds arrivals.
@@ -68,9 +68,16 @@ class Standing:
     async def passed(self, unread: Collection[str], *, all_there: bool) -> None:
         """After a full pass."""
         memory = self._memory._replace(baselines=self.baselines.after_pass(unread))
-        if memory.swapped and all_there and not unread and self._survey:
+        if memory.swapped and all_there and not unread and self._survey and not await self._has_taken():
             memory = memory._replace(place=memory.place._replace(identity=self._survey.identity), swapped=None)
         await self._remember(memory)
+
+    async def _misses_its_files(self) -> bool:
+        found = await self._finds_known_files("", unchanged=False)
+        return await self._has_taken() if found is None else not found
+
+    async def _has_taken(self) -> bool:
+        return await self._context.store.intents.any_taken(self._context.key)
 
     def _is_new(self) -> bool:
         return self._memory.place.identity is None and any(each.before is None for each in self._memory.baselines)
