@@ -6,10 +6,13 @@ aren't valid text are surrogate-escaped, as everywhere in `os`.
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import count
+from typing import TypeVar
 from zlib import crc32
+
+T = TypeVar("T")
 
 ENCODING = sys.getfilesystemencoding()
 PRIVATE_PREFIX = ".filecue-"
@@ -34,9 +37,13 @@ def shard_of(name: bytes) -> int:
     return crc32(name) % SHARDS
 
 
-def shards_of(many: Sequence[str]) -> list[int]:
-    """`shard_of` for each name, with one call to encode them all."""
-    return [shard_of(name) for name in to_bytes("/".join(many)).split(b"/")] if many else []
+def by_shard(many: Sequence[str], values: Iterable[T]) -> list[list[tuple[str, T]]]:
+    """Each name with its value, sorted into shards. One call encodes all the names."""
+    shards: list[list[tuple[str, T]]] = [[] for _ in range(SHARDS)]
+    encoded = to_bytes("/".join(many)).split(b"/") if many else []
+    for name, entry in zip(encoded, zip(many, values, strict=True), strict=True):
+        shards[shard_of(name)].append(entry)
+    return shards
 
 
 def split(path: str) -> tuple[str, str]:

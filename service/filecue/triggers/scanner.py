@@ -150,7 +150,5 @@ class Scanner:
 def _split(page: Page) -> Sequence[Page]:
     """The shards of a folder that was once huge, so that its ledger rows are never read all at once."""
     entries = page.entries()
-    shards: list[dict[str, tuple[int, int, int]]] = [{} for _ in range(names.SHARDS)]
-    for shard, (name, triple) in zip(names.shards_of(list(entries)), entries.items(), strict=True):
-        shards[shard][name] = triple
-    return [Page(shard, hash(tuple(part.items())), partial(dict, part)) for shard, part in enumerate(shards)]
+    shards = names.by_shard(list(entries), entries.values())
+    return [Page(shard, hash(tuple(part)), partial(dict, part)) for shard, part in enumerate(shards)]

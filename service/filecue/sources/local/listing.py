@@ -20,7 +20,6 @@ from filecue.sources.local.watching import Watcher
 from filecue.sources.protocol import Listing, Page, Unreachable
 
 _Triple = tuple[int, int, int]
-_Entry = tuple[str, _Triple]
 
 _CHUNK = 1024
 _FILES_AT_ONCE = 8192
@@ -57,9 +56,7 @@ class _Shards:
         self._extents: list[list[tuple[int, int]]] = [[] for _ in range(names.SHARDS)]
 
     def add(self, found: _Found) -> None:
-        shards: list[list[_Entry]] = [[] for _ in range(names.SHARDS)]
-        for shard, entry in zip(names.shards_of(found.names), zip(*found, strict=True), strict=True):
-            shards[shard].append(entry)
+        shards = names.by_shard(found.names, found.versions)
         offset = self._file.tell()
         blobs = list(map(marshal.dumps, shards))
         for shard, (part, blob) in enumerate(zip(shards, blobs, strict=True)):
