@@ -133,7 +133,25 @@ def test_output_is_capped_in_the_record_and_on_disk(filecue):
     filecue.release()
     note, _, tail = filecue.wait_log("run_succeeded")[0]["output"].partition("\n")
     assert (note.endswith("earlier bytes were dropped]"), len(tail), tail[-8:]) == (True, 1024, "the end\n")
-    assert not spool.exists()
+    wait_for(lambda: not spool.stat().st_size)
+
+
+def test_a_background_process_never_writes_into_a_later_run(filecue):
+    script = f'(touch "$FileName.began"; {HOLD}; echo late) & echo "$TRIGGER_RUN_ID"'
+    waits = 'touch go; sleep 0.3; echo "$TRIGGER_RUN_ID"'
+    job = {"command": ["sh", "-c", f'case "$FileName" in *a) {script};; *) {waits};; esac']}
+    filecue.configure(job, patterns="?").start()
+    filecue.deliver("a")
+    filecue.wait_log("run_succeeded")
+    filecue.deliver("b")
+    assert [run["output"] == run["run_id"] + "\n" for run in filecue.wait_log("run_succeeded", 2)] == [True, True]
+
+
+def test_spool_files_do_not_pile_up_over_restarts(filecue):
+    for name in "abc":
+        filecue.deliver(name)
+        assert filecue.once() == 0
+    assert len(list(filecue.home.glob("filecue.db-work/*.out"))) == 1
 
 
 def test_a_program_that_cannot_start_keeps_its_runs_waiting(filecue):

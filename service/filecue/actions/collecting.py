@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 async def collect(spool: Spool, ending: Awaitable[T]) -> tuple[T, bytes]:
-    """Wait for the job's end, keeping the file small meanwhile. Then remove it, and return its output."""
+    """Wait for the job's end, keeping the file small meanwhile. Then release it, and return its output."""
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
@@ -39,5 +39,5 @@ async def collect(spool: Spool, ending: Awaitable[T]) -> tuple[T, bytes]:
             async with aiofiles.open(spool.descriptor, "rb", closefd=False) as file:
                 await file.seek(offset)
                 spool.keep(await file.read(length), offset)
-    spool.remove()
+    spool.release()
     return result, spool.output()

@@ -6,11 +6,13 @@ that hangs holds up no other job. A socket's first message sets the job up. Afte
 leave running commands to the next one.
 """
 
+import ctypes
 import errno
 import os
 import select
 import signal
 import socket
+import struct
 import sys
 import time
 from contextlib import suppress
@@ -18,7 +20,8 @@ from typing import NamedTuple
 
 from filecue.actions import groups
 from filecue.actions.frames import frame, take_frames
-from filecue.actions.spool import TRIM_SECONDS, Spool, no_room
+from filecue.actions.spool import TRIM_SECONDS, Spool
+from filecue.actions.spools import Spools, no_room
 from filecue.rules.names import to_bytes
 from filecue.rules.runs import Result
 
@@ -26,6 +29,9 @@ from filecue.rules.runs import Result
 _LOCK_DESCRIPTOR = 63
 # Python ignores SIGPIPE, and programs expect not to. Naming all spares the C library asking about each.
 _DEFAULT_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_RESET_ON_FORK = 1
+_SLICE_NANOSECONDS = 100_000
 
 
 class _Attempt(NamedTuple):
@@ -70,22 +76,22 @@ class _Job:
                     attempt.spool.trim()
 
     def set_up(self, cwd: str, environment: dict[str, str], spool_folder: str, limit: int) -> None:
-        self._cwd, self._spool_folder, self._limit = cwd, spool_folder, limit
+        self._cwd, self._spool_folder, self._spools = cwd, spool_folder, Spools(spool_folder, limit)
         self._environment = _encoded(environment)
 
     def start(self, run_id: str, words: list[str], environment: dict[str, str], run: bytes) -> None:
         try:
             stdin = _input_file(self._spool_folder, run)
             try:
-                spool = Spool.create(self._spool_folder, run_id, self._limit)
+                spool = self._spools.take(run_id)
                 # If the service has died, the next may already have looked for this lock and found none.
                 if self._hang_up.poll(0):
-                    spool.remove()
+                    spool.release()
                     raise SystemExit
                 try:
                     pid = self._spawn(words, self._environment | _encoded(environment), stdin, spool.descriptor)
                 except (OSError, ValueError) as error:
-                    spool.remove()
+                    spool.release()
                     return self._channel.sendall(frame(run_id, *_not_started(words[0], error)))
             finally:
                 os.close(stdin)
@@ -128,7 +134,7 @@ class _Job:
             self._channel.sendall(replies)
         # While the service commits.
         for spool in ended:
-            spool.remove()
+            spool.release()
 
 
 def _encoded(environment: dict[str, str]) -> dict[bytes, bytes]:
@@ -166,6 +172,15 @@ def _not_started(program: str, error: OSError | ValueError) -> Result:
     return Result("failed" if error.errno == errno.E2BIG else "unreachable", cause)
 
 
+def _ask_for_short_slices() -> None:
+    """Linux 6.12 and later then let this process go on at once after an `exec`, rather than behind its child."""
+    number, nice = _SCHED_SETATTR.get(os.uname().machine), os.nice(0)
+    # Children get the usual slice again. That reset would also take a raised priority from them.
+    if sys.platform == "linux" and number and nice >= 0 and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        attributes = struct.pack("=IIQiIQQQ", 48, os.SCHED_OTHER, _RESET_ON_FORK, nice, 0, _SLICE_NANOSECONDS, 0, 0)
+        ctypes.CDLL(None).syscall(number, 0, attributes, 0)
+
+
 def main() -> None:
     # A supervisor may signal all of the service's processes; these must outlast the draining.
     signal.signal(signal.SIGTERM, lambda *_: None)
@@ -176,6 +191,7 @@ def main() -> None:
                 if os.fork() == 0:
                     control.close()
                     channel.set_inheritable(False)
+                    _ask_for_short_slices()
                     return _Job(channel).serve()
     return None
 

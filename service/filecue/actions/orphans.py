@@ -3,12 +3,12 @@
 import asyncio
 import os
 from contextlib import suppress
-from functools import partial
 from glob import glob
 
+from filecue.actions import spools
 from filecue.actions.collecting import collect
 from filecue.actions.groups import signal_group
-from filecue.actions.spool import Spool
+from filecue.actions.spool import Spool, lock, open_file
 from filecue.rules.runs import Result
 from filecue.system.threads import in_thread
 
@@ -20,13 +20,15 @@ class Orphan:
 
     def __init__(self, folder: str, run_id: str, limit: int) -> None:
         self._spool: Spool | None = None
-        self._open = partial(Spool, folder, run_id, limit)
+        self._folder, self._run_id, self._limit = folder, run_id, limit
 
     def lives(self) -> bool:
         """True also while that can't be told."""
         try:
-            self._spool = self._spool or self._open()
-            return not self._spool.lock()
+            if not self._spool:
+                path = spools.find(self._folder, self._run_id)
+                self._spool = Spool(path, open_file(path), self._limit)
+            return not lock(self._spool.descriptor)
         except OSError as error:
             return not isinstance(error, FileNotFoundError)
 

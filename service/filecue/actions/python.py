@@ -8,7 +8,8 @@ from contextlib import suppress
 from filecue.actions import groups, processes
 from filecue.actions.collecting import collect
 from filecue.actions.protocol import Execution
-from filecue.actions.spool import Spool, no_room
+from filecue.actions.spool import Spool
+from filecue.actions.spools import Spools, no_room
 from filecue.config.models import Job
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
@@ -92,6 +93,7 @@ class Python:
     def __init__(self, job: Job, spool_folder: str) -> None:
         self._job = job
         self._spool_folder = spool_folder
+        self._spools = Spools(spool_folder, job.max_output)
         self._templated = {name: template(text) for name, text in job.env.items() if template(text).fixed_start != text}
         self.idle: list[_Worker] = []
 
@@ -124,13 +126,14 @@ class Python:
         except OSError as error:
             return Result("unreachable", f"can't start a worker process: {error}")
         try:
-            spool = Spool.create(self._spool_folder, context.run["id"], self._job.max_output)
+            spool = self._spools.take(context.run["id"])
         except OSError as error:
             self.idle.append(worker)
             return no_room(self._spool_folder, error)
         return _Call(self, worker, message, spool)
 
     async def close(self) -> None:
+        self._spools.close()
         workers, self.idle = self.idle, []
         await asyncio.gather(*(worker.stop() for worker in workers))
 

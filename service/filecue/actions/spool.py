@@ -6,42 +6,38 @@ exactly as long as the job's processes do. Output goes to a file, not a pipe, so
 
 import fcntl
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
-
-from filecue.rules.runs import Result
 
 TRIM_SECONDS = 0.1
 _SLACK = 1024**2
 
 
-def no_room(folder: str, error: OSError) -> Result:
-    return Result("unreachable", f"can't make its files in {folder}: {error.strerror}")
+def open_file(path: str, flags: int = 0) -> int:
+    return os.open(path, os.O_RDWR | os.O_APPEND | flags, 0o600)
+
+
+def lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def discard(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
 
 
 class Spool:
-    def __init__(self, folder: str, run_id: str, limit: int, flags: int = 0) -> None:
-        """Opens the file of an attempt that has begun."""
-        self.path = f"{folder}/{run_id}.out"
-        self.descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | flags, 0o600)
+    def __init__(self, path: str, descriptor: int, limit: int, release: Callable[[str], None] = discard) -> None:
+        self.path = path
+        self.descriptor = descriptor
         self._limit = limit
+        self._release = release
         self._kept = b""
         self._total = 0
-
-    @classmethod
-    def create(cls, folder: str, run_id: str, limit: int) -> Self:
-        spool = cls(folder, run_id, limit, os.O_CREAT | os.O_TRUNC)
-        if not spool.lock():
-            os.close(spool.descriptor)
-            raise BlockingIOError(0, "an earlier attempt still holds them")
-        return spool
-
-    def lock(self) -> bool:
-        try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
 
     def tail(self) -> tuple[int, int]:
         """The length and the offset of the part that is worth keeping."""
@@ -60,10 +56,10 @@ class Spool:
                 self.keep(os.pread(self.descriptor, length, offset), offset)
                 os.ftruncate(self.descriptor, 0)
 
-    def remove(self) -> None:
-        with suppress(OSError):
-            os.unlink(self.path)
+    def release(self) -> None:
+        """The attempt is over."""
         os.close(self.descriptor)
+        self._release(self.path)
 
     def output(self) -> bytes:
         """What has been kept."""

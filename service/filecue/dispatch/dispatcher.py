@@ -5,6 +5,7 @@ import math
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
+from filecue.actions import spools
 from filecue.actions.groups import KILL_AFTER
 from filecue.actions.orphans import Orphan
 from filecue.actions.protocol import Action
@@ -61,6 +62,7 @@ class Dispatcher:
     async def prepare(self) -> None:
         """Before any trigger starts."""
         store, listeners = self._store, self._store.listeners
+        spools.sweep(self._spool_folder)
         concurrency = {job: _LEFTOVER_CONCURRENCY for job, _ in await store.runs.open_counts()}
         concurrency |= {name: job.concurrency for name, job in self._settings.jobs.items()}
         self._semaphores = {job: asyncio.Semaphore(limit) for job, limit in concurrency.items()}

@@ -93,7 +93,9 @@ class Runner:
                 )
                 self._reporter.failures += 1
         await self._store.runs.end(run, outcome, result, then)
-        self._reporter.ended(run, outcome, result, seconds)
+        # The same commit has claimed the next runs, which need three turns of the loop to start. They go first.
+        soon = asyncio.get_running_loop().call_soon
+        soon(soon, soon, self._reporter.ended, run, outcome, result, seconds)
 
     async def _execute(self, route: Route, run: Run, job: Job) -> Result:
         try:

@@ -194,8 +194,8 @@ class SqliteDatabase:
 async def connect(path: str, instance: str, clock: Clock) -> AsyncIterator[SqliteDatabase]:
     """Open a file that `statefile` has vetted. Writes happen while `commit_forever` runs."""
     disk = os.statvfs(path)
-    # On a small volume the log must not take all the space.
-    log_pages = min(4000, max(disk.f_blocks * disk.f_frsize // PAGE_BYTES // 16, 16))
+    # A log that is reused syncs faster than one that grows. On a small volume it must not take all the space.
+    log_pages = min(1000, max(disk.f_blocks * disk.f_frsize // PAGE_BYTES // 16, 16))
     writer = _Connection(
         path,
         "synchronous = FULL",

@@ -1,0 +1,123 @@
+"""Which attempt has which spool file.
+
+Making and removing a file for each attempt is slow beside a short job, so a job's files are used again. The
+pool `NAME` has the files `NAME-0.out`, `NAME-1.out` and so on, and line n of `NAME.runs` holds the id of the
+run that has file n, or spaces. That is all that the next service needs after a crash. It is never synced: no
+attempt outlives its machine.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from filecue.actions.spool import Spool, discard, lock, open_file
+from filecue.rules.runs import Result
+
+_INDEX = ".runs"
+_ID_LENGTH = 36
+_MOST_IDLE = 32
+
+
+def no_room(folder: str, error: OSError) -> Result:
+    return Result("unreachable", f"can't make its files in {folder}: {error.strerror}")
+
+
+class Spools:
+    def __init__(self, folder: str, limit: int) -> None:
+        self._name = f"{folder}/{os.urandom(8).hex()}"
+        self._limit = limit
+        self._index: int | None = None
+        # Numbers that no attempt has. Those in `_idle` have an empty file, which is open and locked.
+        self._idle: dict[int, int] = {}
+        self._free = [0]
+        self._numbers = 1
+
+    def take(self, run_id: str) -> Spool:
+        number, descriptor = self._idle.popitem() if self._idle else self._make()
+        spool = Spool(_path(self._name, number), descriptor, self._limit, partial(self._give_back, number))
+        try:
+            self._label(number, run_id)
+        except OSError:
+            spool.release()
+            raise
+        return spool
+
+    def close(self) -> None:
+        while self._idle:
+            number, descriptor = self._idle.popitem()
+            Spool(_path(self._name, number), descriptor, 0).release()
+        if self._index is not None:
+            os.close(self._index)
+            self._index = None
+
+    def _make(self) -> tuple[int, int]:
+        if not self._free:
+            self._free.append(self._numbers)
+            self._numbers += 1
+        descriptor = open_file(_path(self._name, self._free[-1]), os.O_CREAT | os.O_TRUNC)
+        if not lock(descriptor):
+            os.close(descriptor)
+            raise BlockingIOError(0, "an earlier attempt still holds them")
+        return self._free.pop(), descriptor
+
+    def _label(self, number: int, run_id: str) -> None:
+        if self._index is None:
+            self._index = os.open(self._name + _INDEX, os.O_WRONLY | os.O_CREAT, 0o600)
+        os.pwrite(self._index, f"{run_id:{_ID_LENGTH}}\n".encode(), number * (_ID_LENGTH + 1))
+
+    def _give_back(self, number: int, path: str) -> None:
+        with suppress(OSError):
+            self._label(number, "")
+            if len(self._idle) < _MOST_IDLE:
+                self._idle[number] = _reopen(path)
+                return
+        discard(path)
+        self._free.append(number)
+
+
+def _reopen(path: str) -> int:
+    """Raises if a job's background process still has the file, and might write to it."""
+    descriptor = open_file(path)
+    try:
+        if not lock(descriptor):
+            raise BlockingIOError
+        if os.lseek(descriptor, 0, os.SEEK_END):
+            os.ftruncate(descriptor, 0)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _path(pool: str, number: int) -> str:
+    return f"{pool}-{number}.out"
+
+
+def _pools(folder: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each pool's index, and the run id of each file that it has."""
+    for name in os.listdir(folder):
+        if name.endswith(_INDEX):
+            with open(f"{folder}/{name}", "rb") as index:
+                lines = list(iter(partial(index.read, _ID_LENGTH + 1), b""))
+            pool = f"{folder}/{name.removesuffix(_INDEX)}"
+            ids = {_path(pool, number): line.strip(b" \n\0").decode("latin-1") for number, line in enumerate(lines)}
+            yield pool + _INDEX, {path: run_id for path, run_id in ids.items() if os.path.exists(path)}
+
+
+def find(folder: str, run_id: str) -> str:
+    """The file of this run's attempt, or FileNotFoundError."""
+    for _, ids in _pools(folder):
+        for path in (path for path, owner in ids.items() if owner == run_id):
+            return path
+    raise FileNotFoundError
+
+
+def sweep(folder: str) -> None:
+    """Before any attempt starts: remove what earlier services have left, apart from their attempts' files."""
+    with suppress(OSError):
+        for index, ids in _pools(folder):
+            for path in (path for path, run_id in ids.items() if not run_id):
+                discard(path)
+            if not any(ids.values()):
+                discard(index)
