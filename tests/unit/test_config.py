@@ -106,7 +106,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ('on_success = { move = "x/{{ file.nam }}" }', 'file has no "nam"; did you mean "name"?'),
         ('on_failure = { move = "{{ params.where }}" }', 'no param "where"'),
         ("batch = true", 'jobs.load.command[1]: trigger "orders" gives this job a batch'),
-        ('type = "control"', 'triggers.orders.type: must be "files"'),
+        ('type = "control"', "triggers.orders.working_folder: missing"),
         ('cron = "* * * * *"', "triggers.orders.cron: unknown key"),
         ('[triggers.b]\npath = "b"\njob = "lod"', 'triggers.b.job: no job "lod"; did you mean "load"?'),
         ('[triggers.b]\njob = "load"', "triggers.b.path: missing"),

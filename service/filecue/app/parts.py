@@ -1,26 +1,33 @@
 """From a config and the store to the loops, disposers and routes that serve it."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from filecue.config.models import Settings
-from filecue.handover.disposal import Disposer
+from filecue.config.triggers import Trigger
+from filecue.handover.disposer import Disposer
+from filecue.rules import conditions
+from filecue.rules.changes import Order
 from filecue.rules.selection import Selection
 from filecue.rules.values import Fingerprint
 from filecue.sources.local.source import LocalSource
-from filecue.sources.local.watching import Notifications
+from filecue.sources.local.watching import Detect, Notifications
 from filecue.sources.protocol import Unreachable
 from filecue.store import settling, statefile
 from filecue.store.firings import Plan
-from filecue.store.sources import HELD_REMOVED, HELD_RESTART, Declared
+from filecue.store.sources import HELD_REMOVED, HELD_RESTART, Declared, Record
 from filecue.store.store import Store
 from filecue.system import logs
 from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
+from filecue.triggers.conditions import ConditionLoop
 from filecue.triggers.context import Context
+from filecue.triggers.fileloop import FileLoop
 from filecue.triggers.files import FileTracker
-from filecue.triggers.loop import Passes, PollLoop
+from filecue.triggers.loop import PollLoop, Shared
+from filecue.triggers.sets import SetTracker
 from filecue.triggers.standing import Standing
 
 
@@ -50,40 +57,76 @@ async def reconcile(
     once: bool,
 ) -> AsyncIterator[Parts]:
     """`since` is the wall time from which files count as arrivals for a trigger that is new."""
+    records = await _declare(settings, store, since)
+    notified = any(_detection(trigger, once) == "auto" for trigger in settings.triggers.values())
+    with (
+        closing(Notifications(wanted=notified)) as notifications,
+        settling.scratch(statefile.work_folder(settings.state)) as scratch,
+    ):
+        builder = _Builder(
+            settings, store, clock, Shared(metrics, once), notifications, partial(settling.Settling, scratch)
+        )
+        parts = Parts()
+        for (name, path), record in records.items():
+            parts.loops[record.key] = await builder.loop(name, path, record, selections[name, path])
+        routes = list(parts.routes.values())
+        parts.disposers = [Disposer(route, routes, store, clock, metrics) for route in routes]
+        yield parts
+
+
+@dataclass
+class _Builder:
+    settings: Settings
+    store: Store
+    clock: Clock
+    shared: Shared
+    notifications: Notifications
+    settling: Callable[[int, Order], settling.Settling]
+
+    async def loop(self, name: str, path: str, record: Record, selection: Selection) -> PollLoop:
+        (key, memory), trigger, once = record, self.settings.triggers[name], self.shared.once
+        # What was moved into a subfolder stays out of view when the target is edited.
+        if selection.targets != set(memory.targets):
+            selection = Selection(selection.spec, selection.own, selection.targets.union(memory.targets))
+            memory = memory._replace(targets=sorted(selection.targets))
+            await self.store.sources.remember(key, memory)
+        scratch = statefile.work_folder(self.settings.state)
+        source = LocalSource(path, selection, _detection(trigger, once), trigger.settle, self.notifications, scratch)
+        context = Context(name, trigger, selection, source, key, self.store, self.clock, logs.logger(trigger=name))
+        plan = self._plan(context)
+        if trigger.type == "condition":
+            recalled = conditions.Memory.resume(
+                await self.store.conditions.recall(key), trigger.condition, self.clock.wall()
+            )
+            return ConditionLoop(context, memory, recalled, plan, self.shared)
+        standing, changes = Standing(context, memory), self.settling(key, trigger.order)
+        if trigger.has_sets:
+            params = self.settings.jobs[trigger.job[0]].params | trigger.params
+            tracker: FileTracker = SetTracker(context, standing, plan, changes, params, once=once)
+        else:
+            tracker = FileTracker(context, standing, plan, changes, once=once)
+        return FileLoop(context, standing, tracker, self.shared)
+
+    def _plan(self, context: Context) -> Plan:
+        trigger = context.trigger
+        batching = trigger.batching(in_environment=any(self.settings.jobs[job].command for job in trigger.job))
+        if batching and self.shared.once:
+            batching = batching._replace(max_wait=0.0)
+        return Plan(context.key, context.source.url, trigger.job[0], batching, trigger.working_folder)
+
+
+def _detection(trigger: Trigger, once: bool) -> Detect:
+    return "poll" if once or not trigger.takes_hints else trigger.detect
+
+
+async def _declare(settings: Settings, store: Store, since: float) -> dict[tuple[str, str], Record]:
     declared = {name: Declared(trigger.path, trigger.job, trigger.spec) for name, trigger in settings.triggers.items()}
     await _follow_moved_trees(store, declared, since)
     records = await store.sources.reconcile(declared, since, resume=settings.resume_runs)
     for name, path, held, intents in await store.sources.set_aside({record.key for record in records.values()}):
         reason = HELD_RESTART if (name, path) in records else HELD_REMOVED
         logs.logger().warning("work_held", path=path, trigger=name, reason=reason, runs=held, disposals=intents)
-    folder = statefile.work_folder(settings.state)
-    notified = not once and any(trigger.detect == "auto" for trigger in settings.triggers.values())
-    parts, passes = Parts(), Passes()
-    with closing(Notifications(wanted=notified)) as notifications, settling.scratch(folder) as scratch:
-        for name, trigger in settings.triggers.items():
-            contexts = []
-            for path in trigger.path:
-                key, memory = records[name, path]
-                selection = selections[name, path]
-                # What was moved into a subfolder stays out of view when the target is edited.
-                if selection.targets != set(memory.targets):
-                    selection = Selection(selection.spec, selection.own, selection.targets.union(memory.targets))
-                    memory = memory._replace(targets=sorted(selection.targets))
-                    await store.sources.remember(key, memory)
-                detect = "poll" if once else trigger.detect
-                source = LocalSource(path, selection, detect, trigger.settle, notifications, folder)
-                context = Context(name, trigger, selection, source, key, store, clock, logs.logger(trigger=name))
-                batching = trigger.batching(settings.jobs)
-                if batching and once:
-                    batching = batching._replace(max_wait=0.0)
-                plan, standing = Plan(key, path, trigger.job[0], batching), Standing(context, memory)
-                tracker = FileTracker(
-                    context, standing, plan, settling.Settling(scratch, key, trigger.order), once=once
-                )
-                parts.loops[key] = PollLoop(context, standing, tracker, passes, metrics, once=once)
-                contexts.append(context)
-            parts.disposers += [Disposer(context, contexts, store, clock, metrics) for context in contexts]
-        yield parts
+    return records
 
 
 async def _follow_moved_trees(store: Store, declared: Mapping[str, Declared], since: float) -> None:

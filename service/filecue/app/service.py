@@ -101,8 +101,8 @@ class Service:
             by_trigger.setdefault(loop.context.name, []).append(loop)
         for name, loops in by_trigger.items():
             metrics.source_up.labels(name).set(not any(loop.problem for loop in loops))
-            metrics.folders_down.labels(name).set(sum(len(loop.scanner.unread) for loop in loops))
-            metrics.settling.labels(name).set(sum(len(loop.tracker.settling) for loop in loops))
+            metrics.folders_down.labels(name).set(sum(len(loop.unread) for loop in loops))
+            metrics.settling.labels(name).set(sum(loop.settling for loop in loops))
             metrics.last_pass.labels(name).set(min(loop.last_pass for loop in loops))
         if self._store:
             metrics.state_up.set(not self._store.database.trouble)
@@ -162,10 +162,7 @@ class Service:
             or dispatcher.unreachable
             or any(state != "held" for _, state in await store.runs.open_counts())
             or any(disposer.failing for disposer in self.parts.disposers)
-            or any(
-                loop.problem or loop.scanner.unread or loop.tracker.left_unreadable
-                for loop in self.parts.loops.values()
-            )
+            or not all(loop.is_whole for loop in self.parts.loops.values())
         )
 
     async def _prune(self, store: Store) -> None:

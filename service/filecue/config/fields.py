@@ -6,7 +6,16 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainValidator,
+    ValidationInfo,
+)
 
 from filecue.rules import selection
 from filecue.rules.templates import template
@@ -15,6 +24,10 @@ from filecue.rules.units import parse_duration, parse_size
 T = TypeVar("T")
 
 NAME = re.compile(r"[a-z][a-z0-9_]*")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
 
 
 def _from_json(value: str, example: str) -> Any:
@@ -67,7 +80,7 @@ def _secret_template(text: str) -> str:
 
 def _no_placeholder(text: str) -> str:
     if "{{" in text:
-        raise ValueError("can't hold a placeholder; only a job's command and env and a move target can")
+        raise ValueError("can't hold a placeholder; only a job's command and env, a move target and a companion can")
     return text
 
 
@@ -85,6 +98,11 @@ def _glob(pattern: str) -> str:
     if any(re.search(r"[,;|]\s*\*|\s\*\.", choice) for choice in selection.expand(pattern)):
         raise ValueError('looks like several globs; write ["*.csv", "*.txt"] or "*.{csv,txt}"')
     return pattern
+
+
+def glob_template(text: str) -> str:
+    _glob(re.sub(r"\{\{.*?\}\}", "x", text))
+    return text
 
 
 def _refuse_url(way_out: str) -> Callable[[str], str]:
@@ -143,6 +161,7 @@ Listen = Annotated[Address, PlainValidator(_address)]
 Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 OneOrMore = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_as_list)]
 Table = Annotated[T, BeforeValidator(as_table)]
+Params = Table[dict[str, JsonValue]]
 
 _Folder = Annotated[Text, AfterValidator(_refuse_url("give a local folder"))]
 Folder = Annotated[_Folder, AfterValidator(_no_placeholder), AfterValidator(_absolute)]

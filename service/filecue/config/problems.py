@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from filecue.config.models import Batch, Disposal, Job, Settings, Trigger
+from filecue.config.models import Job, Settings
+from filecue.config.triggers import Batch, Disposal, Trigger
 from filecue.rules.spelling import suggest
 
 _MISSING = {"path": "name the folder to watch", "job": "name the job to start, as defined under [jobs.NAME]"}

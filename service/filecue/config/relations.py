@@ -1,13 +1,17 @@
-"""Checks that span several keys, triggers or jobs."""
+"""Checks that span several triggers or jobs."""
 
 from collections.abc import Collection, Iterator, Mapping
-from itertools import permutations
 
-from filecue.config.models import Job, Trigger
+from filecue.config.coherence import incoherences
+from filecue.config.models import Job
+from filecue.config.triggers import Trigger
 from filecue.rules import names
-from filecue.rules.selection import Selection, examples
+from filecue.rules.conditions import OF_EACH_FILE
+from filecue.rules.selection import Selection, blends, examples
 from filecue.rules.spelling import suggest
 from filecue.rules.templates import template
+
+_PART = 'give them different patterns, or use one trigger with job = ["first", "second"]'
 
 
 def unknown_jobs(trigger: str, wanted: Collection[str], jobs: Collection[str]) -> Iterator[str]:
@@ -19,30 +23,13 @@ def unknown_jobs(trigger: str, wanted: Collection[str], jobs: Collection[str]) -
 
 def conflicts(triggers: Mapping[str, Trigger], jobs: Mapping[str, Job]) -> Iterator[str]:
     for name, trigger in triggers.items():
-        yield from (f"triggers.{name}.{problem}" for problem in _within_trigger(trigger))
+        yield from (f"triggers.{name}.{problem}" for problem in incoherences(trigger))
         for job in trigger.job:
             if job in jobs:
                 yield from _with_job(name, trigger, job, jobs[job])
     yield from _between_triggers(triggers)
     yield from _cycles(triggers)
-
-
-def _within_trigger(trigger: Trigger) -> Iterator[str]:
-    if len(set(trigger.job)) < len(trigger.job):
-        yield "job: names a job twice; each job runs once for a file"
-    if not trigger.recursive:
-        if trigger.max_depth:
-            yield "max_depth: has no effect without recursive = true"
-        if any("/" in each.removeprefix("./").removeprefix("**/") for each in trigger.patterns):
-            yield 'patterns: a pattern with "/" looks into subfolders of path; set recursive = true, or drop the folder'
-    selection = Selection(trigger.spec)
-    for outer, inner in permutations(trigger.path, 2):
-        below = names.relative_to(inner, outer)
-        if below is not None and selection.enters(below):
-            yield f"path: {inner} is already watched as part of {outer}; list it once"
-    for key, disposal in trigger.disposals.items():
-        if disposal.move and disposal.resolve(disposal.target) in trigger.path:
-            yield f'{key}: moves files into the trigger\'s own path; choose another folder, or "timestamp"'
+    yield from _working_folders(triggers)
 
 
 def _with_job(name: str, trigger: Trigger, job_name: str, job: Job) -> Iterator[str]:
@@ -52,6 +39,12 @@ def _with_job(name: str, trigger: Trigger, job_name: str, job: Job) -> Iterator[
     for key, text in templates.items():
         if many_files and "file" in template(text).variables:
             yield f'{key}: trigger "{name}" gives this job a batch, which has no one file; use {{{{ files }}}}'
+        elif trigger.check not in (None, *OF_EACH_FILE) and "file" in template(text).variables:
+            yield f'{key}: trigger "{name}" checks {trigger.check}, which has no one file; use {{{{ files }}}}'
+        if trigger.type != "condition" and (measured := template(text).measured):
+            yield f'{key}: only a condition has run.{min(measured)}, and trigger "{name}" is none'
+    if job_name == trigger.job[0]:
+        templates |= {f"triggers.{name}.requires": " ".join(trigger.companions)}
     if job_name == trigger.job[-1]:
         templates[f"triggers.{name}.on_success"] = trigger.on_success.target
     templates[f"triggers.{name}.on_failure"] = trigger.on_failure.target
@@ -64,7 +57,7 @@ def _with_job(name: str, trigger: Trigger, job_name: str, job: Job) -> Iterator[
 def _watchers(triggers: Mapping[str, Trigger]) -> dict[str, list[str]]:
     watchers: dict[str, list[str]] = {}
     for name, trigger in triggers.items():
-        for path in trigger.path:
+        for path in trigger.path if trigger.type != "condition" else ():
             watchers.setdefault(path, []).append(name)
     return watchers
 
@@ -99,22 +92,45 @@ def _cycles(triggers: Mapping[str, Trigger]) -> Iterator[str]:
             yield f"triggers.{name}.on_success: files would go round for ever: {' -> '.join(chain)}; end the chain"
 
 
+def _working_folders(triggers: Mapping[str, Trigger]) -> Iterator[str]:
+    for name, trigger in triggers.items():
+        for other_name, other in triggers.items() if trigger.working_folder else ():
+            places = (names.relative_to(trigger.working_folder or "", path) for path in other.path)
+            for below in (below for below in places if below is not None and other is not trigger and _takes(other)):
+                if any(Selection(other.spec).wants(names.join(below, each)) for each in examples(trigger.spec)):
+                    yield (
+                        f'triggers.{name}.working_folder: trigger "{other_name}" would take files out of it before '
+                        "their jobs have run; choose another folder, and hand files on with on_success"
+                    )
+
+
+def _takes(trigger: Trigger) -> str | None:
+    """The key by which it takes files away."""
+    if trigger.working_folder:
+        return "working_folder"
+    return next((key for key, disposal in trigger.disposals.items() if disposal.kind), None)
+
+
 def _rivalry(triggers: Mapping[str, Trigger], outer: str, inner: str, below: str) -> Iterator[str]:
-    takers = [
-        (name, key, other)
-        for name, other in ((outer, inner), (inner, outer))
-        for key, disposal in triggers[name].disposals.items()
-        # A trigger that only waits for deletions loses nothing to one that removes files.
-        if disposal.kind and all(set(triggers[each].events) != {"deleted"} for each in (outer, inner))
-    ]
-    if not takers:
+    pair = triggers[outer], triggers[inner]
+    # A trigger that only waits for deletions loses nothing to one that removes files.
+    if not any(map(_takes, pair)) or any(set(each.events) == {"deleted"} for each in pair):
         return
-    wide, narrow = Selection(triggers[outer].spec), Selection(triggers[inner].spec)
-    for example in examples(wide.spec) + examples(narrow.spec):
-        if narrow.wants(example) and wide.wants(names.join(below, example)):
-            name, key, other = takers[0]
-            yield (
-                f'triggers.{name}.{key}: takes away files that trigger "{other}" also matches; '
-                'give them different patterns, or use one trigger with job = ["first", "second"]'
-            )
+    name, other = (outer, inner) if _takes(pair[0]) else (inner, outer)
+    wide, narrow = (Selection(each.spec) for each in pair)
+    tried = examples(wide.spec) + examples(narrow.spec)
+    if both_claim := all(each.type == "control" for each in pair):
+        tried += blends(wide.spec, narrow.spec)
+    for example in tried:
+        if narrow.is_lead(example) and wide.is_lead(names.join(below, example)):
+            if both_claim:
+                yield (
+                    f'triggers.{name}.patterns: trigger "{other}" could claim the same file, such as {example}; '
+                    + _PART
+                )
+            else:
+                yield (
+                    f'triggers.{name}.{_takes(triggers[name])}: takes away files that trigger "{other}" also matches; '
+                    + _PART
+                )
             return

@@ -25,12 +25,17 @@ class Reporter:
 
     def about(self, run: Run) -> dict[str, Any]:
         about: dict[str, Any] = {"job": run.job, "run_id": run.id, "attempt": run.attempt}
+        leads = [file for file in run.files if file.is_lead]
+        measured = run.detail.get("measured")
         if route := self._routes.get(run.source):
-            about = {"path": route.locate(run.files[0].relative), "trigger": route.name, **about}
-        if run.batch:
-            about["files"] = len(run.files)
+            path = route.locate_file(leads[0]) if leads and not measured else route.source.url
+            about = {"path": path, "trigger": route.name, **about}
+        if measured:
+            about["value"] = measured["value"]
+        elif run.batch or not leads:
+            about["files"] = len(leads)
         else:
-            about["change"] = run.files[0].event
+            about["change"] = leads[0].event
         return about
 
     def started(self, run: Run) -> None:

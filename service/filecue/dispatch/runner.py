@@ -3,9 +3,11 @@
 import asyncio
 import random
 from collections.abc import Mapping
+from functools import partial
 
 from filecue.actions.protocol import Action
 from filecue.config.models import Job
+from filecue.dispatch.controls import with_overrides
 from filecue.dispatch.lastlook import last_look
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.supervision import Supervisor
@@ -14,6 +16,7 @@ from filecue.handover.route import Route
 from filecue.rules import delays, runs
 from filecue.rules.runs import Outcome, Result, Run
 from filecue.rules.templates import Context, RenderError
+from filecue.sources.protocol import Unreadable
 from filecue.store.firings import Dispose
 from filecue.store.store import Store
 from filecue.system.clock import Clock
@@ -50,15 +53,23 @@ class Runner:
             return await self.end(route, run, "failed", 'it was interrupted, and on_interrupt is "fail"')
 
         while True:
-            withdrawn, obstacle = await last_look(route.source, self._store.ledger, run)
+            withdrawn, obstacle, problem = await last_look(route, self._store, run)
             if not withdrawn:
                 break
             await self._store.runs.withdraw(run, withdrawn)
-            run = run._replace(files=tuple(file for file in run.files if file.relative not in withdrawn))
+            sets = {file.lead or file.relative for file in run.files if file.relative in withdrawn}
+            run = run._replace(files=tuple(file for file in run.files if (file.lead or file.relative) not in sets))
             if not run.files:
                 return None
+        if route.trigger.type == "control" and run.files and not (obstacle or problem):
+            try:
+                run = await with_overrides(route, self._jobs, self._store, run)
+            except Unreadable as error:
+                obstacle = route.locate_file(run.files[0]), str(error)
+        if problem := problem or run.detail.get("problem"):
+            return await self.end(route, run, "failed", problem)
         if obstacle:
-            return await self._postpone(run, obstacle[1], route.locate(obstacle[0]))
+            return await self._postpone(run, obstacle[1], obstacle[0])
         if self.draining:
             return await self._store.runs.postpone(run, 0, None)
 
@@ -83,10 +94,10 @@ class Runner:
         then: str | Dispose | None = None
         if outcome != "failed":
             then = runs.next_job(route.trigger.job, (*run.done, run.job))
-        rule = route.trigger.on_failure if outcome == "failed" else route.trigger.on_success
-        if then is None and rule.kind:
+        if then is None:
             try:
-                then = disposal.plan(rule, self._context(route, run))
+                context, refused = partial(self._context, route, run), "refused" in run.detail
+                then = disposal.plan(route.trigger, run.files, context, failed=outcome == "failed", refused=refused)
             except RenderError as error:
                 self._reporter.log.error(
                     "disposal_failed", **self._reporter.about(run), reason=f"{error}; the file stays"
@@ -118,4 +129,6 @@ class Runner:
     def _context(self, route: Route, run: Run) -> Context:
         job = self._jobs.get(run.job)
         params = (job.params if job else {}) | route.trigger.params
+        # A key may be declared by another of the trigger's jobs, for its move target too.
+        params |= run.detail.get("params", {})
         return Context(runs.describe(run, route.name, route.source.url, params), self._clock.wall())

@@ -1,1 +1,1 @@
-"""What happens to files around their runs: disposal and its intents, through the source protocol."""
+"""What happens to files around their runs: claims, disposal and their intents, through the source protocol."""

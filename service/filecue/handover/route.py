@@ -1,8 +1,11 @@
 """A source together with the trigger that watches it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from filecue.config.models import Trigger
+from filecue.config.triggers import Trigger
+from filecue.rules import names
+from filecue.rules.runs import RunFile
 from filecue.rules.selection import Selection
 from filecue.sources.protocol import Source
 
@@ -18,3 +21,16 @@ class Route:
 
     def locate(self, path: str) -> str:
         return f"{self.source.url.rstrip('/')}/{path}"
+
+    def locate_file(self, file: RunFile) -> str:
+        return (f"{file.root}/{file.present}" if file.root else self.locate(file.present)).rstrip("/")
+
+    def holder(self, root: str | None, mounts: Collection[str]) -> Source:
+        """The source itself, or the working folder that has claimed some of its files."""
+        return self.source.beside(root, mounts) if root else self.source
+
+    def looks_into(self, folder: str) -> str | None:
+        """The relative path of an absolute folder, if the trigger lists it."""
+        below = self.source.relative(folder)
+        below = names.relative_to(folder, self.source.url) if below is None else below
+        return below if below is not None and self.selection.enters(below) else None

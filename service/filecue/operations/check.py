@@ -10,7 +10,7 @@ from filecue.operations.preflight import preflight
 from filecue.rules import names
 from filecue.rules.selection import Selection
 from filecue.sources.local.source import LocalSource
-from filecue.sources.protocol import Unreachable
+from filecue.sources.protocol import Unreachable, walk
 from filecue.store import statefile
 
 _EXAMPLES = 10
@@ -40,13 +40,9 @@ async def check(settings: Settings) -> list[Preview]:
 
 async def _fill(preview: Preview, selection: Selection) -> None:
     source = LocalSource.unwatched(preview.path, selection)
-    folders = [""]
     try:
-        while folders:
-            listings = await source.list_folders(folders[:256])
-            del folders[: len(listings)]
+        async for listings in walk(source):
             for listing in listings:
-                folders += listing.subfolders
                 preview.matches += listing.size
                 if listing.problem:
                     preview.unreachable[f"{preview.path}/{listing.folder}"] = listing.problem

@@ -41,6 +41,12 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
         for key, disposal in trigger.disposals.items():
             if disposal.fixed_folder and found[disposal.fixed_folder][1] == _IS_A_FILE:
                 problems.append(f"triggers.{name}.{key}: {disposal.fixed_folder} is a file; move into a folder")
+        if trigger.working_folder:
+            real, problem = found[trigger.working_folder]
+            if problem == _IS_A_FILE:
+                problems.append(f"triggers.{name}.working_folder: {trigger.working_folder} is a file; name a folder")
+            elif any(real == found[path][0] for path in trigger.path):
+                problems.append(f"triggers.{name}.working_folder: leads to the trigger's own path; choose another")
         for path in trigger.path:
             real, problem = found[path]
             if problem:

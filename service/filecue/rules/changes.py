@@ -1,5 +1,6 @@
 """What a look at a file means: the diff with the ledger, the guard window and the content check."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -41,6 +42,10 @@ class Wait(NamedTuple):
 
     until: Literal["settled", "closed", "readable", "changed"]
     reason: str
+    # The monotonic time by which it needs another look, whatever happens.
+    deadline: float = math.inf
+    # It is nothing that an operator would want to hear of.
+    quiet: bool = False
 
 
 class Write(NamedTuple):

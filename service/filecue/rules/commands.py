@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from filecue.rules.templates import Context, template
 
 _ALL_FILES = re.compile(r"\{\{\s*files\s*\}\}")
+_COMPANIONS = re.compile(r"\{\{\s*file\.companions\s*\}\}")
 
 # Programs that run one of their arguments as code: the option that announces it.
 _SCRIPT_OPTIONS = {
@@ -68,6 +69,9 @@ def render(command: Sequence[str], context: Context) -> list[str]:
     for text in command:
         if "{" in text and _ALL_FILES.fullmatch(text):
             words += map(str, context.files)
+            continue
+        if "{" in text and _COMPANIONS.fullmatch(text):
+            words += (str(companion) for file in context.files for companion in file["companions"])
             continue
         word = template(text).render(context)
         if word.startswith("-") and "--" not in words and _is_from_name(text, word, context):

@@ -4,15 +4,16 @@ import math
 
 LONGEST_DELAY = 600.0
 POLL = 10.0
+POLL_FOR_CONTROL_FILES = 60.0
 POLL_WHILE_NOTIFIED = 300.0
 PROBE = 1.0
 LONGEST_BACKOFF = 3600.0
 
 
-def poll_interval(configured: float | None, *, notified: bool) -> float:
+def poll_interval(configured: float | None, default: float = POLL, *, notified: bool) -> float:
     if configured is not None:
         return configured
-    return POLL_WHILE_NOTIFIED if notified else POLL
+    return POLL_WHILE_NOTIFIED if notified else default
 
 
 def pass_delay(poll: float, duration: float, running: int) -> float:

@@ -1,29 +1,58 @@
-"""A disposal that has been decided on and not finished."""
+"""A claim or a disposal that has been decided on and not finished."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from filecue.rules import names
-from filecue.rules.runs import DisposalKind
+from filecue.rules.runs import DisposalKind, RunFile
 from filecue.rules.values import Fingerprint
 
 
 class Intent(NamedTuple):
     firing: int
-    path: str
+    # With the only version that may be touched.
+    file: RunFile
     id: str
     run_id: str
     kind: DisposalKind
     # For a move, the absolute folder under which the file keeps its relative path.
     folder: str | None
     created: float
-    # The only version that may be touched.
-    given: Fingerprint
     # It is under its private name, and has been verified there.
     taken: bool = False
     # The absolute path at which it is to be published.
     destination: str | None = None
     # Why the last try didn't finish.
     reason: str | None = None
+    # It moves the file to the working folder, before the run.
+    claim: bool = False
+    # For a claim that has yet to be given its place: the paths of its set, and the kept files that it replaces.
+    unplaced: Sequence[str] = ()
+    replaces: Sequence[RunFile] = ()
+    # The subfolder of the working folder that its set goes into.
+    under: str = ""
+    # The claim is off, so the file goes back if it has been taken.
+    undo: bool = False
+    # A destination that is taken is waited for, where it would otherwise get a time stamp.
+    exact: bool = False
+
+    @property
+    def given(self) -> Fingerprint:
+        return self.file.given
+
+    @property
+    def is_folder(self) -> bool:
+        return self.file.role == "folder"
+
+    @property
+    def path(self) -> str:
+        """Where it is now, in the source or in its working folder."""
+        return self.file.present.rstrip("/")
+
+    @property
+    def keeps(self) -> str:
+        """The relative path that it keeps in a move."""
+        return names.join(self.under, self.file.subject.rstrip("/"))
 
     @property
     def private_name(self) -> str:

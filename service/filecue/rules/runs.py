@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from filecue.rules import delays
+from filecue.rules import delays, names
 from filecue.rules.values import Event, Fingerprint
 
 Outcome = Literal["succeeded", "failed", "superseded", "vanished", "skipped"]
@@ -14,10 +14,39 @@ DisposalKind = Literal["delete", "timestamp", "move"]
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
+# companion: it travels with its lead. folder: a marker that stands for its folder. inside: it lies in that folder.
+# matched: it met a condition, and is only named to the job. None is a file in its own right.
+Role = Literal["companion", "folder", "inside", "matched"]
+
+
 class RunFile(NamedTuple):
+    # Where it arrived in the source.
     relative: str
-    event: Event
+    event: Event | Literal["matched"]
     given: Fingerprint
+    role: Role | None = None
+    # For each member of a set, the path of the file that leads it.
+    lead: str | None = None
+    # Once it has been claimed: the working folder, and its path there.
+    root: str | None = None
+    claimed_as: str | None = None
+
+    @property
+    def is_lead(self) -> bool:
+        return self.role not in ("companion", "inside")
+
+    @property
+    def subject(self) -> str:
+        """What the job is given, as it was in the source. A folder's path ends in `/`."""
+        return subject_of(self.relative, self.role)
+
+    @property
+    def present(self) -> str:
+        return self.claimed_as or self.subject
+
+
+def subject_of(path: str, role: str | None) -> str:
+    return names.split(path)[0] + "/" if role == "folder" else path
 
 
 class Run(NamedTuple):
@@ -38,6 +67,8 @@ class Run(NamedTuple):
     obstructed: float | None
     # The firing's jobs that have already succeeded.
     done: tuple[str, ...]
+    # What the firing has found out: a control file's `params`, a condition's `measured`, or a `problem`.
+    detail: Mapping[str, Any]
     files: tuple[RunFile, ...]
 
 
@@ -86,23 +117,29 @@ def next_job(jobs: Sequence[str], done: Sequence[str]) -> str | None:
 
 def describe(run: Run, trigger: str, root: str, params: Mapping[str, Any]) -> dict[str, Any]:
     """The run as every action carries it."""
+    files = {file.relative: _describe_file(file, root) for file in run.files if file.is_lead}
+    for file in run.files:
+        if file.role == "companion":
+            files[file.lead or ""].setdefault("companions", []).append(_describe_file(file, root))
     return {
         "id": run.id,
         "trigger": trigger,
         "job": run.job,
         "attempt": run.attempt,
         "params": params,
-        "files": [
-            {
-                "path": f"{root.rstrip('/')}/{file.relative}",
-                "relative": file.relative,
-                "event": file.event,
-                "size": file.given.version.size,
-                "modified": _timestamp(file.given.version.mtime // 10**9),
-                "sha256": file.given.sha256,
-            }
-            for file in run.files
-        ],
+        "files": list(files.values()),
+        **run.detail.get("measured", {}),
+    }
+
+
+def _describe_file(file: RunFile, root: str) -> dict[str, Any]:
+    return {
+        "path": f"{(file.root or root).rstrip('/')}/{file.present}".rstrip("/"),
+        "relative": file.subject.rstrip("/"),
+        "event": file.event,
+        "size": file.given.version.size,
+        "modified": _timestamp(file.given.version.mtime // 10**9),
+        "sha256": None if file.role == "folder" else file.given.sha256,
     }
 
 

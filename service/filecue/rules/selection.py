@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, compress, filterfalse
 from typing import NamedTuple
@@ -26,6 +26,8 @@ class Spec(NamedTuple):
     case_sensitive: bool = False
     # Levels of subfolders; None is no limit.
     depth: int | None = 0
+    # Globs for whatever could be a companion.
+    companions: Sequence[str] = ()
 
 
 def expand(pattern: str) -> list[str]:
@@ -35,6 +37,21 @@ def expand(pattern: str) -> list[str]:
     except bracex.ExpansionLimitException:
         raise ValueError("its braces give more than 1,000 patterns; use a wildcard") from None
     return [str(choice) for choice in choices]
+
+
+def fold(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def escape(text: str) -> str:
+    return glob.escape(text, unix=True)
+
+
+def matcher(pattern: str, case_sensitive: bool) -> Callable[[str], bool]:
+    """Tells whether a whole relative path fits."""
+    prepare = str if case_sensitive else fold
+    globs = [_Glob(choice, case_sensitive) for choice in expand(prepare(pattern)) if choice]
+    return lambda path: any(each.match(prepare(path)) for each in globs)
 
 
 def _kinds(name: str) -> frozenset[int]:
@@ -69,12 +86,38 @@ class Selection:
             if part.startswith(".") and part != "."
         )
         self._folder_reason = lru_cache(maxsize=256)(self._judge_folder)
+        self._companions = [self._of_companions(shape) for shape in spec.companions]
+        # A shape such as `*`, which takes in all that a pattern matches, can't tell files from companions.
+        self._only_companions = [each for each in self._companions if not any(map(each.wants, examples(spec)))]
+
+    def _of_companions(self, shape: str) -> "Selection":
+        spec = self.spec._replace(patterns=[shape], companions=())
+        # Excluding the companions says that they aren't files in their own right, which they never are.
+        exclude = [
+            each for each in spec.exclude if any(map(Selection(Spec(["*"], [each], depth=None)).admits, examples(spec)))
+        ]
+        return Selection(spec._replace(exclude=exclude), self.own, self.targets)
+
+    def admits(self, path: str) -> bool:
+        """No exclusion names this file."""
+        return self._excluded(path, names.split(path)[1], "") is None
 
     def wants(self, path: str) -> bool:
-        return self.reason_against(path) is None
+        """As a file or as a companion."""
+        return self.reason_against(path) is None or any(each.wants(path) for each in self._companions)
+
+    def is_lead(self, path: str) -> bool:
+        """It is a file in its own right."""
+        return self.reason_against(path) is None and not any(each.wants(path) for each in self._only_companions)
 
     def mask(self, folder: str, found: Sequence[str]) -> bytes:
         """For each name in a folder, 1 if it is wanted. Plain names are decided in bulk, and the rest one by one."""
+        mask = self._own_mask(folder, found)
+        for each in self._companions:
+            mask = bytes(map(max, mask, each.mask(folder, found)))
+        return mask
+
+    def _own_mask(self, folder: str, found: Sequence[str]) -> bytes:
         globs = [*self._patterns, *self._exclude]
         if any(each.on_path for each in globs) or not self.enters(folder):
             return bytes([self.wants(names.join(folder, name)) for name in found])
@@ -133,7 +176,7 @@ class Selection:
         ]
 
     def _fold(self, text: str) -> str:
-        return text if text.isascii() or self.spec.case_sensitive else unicodedata.normalize("NFC", text)
+        return text if self.spec.case_sensitive else fold(text)
 
 
 def examples(spec: Spec) -> list[str]:
@@ -142,4 +185,15 @@ def examples(spec: Spec) -> list[str]:
         re.sub(r"\[[^!^](.*?)\]", lambda choice: choice[0][1], re.sub(r"\*+|\?", "x", choice)).removeprefix("./")
         for pattern in spec.patterns
         for choice in expand(pattern)
+    ]
+
+
+def blends(one: Spec, other: Spec) -> list[str]:
+    """Paths that may fit a pattern of each, as `a-x.trg` does `a-*` and `*.trg`."""
+    return [
+        blend
+        for outer, inner in ((one, other), (other, one))
+        for pattern in outer.patterns
+        for example in examples(inner)
+        for blend in examples(Spec([pattern.replace("*", escape(example), 1)]))
     ]

@@ -10,14 +10,18 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from filecue.rules import names
+from filecue.rules.runs import BATCH_BYTES
 from filecue.rules.spelling import suggest
 
 FILE_NAME = "%FileName%"
-FILE_FIELDS = ("path", "name", "stem", "suffix", "dir", "relative", "size", "modified", "sha256", "event")
-_FIELDS = {"file": FILE_FIELDS, "run": ("id", "trigger", "job", "attempt", "params", "files")}
+FILE_FIELDS = ("path", "name", "stem", "suffix", "dir", "relative", "size", "modified", "sha256", "event", "companions")
+MEASURED = ("check", "value", "unit", "matches", "source")
+_FIELDS = {"file": FILE_FIELDS, "run": ("id", "trigger", "job", "attempt", "params", "files", *MEASURED)}
 _VARIABLES = ("file", "files", "params", "run", "trigger", "now")
 _FILE_NAME_VARIABLE = "_file_name"
 _PLACEHOLDER = re.compile(rf"\{{[{{%]|{FILE_NAME}")
+_MAY_BE_ABSOLUTE = re.compile(r"""\{%|%FileName%|\{\{(\W*(params|file\.(dir|path))|[^}]*['"]/)""")
 _ONE_FIELD = re.compile(r"\{\{\s*file\.(\w+)\s*\}\}")
 
 _jinja = ImmutableSandboxedEnvironment(
@@ -41,6 +45,7 @@ class FileView(dict[str, Any]):
         folder, _, name = described["path"].rpartition("/")
         stem, suffix = os.path.splitext(name)
         super().__init__(described, name=name, stem=stem, suffix=suffix, dir=folder or "/")
+        self["companions"] = list(map(FileView, described.get("companions", ())))
 
     def __str__(self) -> str:
         return str(self["path"])
@@ -52,7 +57,17 @@ class Context:
     def __init__(self, run: Mapping[str, Any], now: float) -> None:
         self.run = run
         self.file_name = "\n".join([file["path"] for file in run["files"]])
+        # A condition's run is never split, and part of a list would be taken for all of it.
+        if "check" in run and (
+            len(names.to_bytes(self.file_name)) > BATCH_BYTES or self.file_name.count("\n") >= len(run["files"])
+        ):
+            self.file_name = ""
         self._now = now
+
+    @property
+    def has_file(self) -> bool:
+        """A condition's `file` is the one that gave its value."""
+        return len(self.run["files"]) == 1 or bool(self.run["files"] and "check" in self.run)
 
     @cached_property
     def files(self) -> list[FileView]:
@@ -61,7 +76,7 @@ class Context:
     @cached_property
     def variables(self) -> dict[str, Any]:
         return {
-            "file": self.files[0],
+            **({"file": self.files[0]} if self.files else {}),
             "files": self.files,
             "params": self.run["params"],
             "run": self.run,
@@ -78,6 +93,8 @@ class Template:
         self.variables: frozenset[str] = frozenset()
         # The keys of `params` that it reads without a fallback.
         self.params: frozenset[str] = frozenset()
+        # The same for the fields of `run` that only a condition has.
+        self.measured: frozenset[str] = frozenset()
         field = _ONE_FIELD.fullmatch(text)
         self._field = field[1] if field else None
         self._compiled = None
@@ -91,11 +108,16 @@ class Template:
                     f"bad template: {error}; to keep braces as they are, write {{% raw %}}…{{% endraw %}}"
                 ) from None
 
+    @property
+    def may_be_absolute(self) -> bool:
+        """It starts with a placeholder that is meant to give a path from the root, not only a file's name."""
+        return bool(_MAY_BE_ABSOLUTE.match(self.text))
+
     def render(self, context: Context, file: FileView | None = None) -> str:
         if self._compiled is None:
             return self.text
-        if not file and "file" in self.variables and len(context.run["files"]) != 1:
-            raise RenderError("a template uses {{ file }}, and this run is a batch; use {{ files }}")
+        if not file and "file" in self.variables and not context.has_file:
+            raise RenderError("a template uses {{ file }}, and this run is a batch or has no files; use {{ files }}")
         if self._field:
             described = file or context.run["files"][0]
             value = (described if self._field in described else context.files[0])[self._field]
@@ -110,18 +132,20 @@ class Template:
         for name in sorted(self.variables - {*_VARIABLES, _FILE_NAME_VARIABLE}):
             way_out = suggest(name, _VARIABLES, f"; there are {', '.join(_VARIABLES)}")
             raise ValueError(f'no template variable "{name}"{way_out}')
-        params = set()
+        params, measured = set(), set()
         for node in tree.find_all(nodes.Getattr):
             if not (isinstance(node.node, nodes.Name) and node.node.name in self.variables):
                 continue
             owner = node.node.name
             if owner == "params" and not hasattr(dict, node.attr):
                 params.add(node.attr)
+            elif owner == "run" and node.attr in MEASURED:
+                measured.add(node.attr)
             elif node.attr not in _FIELDS.get(owner, (node.attr,)):
                 way_out = suggest(node.attr, _FIELDS[owner], f"; there are {', '.join(_FIELDS[owner])}")
                 raise ValueError(f'{owner} has no "{node.attr}"{way_out}')
         if not any(tree.find_all((nodes.Filter, nodes.Test, nodes.If, nodes.CondExpr))):
-            self.params = frozenset(params)
+            self.params, self.measured = frozenset(params), frozenset(measured)
 
 
 @cache

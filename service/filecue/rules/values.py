@@ -54,7 +54,7 @@ class Row(NamedTuple):
 
 
 class Fingerprint(NamedTuple):
-    """The version that a job is given."""
+    """The version that a job is given. A folder's has the total size, the latest times and a digest of its listing."""
 
     version: Version
     sha256: str | None

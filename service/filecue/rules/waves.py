@@ -5,6 +5,7 @@ that `batch` turns into a run. A wave is due when its youngest member has been s
 joining one can make a file wait a little longer, and never shorter.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import count
 
@@ -24,6 +25,7 @@ class Waves:
         self._numbers = count()
         self._due: dict[int, float] = {}
         self._burst: _Burst | None = None
+        self._slow: dict[float, int] = {}
 
     def begin(self) -> int:
         """A wave for a pass. It isn't due until `close` is called."""
@@ -47,6 +49,13 @@ class Waves:
         self._due[wave] = due
         return wave
 
+    def around(self, due: float) -> int:
+        """The same for a time that is far off. They share a wave a second, so many waiting files make few waves."""
+        second = math.ceil(due)
+        if second not in self._slow:
+            self._slow[second] = self.at(second)
+        return self._slow[second]
+
     def next_due(self) -> float:
         return min(self._due.values(), default=float("inf"))
 
@@ -55,4 +64,6 @@ class Waves:
         return wave if wave is not None and self._due[wave] <= now else None
 
     def end(self, wave: int) -> None:
-        del self._due[wave]
+        due = self._due.pop(wave)
+        if self._slow.get(due) == wave:
+            del self._slow[due]

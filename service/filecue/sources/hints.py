@@ -23,6 +23,11 @@ class Hints:
     def __bool__(self) -> bool:
         return bool(self.full_pass or self.folders or self.paths)
 
+    def clear(self) -> None:
+        self.full_pass = None
+        for each in (self.folders, self.paths, self.absent, self.written):
+            each.clear()
+
     def everything(self, reason: str) -> None:
         self.full_pass = reason
         self.wakeup.set()

@@ -1,10 +1,10 @@
 """What triggers, the dispatcher and disposal need of a source."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from filecue.rules.intents import Intent
-from filecue.rules.values import Place, Sight, Version
+from filecue.rules.values import Fingerprint, Place, Sight, Version
 from filecue.sources.hints import Hints
 
 _ACCEPT = "`filecue accept TRIGGER` (for watch, add --accept)"
@@ -29,6 +29,21 @@ class Replaced(Unreachable):
 
     def __init__(self) -> None:
         super().__init__("the folder has been replaced")
+
+
+class Unreadable(Exception):
+    """A file's content can't be had just now."""
+
+
+class Space(NamedTuple):
+    """Bytes on the file system that holds a source, as `df` counts them: without those reserved for root."""
+
+    free: int
+    total: int
+
+
+# How much a listing finds out. Short of `versions`, it has no pages.
+Detail = Literal["versions", "sizes", "names"]
 
 
 class Survey(NamedTuple):
@@ -58,20 +73,23 @@ class Listing(NamedTuple):
     size: int = 0
     missing: bool = False
     problem: str | None = None
+    # Their bytes, if `sizes` were asked for.
+    used: int = 0
 
 
 class Progress(NamedTuple):
     """How far a step of disposal got.
 
-    taken: under its private name, bound for `destination`. done: deleted or published, as `version`.
+    taken: under its private name, bound for `destination`. done: deleted or published, as `published`.
     changed: another version, left in place. gone: not there. unsure: new metadata, or a writer; left in place.
     blocked: it can't be disposed of now, and is left in place. failed: it may be under its private name.
+    waits: its destination is taken.
     """
 
-    state: Literal["taken", "done", "changed", "gone", "unsure", "blocked", "failed"]
+    state: Literal["taken", "done", "changed", "gone", "unsure", "blocked", "failed", "waits"]
     reason: str = ""
     destination: str | None = None
-    version: Version | None = None
+    published: Fingerprint | None = None
 
 
 class Source(Protocol):
@@ -98,7 +116,7 @@ class Source(Protocol):
     async def survey(self) -> Survey:
         """Find the root, before a full pass."""
 
-    async def list_folders(self, folders: Sequence[str]) -> list[Listing]:
+    async def list_folders(self, folders: Sequence[str], detail: Detail = "versions") -> list[Listing]:
         """List the first of these folders, and as many of the next as is quick."""
 
     async def look(self, paths: Sequence[str], *, trusting: bool = False) -> list[Sight]:
@@ -107,8 +125,19 @@ class Source(Protocol):
     async def inspect(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
         """Open each path, look for a writer, and hash it if asked to and it has the given version.
 
-        After a large file it may answer for only the first few.
+        After a large file it may answer for only the first few. A path that ends in `/` is a folder with all in it.
         """
+
+    async def read(self, path: str, version: Version) -> bytes:
+        """The content of a small file. Raises Unreadable, also if it no longer looks like this version."""
+
+    async def digest(self, path: str, algorithm: str) -> str | None:
+        """None if it is absent. Raises Unreadable."""
+
+    async def space(self) -> Space: ...
+
+    def beside(self, root: str, mounts: Collection[str]) -> "Source":
+        """A working folder, which nothing watches. Absences in it count only while `mounts` are there."""
 
     def is_ready(self, path: str, version: Version) -> bool:
         """True if it can tell at once that the file has this version and no writer. Otherwise, `inspect` it."""
@@ -116,8 +145,27 @@ class Source(Protocol):
     async def probe(self) -> None:
         """Make hints for what has changed without a notification."""
 
+    async def resolve(self, folders: Sequence[str]) -> list[str]:
+        """These move targets without their links."""
+
     async def target_mounts(self, folders: Sequence[str]) -> set[str]:
         """The mounts that hold these move targets."""
 
+    async def occupied(self, folder: str, paths: Sequence[str]) -> bool:
+        """Whether anything has one of these paths in a working folder."""
+
+    async def tidy(self, folders: Sequence[str]) -> None:
+        """Remove those of these folders that are empty, with their empty parents."""
+
     async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
         """Take the next step for each intent; any step can be repeated. `mounts` must not have been lost."""
+
+
+async def walk(source: Source, detail: Detail = "versions") -> AsyncIterator[list[Listing]]:
+    """All of its folders, some at a time."""
+    stack = [""]
+    while stack:
+        listings = await source.list_folders(stack[:-257:-1], detail)
+        del stack[-len(listings) :]
+        stack += [folder for listing in listings for folder in listing.subfolders]
+        yield listings

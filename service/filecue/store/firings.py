@@ -1,22 +1,25 @@
 """The life of a firing, as steps inside the transactions of the other modules."""
 
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from filecue.rules import names
-from filecue.rules.runs import BATCH_BYTES, Batching, DisposalKind, Run, RunFile
+from filecue.rules.runs import BATCH_BYTES, Batching, DisposalKind, Role, Run, RunFile
 from filecue.rules.values import Event, Fingerprint, Row, Version, token
-from filecue.store import rows
+from filecue.store import holdings, rows
 from filecue.store.database import Database, Transaction, Verbs, among
+from filecue.store.holdings import At
 from filecue.store.news import Listeners, Withdrawal
 
 _BATCHES = "source = ? AND ended IS NULL AND batch IS NOT NULL"
 # Where a run stands once nothing but its not-before time holds it.
 READY = "CASE WHEN not_before > 0 THEN 'delayed' ELSE 'waiting' END"
+_LONGEST_STAMP = 48
 
 
 class Plan(NamedTuple):
@@ -26,6 +29,7 @@ class Plan(NamedTuple):
     root: str
     job: str
     batching: Batching | None
+    working_folder: str | None = None
 
 
 class Fired(NamedTuple):
@@ -33,12 +37,29 @@ class Fired(NamedTuple):
     event: Event
     row: Row
     before: Row | None
+    # The other members of the set that it leads.
+    companions: Sequence["Fired"] = ()
+    # It is the marker of a folder, which is like this.
+    folder: Fingerprint | None = None
+    # Why its run is to fail without an attempt.
+    problem: str | None = None
+
+    def members(self) -> list[tuple["Fired", Role | None, bytes | None]]:
+        """Each with its role and its lead."""
+        lead = self.path if self.companions else None
+        role: Role = "inside" if self.folder else "companion"
+        return [(self, "folder" if self.folder else None, lead), *((each, role, lead) for each in self.companions)]
 
 
 class Dispose(NamedTuple):
-    kind: DisposalKind
+    # None keeps the files.
+    kind: DisposalKind | None
     # For a move, each file's absolute target folder.
     folders: Mapping[str, str]
+    # The files that leave after the rest of their sets.
+    last: Collection[str] = ()
+    # Each is a control file, which the next of its name replaces.
+    replaceable: bool = False
 
 
 def new_id(now: float) -> str:
@@ -46,10 +67,6 @@ def new_id(now: float) -> str:
     random = os.urandom(10).hex()
     time = f"{int(now * 1000):012x}"
     return f"{time[:8]}-{time[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:18]}"
-
-
-def _run_file(path: bytes, event: Event, version: str, sha256: str | None) -> RunFile:
-    return RunFile(names.from_bytes(path), event, Fingerprint(Version.parse(version), sha256))
 
 
 class Firings:
@@ -61,46 +78,105 @@ class Firings:
         """Give each file a firing, with its first run, and let that hold the file's ledger row."""
         if not files:
             return
-        if plan.batching:
-            places = [self._join_batch(tx, plan, plan.batching, file.path) for file in files]
+        if plan.batching or any(file.problem for file in files):
+            places = [self._place(tx, plan, file) for file in files]
         else:
             places = [(firing, 0) for firing in self._begin(tx, plan, len(files), None)]
+        members = [(place, *member) for place, file in zip(places, files, strict=True) for member in file.members()]
         tx.for_rows(
-            """INSERT OR REPLACE INTO files (firing, position, source, path, event, version, sha256,
+            """INSERT OR REPLACE INTO files (firing, position, source, path, event, version, sha256, role, lead,
                 before_version, before_sha256, before_gone, before_own, before_torn) VALUES {rows}""",
             [
                 (
-                    *(*place, plan.source, path, event, token(row.version), row.sha256),
-                    *((token(before.version), *before[1:5]) if before else (None,) * 5),
+                    *(*place, plan.source, path, event, token((folder or row).version), (folder or row).sha256),
+                    *(role, lead, *((token(before.version), *before[1:5]) if before else (None,) * 5)),
                 )
-                for place, (path, event, row, before) in zip(places, files, strict=True)
+                for place, (path, event, row, before, _, folder, _), role, lead in members
             ],
         )
-        held = [(file.path, Row(*file.row[:5], firing)) for (firing, _), file in zip(places, files, strict=True)]
-        rows.put_many(tx, plan.source, held)
+        rows.put_many(tx, plan.source, [(file.path, Row(*file.row[:5], place[0])) for place, file, _, _ in members])
+        if plan.working_folder:
+            for (firing, _), file in zip(places, files, strict=True):
+                self._add_claims(tx, (firing, plan.source, file.path), file, plan.working_folder)
 
-    def _begin(self, tx: Transaction, plan: Plan, count: int, batch: str | None) -> range:
+    def announce(
+        self, tx: Transaction, plan: Plan, detail: Mapping[str, Any], files: Sequence[tuple[str, Version]] = ()
+    ) -> int:
+        """A firing that only names its files, and holds none."""
+        (firing,) = self._begin(tx, plan, 1, None, detail)
+        tx.for_rows(
+            "INSERT INTO files (firing, position, source, path, version, event, role) VALUES {rows}",
+            [
+                (firing, position, plan.source, names.to_bytes(path), token(version), "matched", "matched")
+                for position, (path, version) in enumerate(files)
+            ],
+        )
+        return firing
+
+    def _place(self, tx: Transaction, plan: Plan, file: Fired) -> tuple[int, int]:
+        if plan.batching and not file.problem:
+            return self._join_batch(tx, plan, plan.batching, file)
+        return self._begin(tx, plan, 1, None, {"problem": file.problem} if file.problem else None)[0], 0
+
+    def _begin(
+        self, tx: Transaction, plan: Plan, count: int, batch: str | None, detail: Mapping[str, Any] | None = None
+    ) -> range:
         (first,) = tx.row("SELECT coalesce(max(key), 0) + 1 FROM firings")
         firings = range(first, first + count)
         tx.for_rows(
             "INSERT INTO firings (key, source, created) VALUES {rows}", [(key, plan.source, tx.now) for key in firings]
         )
-        self.add_runs(tx, firings, plan.source, plan.job, (), batch)
+        self.add_runs(tx, firings, plan.source, plan.job, (), batch, detail)
         return firings
 
     def add_runs(
-        self, tx: Transaction, firings: Sequence[int], source: int, job: str, done: tuple[str, ...], batch: str | None
+        self,
+        tx: Transaction,
+        firings: Sequence[int],
+        source: int,
+        job: str,
+        done: tuple[str, ...],
+        batch: str | None,
+        detail: Mapping[str, Any] | None,
     ) -> None:
-        alike = source, self._database.instance, job, " ".join(done), batch
+        alike = source, self._database.instance, job, " ".join(done), batch, json.dumps(detail) if detail else None
         tx.for_rows(
-            "INSERT INTO runs (id, firing, source, instance, job, done, batch) VALUES {rows}",
+            "INSERT INTO runs (id, firing, source, instance, job, done, batch, detail) VALUES {rows}",
             [(new_id(tx.now), firing, *alike) for firing in firings],
         )
         self.offer(tx, job)
 
-    def _join_batch(self, tx: Transaction, plan: Plan, batching: Batching, path: bytes) -> tuple[int, int]:
+    def _add_claims(self, tx: Transaction, at: At, file: Fired, working_folder: str) -> None:
+        """The run waits until its files are in the working folder, and the path's earlier firings have ended."""
+        firing, source, path = at
+        run, run_id = tx.row("SELECT key, id FROM runs WHERE firing = ?", firing)
+        claims = [
+            (each.path, lead) for each, role, lead in file.members() if role != "inside" and file.event != "deleted"
+        ]
+        folder = names.to_bytes(working_folder)
+        tx.execute_many(
+            """INSERT OR REPLACE INTO intents (source, firing, path, id, run_id, kind, folder, created, claim, lead,
+                state, turn) VALUES (?, ?, ?, ?, ?, 'move', ?, ?, 1, ?, ?, ?)""",
+            [
+                (source, firing, member, new_id(tx.now), run_id, folder, tx.now, lead)
+                + (("placing", -1) if member == path else ("waiting", 0))
+                for member, lead in claims
+            ],
+        )
+        tx.execute("UPDATE runs SET blocked = blocked + ? WHERE key = ?", len(claims) + holdings.join_line(tx, at), run)
+        tx.then(self._listeners.on_intent, source)
+
+    def unblock(self, tx: Transaction, firing: int | None) -> None:
+        """The firing's run has one thing less to wait for."""
+        if firing and (run := tx.row("SELECT key, job FROM runs WHERE firing = ? AND ended IS NULL", firing)):
+            tx.execute("UPDATE runs SET blocked = blocked - 1 WHERE key = ?", run[0])
+            self.offer(tx, run[1])
+
+    def _join_batch(self, tx: Transaction, plan: Plan, batching: Batching, file: Fired) -> tuple[int, int]:
         """The firing that takes this file, and its position there."""
-        weight = batching.weight(names.to_bytes(plan.root) + b"/" + path)
+        # In a working folder, it may get a time stamp.
+        root = f"{plan.working_folder}/{' ' * _LONGEST_STAMP}" if plan.working_folder else plan.root
+        weight = batching.weight(names.to_bytes(root) + b"/" + file.path)
         if weight >= BATCH_BYTES:
             return self._begin(tx, plan, 1, "limited")[0], 0
         found = tx.row(
@@ -108,7 +184,9 @@ class Firings:
             WHERE runs.source = ? AND runs.ended IS NULL AND batch IS NOT NULL AND room = 1""",
             plan.source,
         )
-        if found and found[3] + weight > BATCH_BYTES:
+        if found and (
+            found[3] + weight > BATCH_BYTES or (plan.working_folder and self._has_any(tx, found[1], plan, file))
+        ):
             self._gather(tx, plan.job, found[0], room=False)
             found = None
         if not found:
@@ -119,6 +197,11 @@ class Firings:
         tx.execute("UPDATE firings SET size = ?, weight = ? WHERE key = ?", size + 1, total + weight, firing)
         self._gather(tx, plan.job, run, room=size + 1 < batching.max_files, not_before=not_before)
         return firing, size
+
+    def _has_any(self, tx: Transaction, firing: int, plan: Plan, file: Fired) -> bool:
+        """A claimed file's name can be delivered again while its batch still gathers."""
+        sql = f"SELECT 1 FROM files WHERE {rows.OF_FIRING}"
+        return any(tx.row(sql, firing, plan.source, member.path) for member, _, _ in file.members())
 
     def _gather(self, tx: Transaction, job: str, run: int, *, room: bool, not_before: float = 0) -> None:
         """Keep a batch open for more files, or send a full one on its way."""
@@ -154,7 +237,7 @@ class Firings:
         instance = self._database.instance
         runs = self.load(
             tx,
-            """state = 'waiting' AND job = ?2 ORDER BY key LIMIT max(0, ?3 - (SELECT count(*) FROM runs
+            """state = 'waiting' AND job = ?2 AND blocked = 0 ORDER BY key LIMIT max(0, ?3 - (SELECT count(*) FROM runs
                 WHERE ended IS NULL AND instance = ?1 AND state = 'running' AND job = ?2))""",
             *(instance, job, concurrency),
         )
@@ -169,24 +252,54 @@ class Firings:
 
     def load(self, tx: Transaction, condition: str, instance: str, *values: object) -> list[Run]:
         found = tx.rows(
-            f"""SELECT key, id, firing, runs.source, job, attempts + 1, failures, interrupted, batch, reason,
-                obstructed, done, position, path, event, version, sha256
+            f"""SELECT key, id, runs.firing, runs.source, job, attempts + 1, failures, interrupted, batch, reason,
+                obstructed, done, detail, position, {holdings.COLUMNS}
             FROM (SELECT * FROM runs WHERE ended IS NULL AND instance = ?1 AND {condition}) AS runs
-            JOIN files USING (firing) WHERE withdrawn IS NULL""",
+            LEFT JOIN files ON files.firing = runs.firing AND withdrawn IS NULL""",
             *(instance, *values),
         )
-        found.sort(key=itemgetter(0, -5))
+        file = -holdings.WIDTH
+        found.sort(key=itemgetter(0, file - 1, file))
         return [
-            Run._make((*run, tuple(done.split()), tuple(_run_file(*row[-4:]) for row in files)))
-            for (*run, done), files in groupby(found, key=itemgetter(slice(-5)))
+            Run._make(
+                (
+                    *(*run, tuple(done.split()), json.loads(detail) if detail else {}),
+                    tuple(holdings.parse(*row[file:]) for row in files if row[file]),
+                )
+            )
+            for (*run, done, detail), files in groupby(found, key=itemgetter(slice(file - 1)))
         ]
 
     def withdraw(self, tx: Transaction, firing: int, source: int, path: bytes, outcome: str) -> None:
-        """Take a file out of its open run, and put its ledger row back as it was before the firing."""
-        at = firing, source, path
+        """Take a file and its set out of their open run, and put their ledger rows back as they were."""
+        members = holdings.set_of(tx, (firing, source, path))
+        if not members:
+            return
         run, run_id, job, attempts, failures, done = tx.row(
             "SELECT key, id, job, attempts, failures, done FROM runs WHERE firing = ? AND ended IS NULL", firing
         )
+        worked_on = bool(failures or done)
+        for member, _ in members:
+            at = firing, source, member
+            self._restore_row(tx, at, gone=outcome == "vanished" and member == path, seen=bool(attempts or done))
+            self._call_off_claim(tx, at)
+            tx.execute(f"UPDATE files SET withdrawn = ? WHERE {rows.OF_FIRING}", outcome, *at)
+            tx.then(self._listeners.on_look_again, source, names.from_bytes(member), "worked" if worked_on else "freed")
+        self.unblock(tx, holdings.leave_line(tx, (firing, source, members[0][0])))
+        empty = not tx.row("SELECT 1 FROM files WHERE firing = ? AND withdrawn IS NULL", firing)
+        if empty:
+            tx.execute("UPDATE runs SET state = ?, reason = NULL, ended = ? WHERE key = ?", outcome, tx.now, run)
+            self.offer(tx, job)
+            self.offer_batch(tx, source)
+        news = Withdrawal(run_id, job, source, names.from_bytes(path), outcome, empty, worked_on)
+        tx.then(self._listeners.withdrawn, news)
+
+    def _restore_row(self, tx: Transaction, at: At, *, gone: bool, seen: bool) -> None:
+        firing, source, path = at
+        row = rows.get(tx, source, path)
+        # A claim has freed it.
+        if not (row and row.firing == firing):
+            return
         before = tx.row(
             f"""SELECT before_version, before_sha256, before_gone, before_own, before_torn
             FROM files WHERE {rows.OF_FIRING}""",
@@ -194,24 +307,19 @@ class Firings:
         )
         restored = None
         if before[0]:
-            restored, row = rows.parse(*before), rows.get(tx, source, path)
-            restored = restored._replace(
-                gone=restored.gone or outcome == "vanished" or bool(row and row.gone),
-                # Once a job has seen the withdrawn version, going back to the one before it is a change too.
-                torn=restored.torn or bool(attempts or done),
-            )
+            restored = rows.parse(*before)
+            # Once a job has seen the withdrawn version, going back to the one before it is a change too.
+            restored = restored._replace(gone=restored.gone or gone or row.gone, torn=restored.torn or seen)
         rows.put(tx, source, path, restored)
-        tx.execute(f"UPDATE files SET withdrawn = ? WHERE {rows.OF_FIRING}", outcome, *at)
-        empty = not tx.row("SELECT 1 FROM files WHERE firing = ? AND withdrawn IS NULL", firing)
-        if empty:
-            tx.execute("UPDATE runs SET state = ?, reason = NULL, ended = ? WHERE key = ?", outcome, tx.now, run)
-            self.offer(tx, job)
-            self.offer_batch(tx, source)
-        relative, worked_on = names.from_bytes(path), bool(failures or done)
-        tx.then(self._listeners.withdrawn, Withdrawal(run_id, job, source, relative, outcome, empty, worked_on))
-        tx.then(self._listeners.on_look_again, source, relative, "worked" if worked_on else "freed")
 
-    def end_intent(self, tx: Transaction, at: tuple[int, int, bytes], outcome: str, location: str | None) -> None:
+    def _call_off_claim(self, tx: Transaction, at: At) -> None:
+        untouched = f"DELETE FROM intents WHERE {rows.OF_FIRING} AND state IN ('placing', 'waiting')"
+        undo = f"UPDATE intents SET undo = 1, not_before = 0 WHERE {rows.OF_FIRING}"
+        if tx.execute(untouched, *at) or tx.execute(undo, *at):
+            self.unblock(tx, at[0])
+            tx.then(self._listeners.on_intent, at[1])
+
+    def end_intent(self, tx: Transaction, at: At, outcome: str, location: str | None) -> None:
         sql = f"UPDATE files SET disposed = ?, location = ? WHERE {rows.OF_FIRING}"
         tx.execute(sql, outcome, location and names.to_bytes(location), *at)
         tx.execute(f"DELETE FROM intents WHERE {rows.OF_FIRING}", *at)
@@ -219,21 +327,35 @@ class Firings:
     def hand_back(self, tx: Transaction, run: Run, dispose: Dispose | None) -> None:
         """After the last job: give each file to disposal, or back to its trigger."""
         for file in run.files:
-            path = names.to_bytes(file.relative)
+            if file.role == "matched":
+                return
+            at = _, source, path = run.firing, run.source, names.to_bytes(file.relative)
+            if file.is_lead and (file.root or file.event == "deleted"):
+                self.unblock(tx, holdings.leave_line(tx, at))
             if file.event == "deleted":
-                rows.clear(tx, run.source, path, run.firing)
-            elif dispose is None or (dispose.kind == "move" and file.relative not in dispose.folders):
-                rows.let_go(tx, run.source, path, run.firing)
-            else:
-                folder = names.to_bytes(dispose.folders[file.relative]) if dispose.kind == "move" else None
-                tx.execute(
-                    """INSERT INTO intents (source, firing, path, id, run_id, kind, folder, created, state)
-                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'waiting')""",
-                    *(run.source, run.firing, path, new_id(tx.now), run.id, dispose.kind, folder, tx.now),
-                )
-                tx.then(self._listeners.on_intent, run.source)
+                rows.clear(tx, source, path, run.firing)
+            elif dispose and dispose.kind and file.role != "inside":
+                self._add_disposal(tx, at, run, file, dispose)
                 continue
-            tx.then(self._listeners.on_look_again, run.source, file.relative, "finished")
+            elif not file.root:
+                rows.let_go(tx, source, path, run.firing)
+            elif dispose and dispose.replaceable and file.is_lead:
+                tx.execute(
+                    "INSERT OR REPLACE INTO kept (source, path, root, claimed_as, version) VALUES (?, ?, ?, ?, ?)",
+                    *(source, path, *map(names.to_bytes, (file.root, file.present)), token(file.given.version)),
+                )
+            if not file.root:
+                tx.then(self._listeners.on_look_again, source, file.relative, "finished")
+
+    def _add_disposal(self, tx: Transaction, at: At, run: Run, file: RunFile, dispose: Dispose) -> None:
+        folder = dispose.folders.get(file.lead or file.relative)
+        tx.execute(
+            """INSERT INTO intents (firing, source, path, id, run_id, kind, folder, created, state, lead, turn)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'waiting', ?, ?)""",
+            *(*at, new_id(tx.now), run.id, dispose.kind, folder and names.to_bytes(folder), tx.now),
+            *(file.lead and names.to_bytes(file.lead), int(file.relative in dispose.last)),
+        )
+        tx.then(self._listeners.on_intent, run.source)
 
 
 class FiringVerbs(Verbs):

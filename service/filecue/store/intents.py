@@ -1,16 +1,31 @@
-"""The verbs of disposal. Each step is recorded before it is taken, so any crash can be resumed."""
+"""The verbs of claims and disposal. Each step is recorded before it is taken, so any crash can be resumed."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from filecue.rules import names
 from filecue.rules.intents import Intent
-from filecue.rules.values import Fingerprint, Row, Version
-from filecue.store import rows
+from filecue.rules.runs import RunFile
+from filecue.rules.values import Fingerprint, Row, token
+from filecue.store import holdings, rows
 from filecue.store.database import Transaction, reads, writes
 from filecue.store.firings import FiringVerbs
+from filecue.store.holdings import At
 
 _AT_ONCE = 128
+# The intents of one path go in the order of their firings, and those of one set by their turns.
+_IN_TURN = """intents.source = ?1
+    AND NOT EXISTS (SELECT 1 FROM intents AS other INDEXED BY intents_of_path WHERE other.source = ?1
+        AND other.path = intents.path AND other.claim = intents.claim AND other.firing < intents.firing)
+    AND NOT EXISTS (SELECT 1 FROM intents AS other INDEXED BY intents_of_set WHERE other.firing = intents.firing
+        AND other.lead = intents.lead AND other.turn < intents.turn)"""
+
+
+class Placed(NamedTuple):
+    """A claim's set goes into this subfolder of the working folder; "" is the folder itself."""
+
+    intent: Intent
+    under: str
 
 
 class Taken(NamedTuple):
@@ -33,94 +48,160 @@ class Done(NamedTuple):
     intent: Intent
     # deleted or moved; left if the file had changed; gone if it was no longer there.
     outcome: str
-    version: Version | None = None
+    # The file as it is at its destination.
+    published: Fingerprint | None = None
 
 
-Step = Taken | Retry | Done
+Step = Placed | Taken | Retry | Done
 
 
 class Intents(FiringVerbs):
     @writes
-    def claim(self, tx: Transaction, source: int) -> tuple[list[Intent], float | None]:
+    def take_due(self, tx: Transaction, source: int) -> tuple[list[Intent], float | None]:
         """Some intents that are due; if there are none, when the next one is."""
         found = tx.rows(
-            """SELECT firing, path, id, run_id, kind, folder, created, state, destination, reason, version, sha256
-            FROM intents JOIN files USING (firing, source, path)
-            WHERE source = ? AND not_before <= ? ORDER BY not_before LIMIT ?""",
+            f"""SELECT firing, id, run_id, kind, folder, created, state, destination, reason, claim, under, undo,
+                {holdings.COLUMNS}
+            FROM intents INDEXED BY intents_due CROSS JOIN files USING (firing, source, path)
+            WHERE {_IN_TURN} AND not_before <= ?2 ORDER BY not_before LIMIT ?3""",
             *(source, tx.now, _AT_ONCE),
         )
-        intents = []
-        for firing, path, id_, run_id, kind, folder, created, state, destination, reason, version, sha256 in found:
-            if state == "waiting":
-                tx.execute(f"UPDATE intents SET state = 'taking' WHERE {rows.OF_FIRING}", firing, source, path)
-            # The trigger may since have found the same content under new metadata.
-            row = rows.get(tx, source, path)
-            given = Fingerprint(row.version if row and row.firing == firing else Version.parse(version), sha256)
-            intents.append(
-                Intent(
-                    *(firing, names.from_bytes(path), id_, run_id, kind),
-                    *(folder and names.from_bytes(folder), created, given),
-                    taken=state == "taken",
-                    destination=destination and names.from_bytes(destination),
-                    reason=reason,
-                )
-            )
-        return intents, None if intents else tx.row("SELECT min(not_before) FROM intents WHERE source = ?", source)[0]
+        if found:
+            return [self._begin_step(tx, source, row) for row in found], None
+        upcoming = tx.row(f"SELECT not_before FROM intents WHERE {_IN_TURN} ORDER BY not_before LIMIT 1", source)
+        return [], upcoming and upcoming[0]
+
+    def _begin_step(self, tx: Transaction, source: int, found: Sequence[Any]) -> Intent:
+        firing, id_, run_id, kind, folder, created, state, destination, reason, claim, under, undo, *held = found
+        file, at = holdings.parse(*held), (firing, source, held[0])
+        if state == "waiting":
+            tx.execute(f"UPDATE intents SET state = 'taking' WHERE {rows.OF_FIRING}", *at)
+        # The trigger may since have found the same content under new metadata.
+        row = rows.get(tx, source, at[2])
+        if row and row.firing == firing and file.role != "folder" and not file.root:
+            file = file._replace(given=file.given._replace(version=row.version))
+        intent = Intent(
+            *(firing, file, id_, run_id, kind, folder and names.from_bytes(folder), created, state == "taken"),
+            *(destination and names.from_bytes(destination), reason, bool(claim)),
+            under=under,
+            undo=bool(undo),
+        )
+        if state != "placing":
+            return intent
+        kept = tx.rows("SELECT root, claimed_as, version FROM kept WHERE source = ? AND path = ?", *at[1:])
+        return intent._replace(
+            unplaced=[names.from_bytes(path) for path, role in holdings.set_of(tx, at) if role != "inside"],
+            replaces=[
+                holdings.parse(at[2], "created", version, None, None, None, root, name) for root, name, version in kept
+            ],
+        )
 
     @writes
     def advance(self, tx: Transaction, source: int, steps: Sequence[Step]) -> None:
         for step in steps:
-            at = step.intent.firing, source, names.to_bytes(step.intent.path)
-            if isinstance(step, Retry):
+            at = step.intent.firing, source, names.to_bytes(step.intent.file.relative)
+            if isinstance(step, Placed):
+                self._place(tx, at, step)
+            elif isinstance(step, Retry):
                 self._retry(tx, at, step)
             elif isinstance(step, Taken):
                 self._take(tx, at, step)
+            elif step.intent.claim:
+                self._finish_claim(tx, at, step)
             else:
-                self._finish(tx, at, step)
+                self._finish_disposal(tx, at, step)
 
-    def _retry(self, tx: Transaction, at: tuple[int, int, bytes], step: Retry) -> None:
+    def _place(self, tx: Transaction, at: At, step: Placed) -> None:
+        tx.execute_many(
+            "DELETE FROM kept WHERE source = ? AND path = ? AND root = ? AND claimed_as = ?",
+            [(*at[1:], *map(names.to_bytes, (old.root or "", old.present))) for old in step.intent.replaces],
+        )
+        tx.execute_many(
+            f"UPDATE intents SET state = 'waiting', turn = 0, under = ? WHERE {rows.OF_FIRING}",
+            [(step.under, *at[:2], path) for path, _ in holdings.set_of(tx, at)],
+        )
+
+    def _retry(self, tx: Transaction, at: At, step: Retry) -> None:
         tx.execute(
             f"UPDATE intents SET not_before = ?, reason = ? WHERE {rows.OF_FIRING}",
             *(tx.now + step.delay, names.printable(step.reason), *at),
         )
         if step.untouched:
             tx.execute(f"UPDATE intents SET state = 'waiting' WHERE {rows.OF_FIRING}", *at)
-            tx.then(self.listeners.on_look_again, at[1], step.intent.path)
+            self._look_again(tx, at[1], step.intent.file)
 
-    def _take(self, tx: Transaction, at: tuple[int, int, bytes], step: Taken) -> None:
+    def _take(self, tx: Transaction, at: At, step: Taken) -> None:
         firing, source, path = at
+        intent = step.intent
         self._end_reservation(tx, at, None)
         rows.clear(tx, source, path, firing)
-        tx.then(self.listeners.on_look_again, source, step.intent.path)
+        for inside, held in self._rows_inside(tx, at, intent.file):
+            if held.firing in (None, firing):
+                rows.put(tx, source, inside, None)
+        self._look_again(tx, source, intent.file)
         reserved: tuple[int | None, bytes | None] = None, None
         if step.reserve:
             reserved = home, name = step.reserve[0], names.to_bytes(step.reserve[1])
             row = rows.get(tx, home, name)
             if row is None or row.firing is None:
-                rows.put(tx, home, name, Row(*step.intent.given, own=True, firing=firing))
+                rows.put(tx, home, name, Row(*intent.given, own=True, firing=firing))
+        # No file of a set reaches the working folder until all have been taken.
         tx.execute(
-            f"""UPDATE intents SET state = 'taken', destination = ?, reserved_source = ?, reserved_path = ?
-            WHERE {rows.OF_FIRING}""",
+            f"""UPDATE intents SET state = 'taken', destination = ?, reserved_source = ?, reserved_path = ?,
+            turn = CASE WHEN claim = 1 THEN 1 ELSE turn END WHERE {rows.OF_FIRING}""",
             *(step.destination and names.to_bytes(step.destination), *reserved, *at),
         )
 
-    def _finish(self, tx: Transaction, at: tuple[int, int, bytes], step: Done) -> None:
+    def _finish_claim(self, tx: Transaction, at: At, step: Done) -> None:
+        intent = step.intent
+        self._end_reservation(tx, at, step.published)
+        (undo,) = tx.row(f"SELECT undo FROM intents WHERE {rows.OF_FIRING}", *at)
+        tx.execute(f"DELETE FROM intents WHERE {rows.OF_FIRING}", *at)
+        if undo:
+            return self._look_again(tx, at[1], intent.file)
+        self.firings.unblock(tx, intent.firing)
+        if step.outcome != "moved":
+            return self.firings.withdraw(tx, *at, "vanished" if step.outcome == "gone" else "superseded")
+        name = names.split(intent.destination or "")[1]
+        claimed_as = names.join(names.split(intent.keeps)[0], name) + "/" * intent.is_folder
+        # Another file system may keep times less exactly.
+        version, digest = step.published or intent.given
+        tx.execute(
+            f"UPDATE files SET root = ?, claimed_as = ?, version = ?, sha256 = ? WHERE {rows.OF_FIRING}",
+            *(*map(names.to_bytes, (intent.folder or "", claimed_as)), token(version), digest, *at),
+        )
+        return None
+
+    def _finish_disposal(self, tx: Transaction, at: At, step: Done) -> None:
         firing, source, path = at
-        self._end_reservation(tx, at, step.version)
-        if not step.intent.taken:
+        file = step.intent.file
+        self._end_reservation(tx, at, step.published)
+        if not (step.intent.taken or file.root):
             row = rows.get(tx, source, path)
             if row and row.firing == firing:
-                rows.put(
-                    tx, source, path, row._replace(firing=None, gone=row.gone or step.outcome == "gone", torn=True)
-                )
-            tx.then(self.listeners.on_look_again, source, step.intent.path, "worked")
+                gone = row.gone or step.outcome == "gone"
+                rows.put(tx, source, path, row._replace(firing=None, gone=gone, torn=True))
+            for inside, row in self._rows_inside(tx, at, file):
+                rows.put(tx, source, inside, row._replace(torn=True))
+                tx.then(self.listeners.on_look_again, source, names.from_bytes(inside), "worked")
+            tx.then(self.listeners.on_look_again, source, file.relative, "worked")
         self.firings.end_intent(tx, at, step.outcome, step.intent.destination if step.outcome == "moved" else None)
 
-    def _end_reservation(self, tx: Transaction, at: tuple[int, int, bytes], published: Version | None) -> None:
+    def _rows_inside(self, tx: Transaction, at: At, file: RunFile) -> list[tuple[bytes, Row]]:
+        if file.role != "folder" or file.root:
+            return []
+        paths = [path for path, role in holdings.set_of(tx, at) if role == "inside"]
+        return [(path, row) for path, row in zip(paths, rows.get_many(tx, at[1], paths), strict=True) if row]
+
+    def _look_again(self, tx: Transaction, source: int, file: RunFile) -> None:
+        if not file.root:
+            tx.then(self.listeners.on_look_again, source, file.relative)
+
+    def _end_reservation(self, tx: Transaction, at: At, published: Fingerprint | None) -> None:
         source, path = tx.row(f"SELECT reserved_source, reserved_path FROM intents WHERE {rows.OF_FIRING}", *at)
         row = rows.get(tx, source, path) if path else None
         if row and row.firing == at[0]:
-            rows.put(tx, source, path, published and Row(published, row.sha256, own=True))
+            rows.put(tx, source, path, published and Row(published.version, row.sha256, own=True))
             tx.then(self.listeners.on_look_again, source, names.from_bytes(path))
 
     @writes
@@ -134,7 +215,9 @@ class Intents(FiringVerbs):
     @reads
     def any_taken(self, tx: Transaction, source: int) -> bool:
         """Whether a file waits in this source under its private name, and so has no ledger row."""
-        return bool(tx.row("SELECT 1 FROM intents WHERE source = ? AND state = 'taken'", source))
+        sql = """SELECT 1 FROM intents JOIN files USING (firing, source, path)
+            WHERE source = ? AND state = 'taken' AND root IS NULL"""
+        return bool(tx.row(sql, source))
 
     @reads
     def target_mounts(self, tx: Transaction, source: int) -> frozenset[str]:

@@ -1,13 +1,13 @@
 """The ledger's verbs: what triggers read, and how their verdicts are committed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from filecue.rules import names
 from filecue.rules.changes import Withdraw, Write
-from filecue.rules.values import Row, Version, token
+from filecue.rules.values import Event, Fingerprint, Row, Version, token
 from filecue.store import rows
-from filecue.store.database import Transaction, reads, writes
+from filecue.store.database import Transaction, among, reads, writes
 from filecue.store.firings import Fired, FiringVerbs, Plan
 
 
@@ -16,6 +16,12 @@ class Decision(NamedTuple):
     # The row on which the verdict rests. If it has changed since, the verdict is dropped.
     row: Row | None
     verdict: Write | Withdraw
+    # The rest of its set, which takes effect with it or not at all.
+    companions: Sequence["Decision"] = ()
+    # It is the marker of a folder, which is like this.
+    folder: Fingerprint | None = None
+    # Why the set fails.
+    problem: str | None = None
 
 
 class Mark(NamedTuple):
@@ -24,6 +30,19 @@ class Mark(NamedTuple):
     path: str
     row: Row
     kind: Literal["seen", "notified", "torn"]
+
+
+def _lasting(version: Version) -> str:
+    """Without the ctime, which a `chown` at each start of a pod would move."""
+    return token((version.size, version.mtime, 0))
+
+
+def _fired(decision: Decision, event: Event) -> Fired:
+    path, before, verdict, companions, *rest = decision
+    assert isinstance(verdict, Write)
+    assert verdict.row
+    members = [_fired(each, getattr(each.verdict, "event", None) or "modified") for each in companions]
+    return Fired(names.to_bytes(path), event, verdict.row, before, members, *rest)  # type: ignore[arg-type]
 
 
 class Ledger(FiringVerbs):
@@ -62,6 +81,35 @@ class Ledger(FiringVerbs):
             for parent, name, version in found
         }
 
+    @reads
+    def has_own(self, tx: Transaction, source: int, folders: Collection[str]) -> bool:
+        """Whether the trigger's own disposal has put a file into one of these folders."""
+        sql = f"SELECT 1 FROM ledger WHERE source = ? AND own = 1 AND folder IN ({among(folders)})"
+        return bool(tx.row(sql, source, *map(names.to_bytes, folders)))
+
+    @writes
+    def waiting_since(self, tx: Transaction, source: int, files: Sequence[tuple[str, Version]]) -> list[float]:
+        """When each of these versions was first found to be waiting for its set, in wall time."""
+        times = []
+        for path, version in files:
+            at = source, names.to_bytes(path)
+            found = tx.row(
+                "SELECT since FROM incomplete WHERE source = ? AND path = ? AND version = ?", *at, _lasting(version)
+            )
+            if not found:
+                tx.execute("INSERT OR REPLACE INTO incomplete VALUES (?, ?, ?, ?)", *at, _lasting(version), tx.now)
+            times.append(found[0] if found else tx.now)
+        return times
+
+    @reads
+    def waiting(self, tx: Transaction, source: int) -> list[str]:
+        return [names.from_bytes(path) for (path,) in tx.rows("SELECT path FROM incomplete WHERE source = ?", source)]
+
+    @writes
+    def end_waits(self, tx: Transaction, source: int, paths: Sequence[str]) -> None:
+        sql = "DELETE FROM incomplete WHERE source = ? AND path = ?"
+        tx.execute_many(sql, [(source, names.to_bytes(path)) for path in paths])
+
     @writes
     def record_existing(self, tx: Transaction, source: int, files: Sequence[tuple[str, Version]]) -> None:
         """Take these as done, with no run and no hash."""
@@ -82,7 +130,7 @@ class Ledger(FiringVerbs):
             if kind == "torn":
                 rows.put(tx, source, path, present._replace(torn=True))
             # A file that disposal has under its private name may yet be put back.
-            elif kind == "notified" or self._intent_state(tx, source, path, present) != "taking":
+            elif kind == "notified" or self._intent(tx, source, path, present)[0] != "taking":
                 rows.put(tx, source, path, present._replace(gone=True))
 
     @writes
@@ -91,21 +139,28 @@ class Ledger(FiringVerbs):
 
         `last` says that the wave is complete, so its batch may run.
         """
-        paths = [names.to_bytes(decision.path) for decision in decisions]
+        paths = [each.path for decision in decisions for each in (decision, *decision.companions)]
+        present = dict(zip(paths, rows.get_many(tx, plan.source, list(map(names.to_bytes, paths))), strict=True))
         applied, fired, recorded = [], [], []
-        for path, present, (relative, row, verdict) in zip(
-            paths, rows.get_many(tx, plan.source, paths), decisions, strict=True
-        ):
-            applied.append(present == row)
-            if present != row:
-                tx.then(self.listeners.on_look_again, plan.source, relative)
+        for decision in decisions:
+            members, verdict = (decision, *decision.companions), decision.verdict
+            applied.append(all(present[each.path] == each.row for each in members))
+            if not applied[-1]:
+                for each in members:
+                    tx.then(self.listeners.on_look_again, plan.source, each.path)
             elif isinstance(verdict, Withdraw):
-                assert row
-                applied[-1] = self._withdraw(tx, plan.source, path, row, verdict.outcome)
+                assert decision.row
+                applied[-1] = self._withdraw(
+                    tx, plan.source, names.to_bytes(decision.path), decision.row, verdict.outcome
+                )
             elif verdict.event and verdict.row:
-                fired.append(Fired(path, verdict.event, verdict.row, row))
-            elif verdict.row != row:
-                recorded.append((path, verdict.row))
+                fired.append(_fired(decision, verdict.event))
+            else:
+                recorded += [
+                    (names.to_bytes(each.path), each.verdict.row)
+                    for each in members
+                    if isinstance(each.verdict, Write) and each.verdict.row != each.row
+                ]
         rows.put_many(tx, plan.source, recorded)
         self.firings.fire(tx, plan, fired)
         if last and plan.batching:
@@ -116,7 +171,10 @@ class Ledger(FiringVerbs):
         """Free the path of its firing, unless a job or disposal is at work on it."""
         assert row.firing is not None
         at = row.firing, source, path
-        if self._intent_state(tx, source, path, row) == "waiting":
+        state, is_claim = self._intent(tx, source, path, row)
+        if state in ("taking", "taken"):
+            return False
+        if state and not is_claim:
             (run_id,) = tx.row(f"SELECT run_id FROM intents WHERE {rows.OF_FIRING}", *at)
             tx.then(self.listeners.called_off[source], names.from_bytes(path), run_id)
             self.firings.end_intent(tx, at, "left", None)
@@ -125,6 +183,8 @@ class Ledger(FiringVerbs):
             tx.then(self.listeners.on_look_again, source, names.from_bytes(path))
             return True
         run = tx.row("SELECT state FROM runs WHERE firing = ? AND ended IS NULL AND state <> 'running'", row.firing)
+        if not tx.row(f"SELECT 1 FROM files WHERE {rows.OF_FIRING} AND withdrawn IS NULL", *at):
+            return False
         # A deletion has happened whatever came after it, so its run goes first, unless that may be never.
         if run and (
             (run[0] == "held" and outcome == "superseded")
@@ -134,8 +194,11 @@ class Ledger(FiringVerbs):
             return True
         return False
 
-    def _intent_state(self, tx: Transaction, source: int, path: bytes, row: Row) -> str | None:
-        if row.firing is None:
-            return None
-        found = tx.row(f"SELECT state FROM intents WHERE {rows.OF_FIRING}", row.firing, source, path)
-        return str(found[0]) if found else None
+    def _intent(self, tx: Transaction, source: int, path: bytes, row: Row) -> tuple[str | None, bool]:
+        """The state of the intent that is to move this file or its folder, and whether that is a claim."""
+        found = row.firing and tx.row(
+            f"""SELECT state, claim FROM intents WHERE firing = ? AND source = ? AND path = (
+                SELECT CASE role WHEN 'inside' THEN lead ELSE path END FROM files WHERE {rows.OF_FIRING})""",
+            *(row.firing, source, row.firing, source, path),
+        )
+        return (found[0], bool(found[1])) if found else (None, False)

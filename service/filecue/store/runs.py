@@ -1,5 +1,6 @@
 """The verbs of runs: what the dispatcher records. A write about a run takes effect only for its owner."""
 
+import json
 from collections.abc import Mapping
 
 from filecue.rules import names
@@ -65,6 +66,10 @@ class Runs(FiringVerbs):
                 self.firings.withdraw(tx, run.firing, run.source, names.to_bytes(path), outcome)
 
     @writes
+    def keep_detail(self, tx: Transaction, run: Run) -> None:
+        tx.execute(f"UPDATE runs SET detail = ? WHERE {_OWNED}", json.dumps(run.detail), run.key, self.database.owner)
+
+    @writes
     def postpone(self, tx: Transaction, run: Run, delay: float, reason: str | None) -> None:
         """Give back a run whose attempt never began."""
         self._requeue(tx, run, delay, reason, obstructed=reason and (run.obstructed or tx.now))
@@ -109,7 +114,7 @@ class Runs(FiringVerbs):
         self.firings.offer(tx, run.job)
         if isinstance(then, str):
             done = (*run.done, run.job) if outcome == "succeeded" else run.done
-            self.firings.add_runs(tx, [run.firing], run.source, then, done, run.batch)
+            self.firings.add_runs(tx, [run.firing], run.source, then, done, run.batch, run.detail)
             return
         self.firings.hand_back(tx, run, then)
         if run.batch:
@@ -131,13 +136,14 @@ class Runs(FiringVerbs):
         tx.execute_many("DELETE FROM attempts WHERE run IN (SELECT key FROM runs WHERE firing = ?)", old)
         tx.execute_many("DELETE FROM runs WHERE firing = ?", old)
         tx.execute_many("DELETE FROM files WHERE firing = ?", old)
+        tx.execute_many("UPDATE conditions SET firing = NULL WHERE firing = ?", old)
         tx.execute_many("DELETE FROM firings WHERE key = ?", old)
         return len(old) == _PRUNE_AT_ONCE
 
     @writes
     def are_idle(self, tx: Transaction) -> bool:
-        """Whether all open runs are held or obstructed. A write, so that it follows all earlier writes."""
-        active = "(state = 'running' OR (state IN ('gathering', 'delayed', 'waiting') AND obstructed IS NULL))"
+        """Whether all open runs are held, obstructed or blocked. A write, so that it follows all earlier writes."""
+        active = "(state = 'running' OR (state <> 'held' AND obstructed IS NULL AND blocked = 0))"
         return not tx.row(f"SELECT 1 FROM runs WHERE {_OPEN} AND {active}", self.database.instance)
 
     def _owns(self, tx: Transaction, run: Run) -> bool:

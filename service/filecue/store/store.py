@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from filecue.store import sqlite, statefile
+from filecue.store.conditions import Conditions
 from filecue.store.database import Database
 from filecue.store.intents import Intents
 from filecue.store.ledger import Ledger
@@ -22,6 +23,7 @@ class Store:
         self.sources = Sources(database)
         self.ledger = Ledger(database, self.listeners)
         self.runs = Runs(database, self.listeners)
+        self.conditions = Conditions(database, self.listeners)
         self.intents = Intents(database, self.listeners)
 
 

@@ -19,6 +19,7 @@ class Metrics:
 
         self.scans = counter("scans_total", "Finished passes.", "trigger", "kind")
         self.scan_seconds = counter("scan_seconds_total", "Time spent in finished passes.", "trigger", "kind")
+        self.checks = counter("checks_total", "Checks of a condition.", "trigger", "result")
         self.runs = counter("runs_total", "Ended runs.", "job", "outcome")
         self.attempts = counter("attempts_total", "Ended attempts.", "job", "outcome")
         self.disposals = counter("disposals_total", "Tries at disposal.", "trigger", "outcome")
@@ -28,5 +29,6 @@ class Metrics:
         self.last_pass = gauge(
             "last_pass_timestamp_seconds", "The end of the last full pass of the stalest source.", "trigger"
         )
+        self.value = gauge("condition_value", "What a condition last measured.", "trigger", "source")
         self.open_runs = gauge("runs_open", "Runs that have not ended.", "job", "state")
         self.state_up = gauge("state_up", "1 if the state can be written.")

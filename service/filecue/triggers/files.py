@@ -1,12 +1,14 @@
-"""The `files` trigger: following each change from its first sight to its verdict."""
+"""The `files` and `control` triggers: following each change from its first sight to its verdict."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple, Self
 
 from filecue.rules import changes, delays, names
-from filecue.rules.changes import Change, Wait, Withdraw, Write
+from filecue.rules.changes import Change, FileRule, Verdict, Wait, Withdraw, Write
 from filecue.rules.units import format_duration
-from filecue.rules.values import Sight, Version
+from filecue.rules.values import Row, Sight, Version
 from filecue.rules.waves import Waves
 from filecue.store.firings import Plan
 from filecue.store.ledger import Decision, Mark
@@ -17,14 +19,42 @@ from filecue.triggers.standing import Standing
 _AT_ONCE = 256
 # A hint or a pass ends these waits; the timer is for when neither can see the change.
 _SLOW_RETRY = 60.0
-_BUSY = Wait("changed", "its last run has not ended")
+_BUSY = Wait("changed", "its last run has not ended", quiet=True)
+
+
+class Judged(NamedTuple):
+    change: Change
+    row: Row | None
+    sight: Sight
+    verdict: Verdict
+
+
+class Outcome(NamedTuple):
+    """What is done about a change: it waits, or a decision is committed."""
+
+    judged: Judged
+    verdict: Wait | Decision
+
+    @classmethod
+    def of(cls, judged: Judged) -> Self:
+        change, row, _, verdict = judged
+        return cls(judged, verdict if isinstance(verdict, Wait) else Decision(change.path, row, verdict))
 
 
 class FileTracker:
-    def __init__(self, context: Context, standing: Standing, plan: Plan, settling: Settling, *, once: bool) -> None:
+    def __init__(
+        self,
+        context: Context,
+        standing: Standing,
+        plan: Plan,
+        settling: Settling,
+        *,
+        once: bool,
+        rule: FileRule | None = None,
+    ) -> None:
         """With `once`, a change that is not merely inside its guard window is left for another day."""
         self._context = context
-        self._rule = context.trigger.rule
+        self._rule = rule or context.trigger.rule
         self._standing = standing
         self._plan = plan
         self._once = once
@@ -73,7 +103,7 @@ class FileTracker:
                     differing.append((path, sight.version))
             if marks:
                 await context.store.ledger.mark(context.key, marks)
-            self.settling.remove(agreeing)
+            self._drop(agreeing)
             self.notice(differing, wave)
 
     def notice(self, files: Sequence[tuple[str, Version | None]], wave: int | None) -> None:
@@ -112,70 +142,88 @@ class FileTracker:
 
     async def settle_some(self) -> bool:
         """Decide some of the changes that are due. Says whether there were any."""
-        context, rule = self._context, self._rule
+        context = self._context
         wave = self.waves.first_due(context.clock.monotonic())
         if wave is None:
             return False
         due = self.settling.first(wave, _AT_ONCE)
-        decided: list[tuple[Change, Sight, Decision]] = []
-        waiting: list[tuple[Change, Sight, Wait]] = []
-        sights: list[Sight] = []
-        if due:
-            rows = await context.store.ledger.rows(context.key, [change.path for change in due])
-            wall = context.clock.wall()
-            sights = await context.source.inspect(
-                [
-                    (change.path, change.version, changes.wants_hash(rule, change, row, wall))
-                    for change, row in zip(due, rows, strict=True)
-                ]
-            )
-            now = context.clock.monotonic()
-            for change, row, sight in zip(due, rows, sights, strict=False):
-                context.folders.touch(change.path)
-                verdict = changes.judge(rule, change, sight, row, now, wall)
-                if change.path in context.source.hints.absent:
-                    verdict = Wait("settled", "it has just been absent")
-                if isinstance(verdict, Wait):
-                    if row and sight.version != change.version and not sight.problem:
-                        # It may have to be marked as gone or torn.
-                        context.source.hints.path(change.path)
-                    waiting.append((change, sight, verdict))
-                else:
-                    decided.append((change, sight, Decision(change.path, row, verdict)))
-
-        last = len(sights) == len(due) < _AT_ONCE
+        judged = await self._judge(due) if due else []
+        outcomes = await self._decide(judged)
+        decided = [(each, verdict) for each, verdict in outcomes if isinstance(verdict, Decision)]
+        waiting = [(each, verdict) for each, verdict in outcomes if isinstance(verdict, Wait)]
+        last = len(judged) == len(due) < _AT_ONCE
         if decided or (last and self._plan.batching):
-            applied = await context.store.ledger.commit(self._plan, [each[2] for each in decided], last=last)
-            self._after_commit(decided, applied, waiting)
+            applied = await context.store.ledger.commit(self._plan, [each[1] for each in decided], last=last)
+            waiting += self._after_commit(decided, applied)
         self._keep_waiting(waiting)
         if last:
             self.waves.end(wave)
         return True
 
+    async def _judge(self, due: Sequence[Change]) -> list[Judged]:
+        """The first of these changes, and as many of the next as is quick."""
+        context = self._context
+        rows = await context.store.ledger.rows(context.key, [change.path for change in due])
+        wall = context.clock.wall()
+        bases = list(map(self._basis, due, rows))
+        sights = await context.source.inspect(
+            [
+                (change.path, change.version, not known_hash and changes.wants_hash(rule, change, held_against, wall))
+                for change, (rule, held_against, known_hash) in zip(due, bases, strict=True)
+            ]
+        )
+        now = context.clock.monotonic()
+        judged = []
+        for change, row, (rule, held_against, known_hash), sight in zip(due, rows, bases, sights, strict=False):
+            context.folders.touch(change.path)
+            if known_hash and sight.version == change.version:
+                sight = sight._replace(sha256=known_hash)
+            verdict = changes.judge(rule, change, sight, held_against, now, wall)
+            if change.path in context.source.hints.absent:
+                verdict = Wait("settled", "it has just been absent")
+            if isinstance(verdict, Wait) and row and sight.version != change.version and not sight.problem:
+                # It may have to be marked as gone or torn.
+                context.source.hints.path(change.path)
+            judged.append(Judged(change, row, sight, verdict))
+        return judged
+
+    def _basis(self, change: Change, row: Row | None) -> tuple[FileRule, Row | None, str | None]:
+        """The rule and the row by which a change is judged, and its hash if that is known."""
+        return self._rule, row, None
+
+    async def _decide(self, judged: Sequence[Judged]) -> list[Outcome]:
+        return list(map(Outcome.of, judged))
+
+    def _drop(self, paths: Sequence[str]) -> None:
+        """These files agree with the ledger."""
+        self.settling.remove(paths)
+
     def _after_commit(
-        self,
-        decided: Sequence[tuple[Change, Sight, Decision]],
-        applied: Sequence[bool],
-        waiting: list[tuple[Change, Sight, Wait]],
-    ) -> None:
-        done = []
-        for (change, sight, (path, _, verdict)), took_effect in zip(decided, applied, strict=True):
+        self, decided: Sequence[tuple[Judged, Decision]], applied: Sequence[bool]
+    ) -> list[tuple[Judged, Wait]]:
+        done, busy = [], []
+        for (judged, (path, _, verdict, companions, *_)), took_effect in zip(decided, applied, strict=True):
             if isinstance(verdict, Withdraw) or not took_effect:
                 # The store asks for another look when the path is free, and the guard window stays served.
-                waiting.append((change, sight, _BUSY))
+                busy.append((judged, _BUSY))
+                busy += [
+                    (judged._replace(change=change, sight=Sight(change.version)), _BUSY)
+                    for change in self.settling.get(each.path for each in companions).values()
+                ]
                 continue
-            done.append(path)
+            done += [path, *(each.path for each in companions)]
             if not verdict.event:
                 self._context.log.debug("file_passed_over", path=self._context.locate(path), reason=verdict.reason)
-        self.settling.remove(done)
+        self._drop(done)
+        return busy
 
-    def _keep_waiting(self, waiting: Sequence[tuple[Change, Sight, Wait]]) -> None:
+    def _keep_waiting(self, waiting: Sequence[tuple[Judged, Wait]]) -> None:
         now = self._context.clock.monotonic()
-        groups: dict[str, list[Change]] = {}
+        groups: dict[tuple[str, float], list[Change]] = {}
         left = []
-        for change, sight, wait in waiting:
+        for (change, _, sight, _), wait in waiting:
             reason = names.printable(wait.reason)
-            if reason != change.reason and wait is not _BUSY and wait.until in ("readable", "changed"):
+            if reason != change.reason and not wait.quiet and wait.until in ("readable", "changed"):
                 log = self._context.log.warning if wait.until == "readable" else self._context.log.info
                 log("file_waiting", path=self._context.locate(change.path), reason=reason)
             change = change._replace(reason=reason)
@@ -187,21 +235,22 @@ class FileTracker:
                 left.append(change.path)
                 self.left_unreadable += wait.until == "readable"
             else:
-                groups.setdefault(wait.until, []).append(change)
+                deadline = wait.deadline if wait.deadline == math.inf else math.ceil(wait.deadline * 10) / 10
+                groups.setdefault((wait.until, deadline), []).append(change)
         self.settling.remove(left)
-        for until, group in groups.items():
+        for (until, deadline), group in groups.items():
             delay = delays.retry_delay(
                 now - max(change.since if until == "readable" else change.first for change in group)
             )
             if until == "changed":
                 delay = _SLOW_RETRY
             elif until != "readable":
-                delay = min(delay, 1.0)
-            served = max(change.since for change in group) + self._rule.settle
-            self.settling.put(group, self.waves.at(max(served, now + delay)))
+                delay = min(delay, 1.0) if deadline == math.inf else math.inf
+            due = max(min(now + delay, deadline), max(change.since for change in group) + self._rule.settle)
+            self.settling.put(group, self.waves.around(due) if due > now + _SLOW_RETRY / 2 else self.waves.at(due))
 
     def _report_if_stalled(self, change: Change, now: float) -> Change:
-        if change.reported or now - change.first < self._rule.patience:
+        if change.reported or now - change.first < self._context.trigger.rule.patience:
             return change
         self._context.log.warning(
             "file_not_settling",

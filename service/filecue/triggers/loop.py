@@ -1,55 +1,45 @@
-"""The poll loop: one task for each source of each trigger."""
+"""The poll loop: one task for each source of each trigger. What a pass does depends on the trigger's type."""
 
 import math
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from filecue.rules import delays
 from filecue.sources.protocol import SWAPPED, Replaced, Unreachable
 from filecue.store.database import StateError
-from filecue.store.news import Release
 from filecue.system.metrics import Metrics
 from filecue.triggers.context import Context
-from filecue.triggers.files import FileTracker
-from filecue.triggers.scanner import Scanner
 from filecue.triggers.standing import Standing
-
-_HINTS_AT_ONCE = 1024
 
 
 @dataclass
-class Passes:
-    """The full passes that are under way in this process, which the adaptive delay multiplies by."""
+class Shared:
+    """What all loops of a process have in common."""
 
+    metrics: Metrics
+    once: bool
+    # The full passes that are under way, which the adaptive delay multiplies by.
     running: int = 0
 
 
-class PollLoop:
-    def __init__(
-        self,
-        context: Context,
-        standing: Standing,
-        tracker: FileTracker,
-        passes: Passes,
-        metrics: Metrics,
-        *,
-        once: bool,
-    ) -> None:
+class PollLoop(ABC):
+    def __init__(self, context: Context, standing: Standing, shared: Shared) -> None:
         self.context = context
         self.standing = standing
-        self.tracker = tracker
-        self.scanner = Scanner(context, standing, tracker)
-        self._passes = passes
-        self._once = once
+        self._shared = shared
+        self._once = shared.once
         self._counters = {
-            kind: (metrics.scans.labels(context.name, kind), metrics.scan_seconds.labels(context.name, kind))
+            kind: (
+                shared.metrics.scans.labels(context.name, kind),
+                shared.metrics.scan_seconds.labels(context.name, kind),
+            )
             for kind in ("full", "hinted")
         }
+        # A pass that is owed, and the one that `poll` asks for.
         self._next_pass = 0.0
-        self._next_probe = math.inf
-        self._next_retry = math.inf
+        self._next_poll = math.inf
         self._troubled_since: float | None = None
-        self._finished: set[str] = set()
         self._down = False
         self._working = False
         # Why the source isn't whole.
@@ -58,13 +48,25 @@ class PollLoop:
         self.tried = False
         # The wall time at which the last full pass ended.
         self.last_pass = 0.0
-        context.store.listeners.look_again[context.key] = self._look_again
+
+    @property
+    @abstractmethod
+    def unread(self) -> Mapping[str, str]:
+        """The subfolders that can't be read, with the reason."""
+
+    @property
+    def settling(self) -> int:
+        return 0
+
+    @property
+    def is_whole(self) -> bool:
+        """All that it has tried to read, it could."""
+        return not (self.problem or self.unread)
 
     @property
     def quiet(self) -> bool:
         """Nothing is under way, and nothing that it knows of will settle."""
-        is_expecting = self.context.source.hints.paths or len(self.tracker.settling)
-        return self.tried and not self._working and (self._down or not is_expecting)
+        return self.tried and not self._working and (self._down or not self._is_expecting())
 
     def accept(self) -> None:
         self.standing.accepted = True
@@ -78,24 +80,19 @@ class PollLoop:
 
     def next_step(self) -> float:
         """When there is something to do, unless a hint comes first."""
-        hints = self.context.source.hints
         if self._down:
             return self._next_pass
-        if hints:
-            return 0.0
-        return min(self._next_pass, self._next_probe, self._next_retry, self.tracker.waves.next_due())
+        return min(self._next_pass, self._next_poll, self._next_look())
 
     async def step(self) -> None:
         """Do what is due."""
-        hints = self.context.source.hints
         now = self.context.clock.monotonic()
         self._working = True
         try:
-            if now >= self._next_pass or (hints.full_pass and not self._down):
+            if now >= self._next_pass or (not self._down and (now >= self._next_poll or self._is_pass_hinted())):
                 await self._full_pass()
             if not self._down:
-                await self._hinted_pass()
-                await self._follow_names()
+                await self._between_passes()
         except Replaced:
             self._next_pass = 0.0
             self.context.folders.touch_all()
@@ -103,96 +100,51 @@ class PollLoop:
             self._go_down(str(error))
         self._working = False
 
+    @abstractmethod
+    async def _scan(self) -> Mapping[str, object]:
+        """The work of a full pass. Returns what the log is to say of it."""
+
+    @abstractmethod
+    def _poll_interval(self, duration: float) -> float:
+        """The least delay after a pass that took this long."""
+
+    @abstractmethod
+    async def _between_passes(self) -> None: ...
+
+    @abstractmethod
+    def _next_look(self) -> float:
+        """When `_between_passes` has something to do."""
+
+    @abstractmethod
+    def _is_expecting(self) -> bool: ...
+
+    def _is_pass_hinted(self) -> bool:
+        return bool(self.context.source.hints.full_pass)
+
     async def _full_pass(self) -> None:
-        context = self.context
+        context, shared = self.context, self._shared
         hints = context.source.hints
         reason, hints.full_pass = hints.full_pass or ("it is due" if self.tried else "start-up"), None
         hints.folders.clear()
         began = context.clock.monotonic()
         self._next_pass = math.inf
-        self._passes.running += 1
+        shared.running += 1
         try:
-            await self.scanner.full_pass(self._follow_names)
-            running = self._passes.running
+            found = await self._scan()
+            running = shared.running
         finally:
-            self._passes.running -= 1
+            shared.running -= 1
         now = context.clock.monotonic()
-        poll = delays.poll_interval(
-            context.trigger.poll, notified=context.source.notified and not self.standing.swapped
-        )
         if not self._once:
-            self._next_pass = min(self._next_pass, now + delays.pass_delay(poll, now - began, running))
+            self._next_poll = now + delays.pass_delay(self._poll_interval(now - began), now - began, running)
         self._count("full", now - began)
         self._down = False
         self._set_problem(SWAPPED if self.standing.swapped else None)
-        self._plan_looks(0.0)
-        log = context.log.debug if self.last_pass else context.log.info
-        log(
-            "pass_ended",
-            path=context.source.url,
-            reason=reason,
-            files=self.scanner.files,
-            settling=len(self.tracker.settling),
-            seconds=round(now - began, 3),
-        )
-        self.tried, self.last_pass = True, context.clock.wall()
-
-    async def _hinted_pass(self) -> None:
-        context = self.context
-        hints = context.source.hints
-        began = context.clock.monotonic()
-        if began < min(self._next_probe, self._next_retry) and not hints.folders:
-            self._next_probe = min(self._next_probe, began + context.source.probe_interval)
-            return
-        if began >= self._next_probe:
-            self._next_probe = math.inf
-            await context.source.probe()
-        if began >= self._next_retry:
-            self._next_retry = math.inf
-            hints.folders.update(dict.fromkeys(self.scanner.unread, True))
-        if hints.folders and not hints.full_pass:
-            folders, hints.folders = hints.folders, {}
-            await self.scanner.hinted_pass(folders, self._follow_names)
-            self._count("hinted", context.clock.monotonic() - began)
-        self._plan_looks(context.clock.monotonic() - began)
-
-    def _plan_looks(self, spent: float) -> None:
-        """Set the next probe, which takes at most a third of the time, and the next try at unreadable subfolders."""
-        now = self.context.clock.monotonic()
-        self._next_probe = min(self._next_probe, now + max(self.context.source.probe_interval, 2 * spent))
-        if not self.scanner.unread:
+        if not self.unread:
             self._troubled_since = None
-        elif not self._once:
-            self._next_retry = min(self._next_retry, now + self._retry_delay(now))
-
-    async def _follow_names(self) -> None:
-        hints = self.context.source.hints
-        if hints.paths:
-            began = self.context.clock.monotonic()
-            paths, absent, written = hints.take_paths(_HINTS_AT_ONCE)
-            finished = self._finished.intersection(paths)
-            self._finished -= finished
-            try:
-                await self.tracker.look_at(paths, absent=absent, written=written, only_absence=finished)
-            except (Unreachable, StateError):
-                # No later pass could tell that these have been absent.
-                for path in absent:
-                    hints.notification(path, absent=True)
-                raise
-            self._count("hinted", self.context.clock.monotonic() - began)
-        await self.tracker.settle_some()
-
-    def _look_again(self, path: str, release: Release) -> None:
-        source, tracked = self.context.source, True
-        with suppress(StateError):
-            tracked = bool(self.tracker.settling.get([path]))
-        # With notifications, whatever a job did to its file has been heard of.
-        if (release == "finished" and source.notified and not tracked) or not self.context.selection.wants(path):
-            return
-        if self._once and release != "freed" and not tracked:
-            # A job that changes its own file must not keep one pass going for ever.
-            self._finished.add(path)
-        source.hints.path(path)
+        log = context.log.debug if self.last_pass else context.log.info
+        log("pass_ended", path=context.source.url, reason=reason, **found, seconds=round(now - began, 3))
+        self.tried, self.last_pass = True, context.clock.wall()
 
     def _go_down(self, reason: str) -> None:
         now = self.context.clock.monotonic()

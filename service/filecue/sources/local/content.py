@@ -23,7 +23,13 @@ def version_of(status: os.stat_result) -> Version | None:
 
 
 def examine(
-    beat: Beat, folder: int, name: str, hash_if: Version | None, use_lease: bool, suspect: bool
+    beat: Beat,
+    folder: int,
+    name: str,
+    hash_if: Version | None,
+    use_lease: bool,
+    suspect: bool,
+    algorithm: str = "sha256",
 ) -> tuple[Version | None, bool | None, str | None]:
     """A file's version; whether it has a writer, if the kernel says; and its hash, if it has the version `hash_if`.
 
@@ -36,7 +42,7 @@ def examine(
         writer = syscalls.has_writer(descriptor) if version and use_lease else None
         if version is None or version != hash_if or (suspect if writer is None else writer):
             return version, writer, None
-        digest = hashlib.sha256()
+        digest = hashlib.new(algorithm, usedforsecurity=False)
         left = version.size
         while left > 0 and (block := os.read(descriptor, min(left, _BLOCK))):
             digest.update(block)
@@ -49,6 +55,15 @@ def examine(
         return after, writer, digest.hexdigest() if after == version else None
     finally:
         os.close(descriptor)
+
+
+def read(_: Beat, folder: int, name: str, version: Version) -> bytes:
+    with open(os.open(name, _READ, dir_fd=folder), "rb") as file:
+        data = file.read(version.size + 1) if version_of(os.fstat(file.fileno())) else b""
+        present = version_of(os.fstat(file.fileno()))
+    if not (present and present.looks_like(version) and len(data) == version.size):
+        raise OSError(errno.EAGAIN, "it changed as it was being read")
+    return data
 
 
 def glance(path: str) -> tuple[Version | None, bool | None] | None:
@@ -77,11 +92,15 @@ def copy(beat: Beat, folder: int, target: int, name: str, new_name: str) -> None
         new.flush()
         if version_of(os.fstat(original.fileno())) != version_of(status):
             raise OSError(errno.EAGAIN, "it changed as it was being copied")
-        # As far as we are allowed to, and the target's file system has them.
-        with suppress(OSError):
-            os.fchown(new.fileno(), status.st_uid, status.st_gid)
-        with suppress(OSError):
-            os.fchmod(new.fileno(), status.st_mode & 0o777)
-        with suppress(OSError):
-            os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        keep_attributes(new.fileno(), status)
         os.fsync(new.fileno())
+
+
+def keep_attributes(descriptor: int, status: os.stat_result) -> None:
+    """As far as we are allowed to, and the target's file system has them."""
+    with suppress(OSError):
+        os.fchown(descriptor, status.st_uid, status.st_gid)
+    with suppress(OSError):
+        os.fchmod(descriptor, status.st_mode & 0o777)
+    with suppress(OSError):
+        os.utime(descriptor, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -7,6 +7,7 @@ import tempfile
 import time
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import compress, filterfalse, islice
 from operator import attrgetter
@@ -17,7 +18,7 @@ from filecue.rules.selection import Selection
 from filecue.sources.local.looking import Looker
 from filecue.sources.local.tree import NOT_THERE, Tree, describe
 from filecue.sources.local.watching import Watcher
-from filecue.sources.protocol import Listing, Page, Unreachable
+from filecue.sources.protocol import Detail, Listing, Page, Unreachable
 
 _Triple = tuple[int, int, int]
 
@@ -29,7 +30,7 @@ _MOST_MASKS = 100_000
 # Stands for a version that can't be read, and equals none that can; a closer look finds the reason.
 _UNREADABLE = (-1, 0, 0)
 
-_name = attrgetter("name")
+_name, _size = attrgetter("name"), attrgetter("st_size")
 _triple = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 _is_file, _is_link, _stat = os.DirEntry.is_file, os.DirEntry.is_symlink, os.DirEntry.stat
 
@@ -91,21 +92,21 @@ class Lister:
     def age_masks(self) -> None:
         self._masks, self._old_masks = {}, self._masks
 
-    def list_some(self, tree: Tree, folders: Sequence[str]) -> list[Listing]:
+    def list_some(self, tree: Tree, folders: Sequence[str], detail: Detail) -> list[Listing]:
         listings = []
         deadline = time.monotonic() + _SECONDS_AT_ONCE
         files = 0
         if len(self._masks) > _MOST_MASKS:
             self.age_masks()
         for folder in folders:
-            listing = self._list_or_explain(tree, folder)
+            listing = self._list_or_explain(tree, folder, detail)
             listings.append(listing)
             files += listing.size
             if files >= _FILES_AT_ONCE or time.monotonic() > deadline:
                 break
         return listings
 
-    def _list_or_explain(self, tree: Tree, folder: str) -> Listing:
+    def _list_or_explain(self, tree: Tree, folder: str, detail: Detail) -> Listing:
         try:
             try:
                 descriptor = tree.folder(folder)
@@ -116,20 +117,20 @@ class Lister:
                 self._watcher.forget(folder)
                 return Listing(folder, [Page(None, 0, dict)], missing=True)
             tree.check_mounts(folder)
-            return self._list(tree, folder, descriptor)
+            return self._list(tree, folder, descriptor, detail)
         except OSError as error:
             if not folder:
                 raise Unreachable(describe(error)) from None
             return Listing(folder, problem=describe(error))
 
-    def _list(self, tree: Tree, folder: str, descriptor: int) -> Listing:
+    def _list(self, tree: Tree, folder: str, descriptor: int, detail: Detail) -> Listing:
         mount = tree.mount(folder)
         # Before the listing, so that no change falls between the two.
         self._watcher.follow(folder, descriptor, mount)
         subfolders: list[str] = []
         found = _Found([], [])
         shards = None
-        size = 0
+        size = used = 0
         with os.scandir(descriptor) as scan:
             for entries in _chunks(tree, scan):
                 if any(map(_is_link, entries)) or not all(map(_is_file, entries)):
@@ -140,12 +141,23 @@ class Lister:
                 self._masks[key] = mask
                 if 0 in mask:
                     entries, chunk = list(compress(entries, mask)), tuple(compress(chunk, mask))
-                _stat_all(tree, chunk, entries, found)
                 self.listed += len(chunk)
-                if len(found.names) > names.PAGE:
+                if detail != "versions":
+                    # If one of them can't be read, they all get the closer look below.
+                    with suppress(OSError):
+                        used += _sum_sizes(tree, entries) if detail == "sizes" else 0
+                        size += len(chunk)
+                        continue
+                _stat_all(tree, chunk, entries, found)
+                if len(found.names) > names.PAGE and detail == "versions":
                     shards = shards or _Shards(self._scratch)
                     shards.add(found)
                     size, found = size + len(found.names), _Found([], [])
+        if detail != "versions":
+            if _UNREADABLE in found.versions:
+                raise OSError(errno.EIO, "one of its files can't be read")
+            used += sum(version[0] for version in found.versions)
+            return Listing(folder, (), subfolders, mount.point, size + len(found.names), used=used)
         if shards:
             shards.add(found)
         pages = shards.pages() if shards else [found.page()]
@@ -179,6 +191,13 @@ def _chunks(tree: Tree, scan: Iterator[os.DirEntry[str]]) -> Iterator[list[os.Di
             yield entries
         if len(entries) < _CHUNK:
             return
+
+
+def _sum_sizes(tree: Tree, entries: list[os.DirEntry[str]]) -> int:
+    sizes: list[int] = []
+    tree.call.growing = sizes
+    sizes += map(_size, map(_stat, entries))
+    return sum(sizes)
 
 
 def _stat_all(tree: Tree, chunk: Sequence[str], entries: list[os.DirEntry[str]], found: _Found) -> None:

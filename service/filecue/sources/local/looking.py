@@ -4,11 +4,12 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from filecue.rules import names
 from filecue.rules.values import Sight, Version
-from filecue.sources.local import apart, content
+from filecue.sources.local import apart, content, subtrees
 from filecue.sources.local.content import version_of
 from filecue.sources.local.tree import NOT_THERE, Tree, describe
 from filecue.sources.local.watching import Watcher
@@ -24,6 +25,8 @@ class Looker:
         self._watcher = watcher
 
     def look(self, path: str, *, trusting: bool = False) -> Sight:
+        if path.endswith("/"):
+            return self._guarded(path.rstrip("/"), lambda: self._survey(path.rstrip("/")), None, trusting)
         return self._guarded(path, lambda: Sight(version_of(self._reach(path, self._status))), None, trusting)
 
     def inspect_some(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
@@ -37,20 +40,54 @@ class Looker:
         return sights
 
     def inspect(self, path: str, expected: Version | None, wants_hash: bool) -> Sight:
+        if path.endswith("/"):
+            return self.look(path)
         sight = self._guarded(path, lambda: self._inspect(path, expected if wants_hash else None), expected, False)
         if sight.problem and (seen := self.look(path)).absent:
             # A socket can't be opened, and isn't a file.
             return seen
         return sight
 
+    def read(self, path: str, version: Version) -> bytes:
+        return self._reach(path, lambda folder, name: self._open(content.read, folder, name, version))
+
+    def digest(self, path: str, algorithm: str) -> str | None:
+        sight = self.look(path)
+        if sight.absent:
+            return None
+        how = sight.version, False, False, algorithm
+        digest = self._reach(path, lambda folder, name: self._open(content.examine, folder, name, *how))[2]
+        if digest is None:
+            raise OSError(errno.EAGAIN, sight.problem or "it changed as it was being read")
+        return digest
+
     def copy(self, path: str, target: int, new_name: str, *, target_is_local: bool) -> None:
+        function = subtrees.copy if path.endswith("/") else content.copy
+
         def copy(folder: str, name: str) -> None:
             is_apart = not (target_is_local and self._tree.mount(folder).local)
-            apart.call(
-                is_apart, content.copy, self._tree.call.beat, [self._tree.folder(folder), target], name, new_name
-            )
+            apart.call(is_apart, function, self._tree.call.beat, [self._tree.folder(folder), target], name, new_name)
 
-        self._reach(path, copy)
+        self._reach(path.rstrip("/"), copy)
+
+    def _open(self, function: Callable[..., T], folder: str, name: str, *arguments: object) -> T:
+        tree = self._tree
+        return apart.call(
+            not tree.mount(folder).local, function, tree.call.beat, [tree.folder(folder)], name, *arguments
+        )
+
+    def _survey(self, path: str) -> Sight:
+        tree, writers = self._tree, self._watcher.writers
+
+        def is_open(folder: int, below: str, size: int) -> bool:
+            inner, lease = names.join(path, below), None
+            parent, name = names.split(inner)
+            if tree.mount(parent).local:
+                with suppress(OSError):
+                    lease = content.examine(tree.call.beat, folder, name, None, True, False)[1]
+            return writers.is_open(inner, lease, size)
+
+        return subtrees.survey(tree.call.beat, tree.folder(path), is_open)
 
     def _status(self, folder: str, name: str) -> os.stat_result:
         status = os.lstat(name, dir_fd=self._tree.folder(folder))
@@ -62,13 +99,11 @@ class Looker:
         writers = self._watcher.writers
 
         def examine(folder: str, name: str) -> Sight:
-            descriptor, mount = self._tree.folder(folder), self._tree.mount(folder)
+            mount = self._tree.mount(folder)
             # NFS and SMB refuse a lease whether or not there is a writer.
             use_lease = not mount.network or mount.kind.startswith("fuse")
             suspect = bool(hash_if and writers.is_open(path, None, hash_if.size))
-            version, writer, sha256 = apart.call(
-                not mount.local, content.examine, self._tree.call.beat, [descriptor], name, hash_if, use_lease, suspect
-            )
+            version, writer, sha256 = self._open(content.examine, folder, name, hash_if, use_lease, suspect)
             writing = version is not None and (
                 writers.is_open(path, writer, version.size) or (suspect and writer is None)
             )

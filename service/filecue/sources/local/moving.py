@@ -1,4 +1,4 @@
-"""The two steps of disposal. Each can be repeated, from whatever state a crash has left.
+"""The two steps of a claim or a disposal. Each can be repeated, from whatever state a crash has left.
 
 Take: if it is bound for another file system, copy it there under a private name. Then rename the file to a
 private name in its folder, and verify it there, where nobody can replace it.
@@ -15,7 +15,8 @@ from itertools import chain
 
 from filecue.rules import names
 from filecue.rules.intents import Intent
-from filecue.sources.local import syscalls
+from filecue.rules.values import Fingerprint, Sight
+from filecue.sources.local import subtrees, syscalls
 from filecue.sources.local.content import version_of
 from filecue.sources.local.looking import Looker
 from filecue.sources.local.tree import FOLDER, NOT_THERE, Tree, describe
@@ -45,6 +46,17 @@ def _exists(name: str, folder: int | None = None) -> bool:
     return True
 
 
+def _remove(intent: Intent, name: str, folder: int) -> None:
+    if intent.is_folder:
+        subtrees.remove(folder, name)
+    else:
+        os.unlink(name, dir_fd=folder)
+
+
+class _NameTaken(Exception):
+    pass
+
+
 class Mover:
     def __init__(self, tree: Tree, looker: Looker, target_mounts: Collection[str]) -> None:
         self._tree = tree
@@ -60,7 +72,7 @@ class Mover:
         # What the store is about to record must not be undone by a power cut.
         synced: dict[str, str | None] = {}
         for number, (intent, step) in enumerate(zip(intents, steps, strict=True)):
-            if step.state not in ("taken", "done"):
+            if step.state not in ("taken", "done") and not intent.undo:
                 continue
             changed = intent.destination if step.state == "done" else None
             folder = os.path.dirname(changed or self._tree.real(intent.path))
@@ -72,60 +84,101 @@ class Mover:
 
     def _step(self, intent: Intent) -> Progress:
         try:
-            progress = self._finish(intent) if intent.taken else self._take(intent)
-            if intent.folder and not intent.taken and progress.state not in ("taken", "failed"):
-                for suffix in (_PART, _COPY):
-                    with suppress(OSError):
-                        os.unlink(os.path.join(self._target(intent), intent.private_name + suffix))
-            return progress
+            if intent.undo:
+                progress = self._undo(intent)
+            else:
+                progress = self._finish(intent) if intent.taken else self._take(intent)
+        except _NameTaken as taken:
+            return Progress("waits", f"{taken} has yet to be claimed")
         except OSError as error:
             return Progress("failed", _explain(error))
+        if intent.folder and (intent.undo or not intent.taken) and progress.state not in ("taken", "failed"):
+            for suffix in (_PART, _COPY):
+                with suppress(OSError), _opened(self._target(intent)) as target:
+                    _remove(intent, intent.private_name + suffix, target)
+        return progress
 
     def _take(self, intent: Intent) -> Progress:
-        folder, name = names.split(intent.path)
-        private = names.join(folder, intent.private_name)
-        given = intent.given
-
+        private = _spelled(intent, names.join(names.split(intent.path)[0], intent.private_name))
         sight = self._looker.look(private, trusting=True)
         if sight.problem:
             return Progress("failed", sight.problem)
-        resumed = not sight.absent
-        if not resumed:
-            sight = self._looker.inspect(intent.path, given.version, False)
-            if sight.absent:
-                return Progress("gone")
-            if sight.version is None:
-                return Progress("failed", sight.problem or "")
-            if sight.version.size != given.version.size:
-                return Progress("changed")
-            if sight.version != given.version or sight.writing:
-                return Progress("unsure", "it is open for writing" if sight.writing else "its metadata has changed")
-            try:
-                self._free_destination(intent)
-                if self._needs_copy(intent):
-                    self._copy(intent, intent.path)
-            except OSError as error:
-                return Progress("blocked", _explain(error))
-            descriptor = self._tree.folder(folder)
-            inode = os.lstat(name, dir_fd=descriptor)
-            if (version_of(inode) or self._looker.look(intent.path).version) != given.version:
-                return Progress("unsure", "its metadata has changed")
-            try:
-                os.rename(name, intent.private_name, src_dir_fd=descriptor, dst_dir_fd=descriptor)
-            except OSError as error:
-                return Progress("failed" if _exists(intent.private_name, descriptor) else "blocked", _explain(error))
-            # Where a rename gives a file a new inode number, the hash has to tell.
-            resumed = not os.path.samestat(inode, os.lstat(intent.private_name, dir_fd=descriptor))
-            sight = self._looker.look(private)
+        # The rename changes ctime. If the last look before it wasn't ours, only a hash can stand in.
+        doubtful = not sight.absent
+        if sight.absent:
+            checked = self._check_in_place(intent)
+            renamed = checked if isinstance(checked, Progress) else self._make_private(intent, checked)
+            if isinstance(renamed, Progress):
+                return renamed
+            doubtful, sight = not renamed, sight if intent.is_folder else self._looker.look(private)
 
-        # The rename has changed ctime. If the last look before it wasn't ours, only a hash can stand in.
-        sight = self._looker.inspect(private, sight.version, resumed and given.sha256 is not None)
+        sight = self._looker.inspect(private, sight.version, doubtful and intent.given.sha256 is not None)
         if sight.problem:
             return Progress("failed", sight.problem)
-        if sight.writing or not given.matches(sight):
+        if sight.writing or not intent.given.matches(sight):
             self._put_back(intent)
             return Progress("unsure", "it changed as it was being taken")
-        return Progress("taken", destination=self._free_destination(intent))
+        return Progress("taken", destination=self._free_destination(intent, wait=False))
+
+    def _check_in_place(self, intent: Intent) -> Sight | Progress:
+        """A look that shows it fit to be taken, with its destination made ready; or why it isn't."""
+        given, present = intent.given, intent.file.present
+        sight = self._looker.inspect(present, given.version, False)
+        if sight.absent:
+            return Progress("gone")
+        if sight.version is None:
+            return Progress("failed", sight.problem or "")
+        if sight.version.size != given.version.size:
+            return Progress("changed")
+        if sight.writing:
+            return Progress("unsure", "it is open for writing")
+        if sight.version != given.version or intent.is_folder:
+            # No trigger follows a folder's content or a working folder, so there the verdict falls here.
+            if not (intent.is_folder or intent.file.root):
+                return Progress("unsure", "its metadata has changed")
+            if given.sha256 and not intent.is_folder:
+                sight = self._looker.inspect(present, sight.version, True)
+            if not given.matches(sight):
+                return Progress("failed", sight.problem) if sight.problem else Progress("changed")
+        try:
+            self._free_destination(intent, wait=True)
+            if self._needs_copy(intent):
+                self._copy(intent, intent.path)
+        except OSError as error:
+            return Progress("gone") if self._looker.look(present).absent else Progress("blocked", _explain(error))
+        return sight
+
+    def _make_private(self, intent: Intent, sight: Sight) -> bool | Progress:
+        """Says whether the file that was renamed is known to be the one that was seen."""
+        folder, name = names.split(intent.path)
+        descriptor = self._tree.folder(folder)
+        try:
+            inode = os.lstat(name, dir_fd=descriptor)
+            if not intent.is_folder and (version_of(inode) or self._looker.look(intent.path).version) != sight.version:
+                return Progress("unsure", "its metadata has changed")
+            descriptor = self._tree.folder(folder)
+            os.rename(name, intent.private_name, src_dir_fd=descriptor, dst_dir_fd=descriptor)
+        except OSError as error:
+            if _exists(intent.private_name, descriptor):
+                raise
+            # Someone else's claim may have won.
+            return (
+                Progress("gone")
+                if self._looker.look(intent.file.present).absent
+                else Progress("blocked", _explain(error))
+            )
+        # A rename may give a file a new inode number.
+        return os.path.samestat(inode, os.lstat(intent.private_name, dir_fd=descriptor))
+
+    def _undo(self, intent: Intent) -> Progress:
+        folder = names.split(intent.path)[0]
+        try:
+            self._put_back(intent)
+        except OSError as error:
+            if error.errno not in NOT_THERE:
+                raise
+            self._tree.check_absence(folder)
+        return Progress("changed")
 
     def _put_back(self, intent: Intent) -> None:
         folder, name = names.split(intent.path)
@@ -137,7 +190,9 @@ class Mover:
         return None
 
     def _target(self, intent: Intent) -> str:
-        return os.path.dirname(os.path.join(intent.folder or self._tree.root, intent.path))
+        if intent.folder:
+            return os.path.dirname(os.path.join(intent.folder, intent.keeps))
+        return os.path.dirname(os.path.join(self._tree.root, intent.path))
 
     def _needs_copy(self, intent: Intent) -> bool:
         """A link would lead nowhere from another folder, so what it leads to is copied too."""
@@ -165,11 +220,16 @@ class Mover:
             self._targets[target] = real
         return self._targets[target]
 
-    def _free_destination(self, intent: Intent) -> str | None:
+    def _free_destination(self, intent: Intent, *, wait: bool) -> str | None:
         if intent.kind == "delete":
             return None
         target = self._prepare_target(intent)
-        plain = [names.split(intent.path)[1]] if intent.kind == "move" else []
+        plain = [names.split(intent.keeps)[1]] if intent.kind == "move" else []
+        if intent.exact:
+            path = os.path.join(target, *plain)
+            if wait and _exists(path):
+                raise _NameTaken(path)
+            return path
         paths = (os.path.join(target, name) for name in chain(plain, _stamped(intent)))
         own = self._tree.real(intent.path)
         return next(path for path in paths if path != own and not _exists(path))
@@ -190,15 +250,24 @@ class Mover:
                 self._tree.check_absence(folder)
                 return Progress("gone" if intent.destination else "done")
         elif intent.destination is None:
-            os.unlink(intent.private_name, dir_fd=descriptor)
+            _remove(intent, intent.private_name, descriptor)
         else:
             try:
                 self._publish(intent, intent.destination)
             except FileExistsError:
-                return Progress("taken", destination=self._free_destination(intent))
+                return Progress("taken", destination=self._free_destination(intent, wait=True))
+        return Progress("done", published=self._published(intent))
+
+    def _published(self, intent: Intent) -> Fingerprint | None:
         with suppress(FileNotFoundError):
-            return Progress("done", version=version_of(os.stat(intent.destination or "")))
-        return Progress("done")
+            if intent.is_folder and intent.claim:
+                with _opened(intent.destination or "") as folder:
+                    version, digest, *_ = subtrees.survey(self._tree.call.beat, folder, lambda *_: False)
+            else:
+                status = os.stat(intent.destination or "")
+                version, digest = intent.given.version if intent.is_folder else version_of(status), intent.given.sha256
+            return version and Fingerprint(version, digest)
+        return None
 
     def _publish(self, intent: Intent, destination: str) -> None:
         folder, private = names.split(intent.path)[0], intent.private_name
@@ -220,26 +289,32 @@ class Mover:
             if _exists(private + _COPY, target):
                 syscalls.rename_new(target, private + _COPY, target, name)
             syscalls.sync_folder(target)
-            os.unlink(private + _COPIED, dir_fd=source)
+            _remove(intent, private + _COPIED, source)
         return None
 
     def _copy(self, intent: Intent, path: str) -> None:
         folder, part = self._prepare_target(intent), intent.private_name + _PART
         with _opened(folder) as target:
-            with suppress(FileNotFoundError):
-                os.unlink(part, dir_fd=target)
+            for leftover in (part, intent.private_name + _COPY):
+                with suppress(FileNotFoundError):
+                    _remove(intent, leftover, target)
             try:
-                self._looker.copy(path, target, part, target_is_local=mount_of(folder).local)
+                self._looker.copy(_spelled(intent, path), target, part, target_is_local=mount_of(folder).local)
             except OSError:
                 with suppress(OSError):
-                    os.unlink(part, dir_fd=target)
+                    _remove(intent, part, target)
                 raise
             os.rename(part, intent.private_name + _COPY, src_dir_fd=target, dst_dir_fd=target)
             syscalls.sync_folder(target)
 
 
+def _spelled(intent: Intent, path: str) -> str:
+    """As the looker takes it."""
+    return f"{path}/" if intent.is_folder else path
+
+
 def _stamped(intent: Intent) -> Iterator[str]:
-    return names.stamped_names(names.split(intent.path)[1], datetime.fromtimestamp(intent.created, UTC))
+    return names.stamped_names(names.split(intent.keeps)[1], datetime.fromtimestamp(intent.created, UTC))
 
 
 def _sync(folder: str) -> str | None:

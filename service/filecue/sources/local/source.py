@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Self, TypeVar
 
 from filecue.rules import names
 from filecue.rules.intents import Intent
-from filecue.rules.selection import Selection
+from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Place, Sight, Version
 from filecue.sources.hints import Hints
 from filecue.sources.local import content
@@ -14,10 +15,10 @@ from filecue.sources.local.calls import Call, Calls
 from filecue.sources.local.listing import Lister
 from filecue.sources.local.looking import Looker
 from filecue.sources.local.moving import Mover
-from filecue.sources.local.tree import Tree
+from filecue.sources.local.tree import Tree, describe
 from filecue.sources.local.watching import Detect, Notifications, Watcher
 from filecue.sources.local.writers import Writers
-from filecue.sources.protocol import Listing, Progress, Replaced, Survey
+from filecue.sources.protocol import Detail, Listing, Progress, Replaced, Space, Survey, Unreachable, Unreadable
 from filecue.system.mounts import mount_of
 from filecue.system.threads import in_thread
 
@@ -43,6 +44,7 @@ class LocalSource:
         self._calls = Calls(lambda: self._resolved or root)
         self._resolved: str | None = None
         self._surveyed: str | None = None
+        self._beside: dict[str, LocalSource] = {}
 
     @classmethod
     def unwatched(cls, root: str, selection: Selection) -> Self:
@@ -78,8 +80,8 @@ class LocalSource:
         self._lister.age_masks()
         return survey
 
-    async def list_folders(self, folders: Sequence[str]) -> list[Listing]:
-        return await self._read(lambda tree: self._lister.list_some(tree, folders))
+    async def list_folders(self, folders: Sequence[str], detail: Detail = "versions") -> list[Listing]:
+        return await self._read(lambda tree: self._lister.list_some(tree, folders, detail))
 
     async def look(self, paths: Sequence[str], *, trusting: bool = False) -> list[Sight]:
         def read(tree: Tree) -> tuple[str, list[Sight]]:
@@ -95,6 +97,27 @@ class LocalSource:
 
     async def inspect(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
         return await self._read(lambda tree: Looker(tree, self._watcher).inspect_some(files))
+
+    async def read(self, path: str, version: Version) -> bytes:
+        return await self._read_content(lambda looker: looker.read(path, version))
+
+    async def digest(self, path: str, algorithm: str) -> str | None:
+        return await self._read_content(lambda looker: looker.digest(path, algorithm))
+
+    async def space(self) -> Space:
+        try:
+            disk = await self._read(lambda tree: os.statvfs(tree.folder("")))
+        except OSError as error:
+            raise Unreachable(describe(error)) from None
+        if not disk.f_blocks:
+            raise Unreachable("its file system doesn't say how much space it has")
+        return Space(disk.f_bavail * disk.f_frsize, (disk.f_blocks - disk.f_bfree + disk.f_bavail) * disk.f_frsize or 1)
+
+    def beside(self, root: str, mounts: Collection[str]) -> "LocalSource":
+        if root not in self._beside:
+            self._beside[root] = LocalSource.unwatched(root, Selection(Spec()))
+        self._beside[root].place = Place(None, frozenset(mounts))
+        return self._beside[root]
 
     def is_ready(self, path: str, version: Version) -> bool:
         seen = content.glance(f"{self.url}/{path}")
@@ -113,8 +136,24 @@ class LocalSource:
         for link in links:
             self.hints.path(link)
 
+    async def resolve(self, folders: Sequence[str]) -> list[str]:
+        return await in_thread(lambda: list(map(os.path.realpath, folders)))
+
     async def target_mounts(self, folders: Sequence[str]) -> set[str]:
-        return await in_thread(lambda: {mount_of(os.path.realpath(folder)).point for folder in folders})
+        return {mount_of(folder).point for folder in await self.resolve(folders)}
+
+    async def occupied(self, folder: str, paths: Sequence[str]) -> bool:
+        return await in_thread(lambda: any(os.path.lexists(f"{folder}/{path}") for path in paths))
+
+    async def tidy(self, folders: Sequence[str]) -> None:
+        def remove() -> None:
+            for folder in folders:
+                with suppress(OSError):
+                    while folder:
+                        os.rmdir(f"{self.url}/{folder}")
+                        folder = names.split(folder)[0]
+
+        await in_thread(remove)
 
     async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
         def move() -> list[Progress]:
@@ -123,6 +162,12 @@ class LocalSource:
 
         # Never abandoned: a second try beside a first that wakes up could undo it.
         return await in_thread(move)
+
+    async def _read_content(self, read: Callable[[Looker], T]) -> T:
+        try:
+            return await self._read(lambda tree: read(Looker(tree, self._watcher)))
+        except OSError as error:
+            raise Unreadable(describe(error)) from None
 
     async def _read(self, read: Callable[[Tree], T]) -> T:
         def in_tree(call: Call) -> T:

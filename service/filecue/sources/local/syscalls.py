@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import signal
+import stat
 import struct
 import sys
 
@@ -83,6 +84,11 @@ def _rename_exclusive(old_folder: int, old: str, new_folder: int, new: str) -> N
 
 
 def _link_and_unlink(old_folder: int, old: str, new_folder: int, new: str) -> None:
+    if stat.S_ISDIR(os.lstat(old, dir_fd=old_folder).st_mode):
+        # A rename replaces only a folder that is empty.
+        os.mkdir(new, dir_fd=new_folder)
+        os.rename(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+        return
     try:
         os.link(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder, follow_symlinks=False)
     except OSError as error:

@@ -1,0 +1,92 @@
+"""Checks that span the keys of one trigger. Each problem starts with its key."""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+from filecue.config.triggers import KEYS_OF_TYPE, Trigger
+from filecue.rules import names
+from filecue.rules.conditions import OF_EACH_FILE
+from filecue.rules.selection import Selection
+
+_REQUIRED = {
+    "control": {"working_folder": "name the folder to which the control file is moved before its job starts"},
+    "condition": {
+        "check": "choose file_size, file_count, used_space, free_space or file_age",
+        "when": 'write it like ">= 3", "< 10GiB", "< 5%" or "> 2h"',
+    },
+}
+
+
+def incoherences(trigger: Trigger) -> Iterator[str]:
+    if misfits := list(_misfits(trigger)):
+        yield from misfits
+        return
+    if len(set(trigger.job)) < len(trigger.job):
+        yield "job: names a job twice; each job runs once for a file"
+    yield from _reach(trigger)
+    yield from _feedback(trigger)
+    yield from _condition(trigger) if trigger.type == "condition" else _sets(trigger)
+
+
+def _misfits(trigger: Trigger) -> Iterator[str]:
+    for key in sorted(trigger.model_fields_set - KEYS_OF_TYPE[trigger.type]):
+        if owners := [f'"{kind}"' for kind, keys in KEYS_OF_TYPE.items() if key in keys]:
+            yield f'{key}: a "{trigger.type}" trigger doesn\'t take it; it is for type = {" or ".join(owners)}'
+    for key, way_out in _REQUIRED.get(trigger.type, {}).items():
+        if getattr(trigger, key) is None:
+            yield f"{key}: missing; {way_out}"
+
+
+def _reach(trigger: Trigger) -> Iterator[str]:
+    if not trigger.recursive:
+        if trigger.max_depth:
+            yield "max_depth: has no effect without recursive = true"
+        for key, globs, depth in (
+            ("patterns", trigger.patterns, trigger.spec.depth),
+            ("requires", trigger.companions, 0),
+        ):
+            if any(each.removeprefix("./").removeprefix("**/").count("/") > (depth or 0) for each in globs):
+                yield f'{key}: a glob with "/" looks into subfolders of path; set recursive = true, or drop the folder'
+    selection = Selection(trigger.spec)
+    for outer, inner in permutations(trigger.path, 2):
+        below = names.relative_to(inner, outer)
+        if below is not None and selection.enters(below):
+            yield f"path: {inner} is already watched as part of {outer}; list it once"
+
+
+def _feedback(trigger: Trigger) -> Iterator[str]:
+    targets = {key: each.resolve(each.target) for key, each in trigger.disposals.items() if each.move}
+    for key, target in targets.items():
+        if target == trigger.working_folder:
+            yield f'{key}: the files are in working_folder already; choose another folder, "keep" or "timestamp"'
+    if trigger.working_folder:
+        targets["working_folder"] = trigger.working_folder
+    selection = Selection(trigger.spec)
+    for key, target in targets.items():
+        inside = [below for path in trigger.path if (below := names.relative_to(target, path))]
+        if target in trigger.path:
+            way_out = "" if key == "working_folder" else ', or "timestamp"'
+            yield f"{key}: moves files into the trigger's own path; choose another folder{way_out}"
+        elif trigger.type == "control" and any(map(selection.enters, inside)):
+            yield f"{key}: moves files into a subfolder that the trigger watches; choose another, or add it to exclude"
+
+
+def _sets(trigger: Trigger) -> Iterator[str]:
+    if trigger.incomplete_after and not trigger.companions:
+        yield "incomplete_after: has no effect without requires or checksum"
+    if trigger.unit == "folder":
+        if "patterns" not in trigger.model_fields_set:
+            yield 'patterns: missing; name the marker that completes a folder, like ["RTAComplete.txt"]'
+        if "deleted" in trigger.events:
+            yield 'events: with unit = "folder" there is no "deleted"; watch for that with a second trigger'
+        if trigger.recursive and trigger.max_depth == 0:
+            yield "max_depth: a marker lies in a subfolder, which 0 leaves out"
+
+
+def _condition(trigger: Trigger) -> Iterator[str]:
+    if trigger.match == "all" and trigger.check not in OF_EACH_FILE:
+        yield f"match: {trigger.check} is one figure for the whole source; match is for file_size and file_age"
+    if trigger.check == "free_space":
+        for key in ("changed", "stable_for"):
+            if getattr(trigger, key):
+                yield f"{key}: free_space looks at no files; remove it, or check used_space"

@@ -1,0 +1,200 @@
+"""What can be configured of a trigger. docs/configuration.md describes each key."""
+
+import os
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from filecue.config import fields
+from filecue.config.fields import Duration, Many, Model, OneOrMore, Params, PositiveDuration, Text
+from filecue.rules import companions, delays
+from filecue.rules.changes import FileRule, Order
+from filecue.rules.conditions import Check, Condition, Repeat, When
+from filecue.rules.runs import BATCH_FILES, Batching, DisposalKind
+from filecue.rules.selection import Spec
+from filecue.rules.templates import template
+from filecue.rules.values import Event
+
+_OF_SETS = {"settle", "order", "requires", "checksum", "incomplete_after", "working_folder", "on_success", "on_failure"}
+# The keys that not every type of trigger takes.
+KEYS_OF_TYPE = {
+    "files": _OF_SETS | {"events", "compare", "existing", "batch", "min_size", "max_age", "unit"},
+    "control": _OF_SETS | {"unknown_params"},
+    "condition": {"check", "when", "match", "changed", "stable_for", "repeat", "first_check"},
+}
+_CONTROL_SETTLE = 1.0
+
+_Companion = Annotated[Text, AfterValidator(companions.check), AfterValidator(fields.glob_template)]
+
+
+class Disposal(Model):
+    """What happens to a file after its jobs: `keep`, `delete`, `timestamp` or `{ move = "folder" }`."""
+
+    move: fields.FolderTemplate | None = None
+    _kind: DisposalKind | None = PrivateAttr(None)
+    _base: str = PrivateAttr("")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read(cls, value: object, handler: Any, info: ValidationInfo) -> Self:
+        if isinstance(value, cls):
+            return value
+        value = fields.as_table(value)
+        if not (value in ("keep", "delete", "timestamp") or (isinstance(value, dict) and value)):
+            raise ValueError('must be "keep", "delete", "timestamp" or { move = "folder" }')
+        disposal: Self = handler(value if isinstance(value, dict) else {})
+        kinds: dict[object, DisposalKind] = {"delete": "delete", "timestamp": "timestamp"}
+        disposal._kind = "move" if disposal.move else kinds.get(str(value))
+        disposal._base = fields.base_folder(info)
+        return disposal
+
+    @cached_property
+    def kind(self) -> DisposalKind | None:
+        """None keeps the file."""
+        return self._kind
+
+    def resolve(self, folder: str) -> str:
+        return os.path.normpath(os.path.join(self._base, folder))
+
+    @property
+    def target(self) -> str:
+        return os.path.expanduser(self.move or "")
+
+    @property
+    def fixed_folder(self) -> str | None:
+        """The folder that holds all of a move's targets, if the template starts with one."""
+        start = template(self.target).fixed_start
+        if not start:
+            return None
+        return self.resolve(start if start == self.target else os.path.dirname(start))
+
+
+class Batch(Model):
+    max_files: int = Field(BATCH_FILES, ge=1, le=BATCH_FILES)
+    max_wait: Duration = 0.0
+
+
+def _batch(value: object) -> object:
+    value = fields.as_table(value)
+    if isinstance(value, dict | Batch):
+        return value
+    try:
+        return Batch() if TypeAdapter(bool).validate_python(value) else None
+    except ValueError:
+        raise ValueError('must be true, false or { max_files = 100, max_wait = "30s" }') from None
+
+
+class Trigger(Model):
+    type: Literal["files", "control", "condition"] = "files"
+    path: OneOrMore[fields.Folder]
+    job: OneOrMore[Text]
+    patterns: OneOrMore[fields.Glob] = ("*",)
+    exclude: Many[fields.Glob] = ()
+    case_sensitive: bool = False
+    recursive: bool = False
+    max_depth: int | None = Field(None, ge=0)
+    detect: Literal["auto", "probe", "poll"] = "auto"
+    poll: PositiveDuration | None = None
+    params: Params = {}
+    events: OneOrMore[Event] = ("created", "modified")
+    settle: Duration = 10.0
+    compare: Literal["content", "metadata"] = "content"
+    existing: Literal["process", "ignore"] = "process"
+    batch: Annotated[Batch | None, BeforeValidator(_batch)] = None
+    order: Order = "oldest"
+    min_size: fields.Size = 0
+    max_age: PositiveDuration | None = None
+    on_success: Disposal = Field(default_factory=lambda: Disposal.model_validate("keep"))
+    on_failure: Disposal = Field(default_factory=lambda: Disposal.model_validate("keep"))
+    requires: Many[_Companion] = ()
+    checksum: _Companion | None = None
+    incomplete_after: PositiveDuration | None = None
+    unit: Literal["file", "folder"] = "file"
+    working_folder: fields.Folder | None = None
+    unknown_params: Literal["fail", "ignore"] = "fail"
+    check: Check | None = None
+    when: Text | None = None
+    match: Literal["any", "all"] = "any"
+    changed: bool = False
+    stable_for: PositiveDuration | None = None
+    repeat: Repeat = "on_rise"
+    first_check: Literal["immediately", "after_interval"] = "immediately"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_of_type(cls, table: object) -> object:
+        is_control = isinstance(table, dict) and table.get("type") == "control"
+        return {"settle": _CONTROL_SETTLE, **table} if is_control and isinstance(table, dict) else table
+
+    @field_validator("when")
+    @classmethod
+    def _fits_check(cls, when: str | None, info: ValidationInfo) -> str | None:
+        if when is not None and info.data.get("check"):
+            When.parse(info.data["check"], when)
+        return when
+
+    @property
+    def companions(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.requires, *filter(None, [self.checksum]))))
+
+    @property
+    def has_sets(self) -> bool:
+        return bool(self.companions) or self.unit == "folder"
+
+    @property
+    def spec(self) -> Spec:
+        # A marker lies in a subfolder.
+        depth = self.max_depth if self.recursive else int(self.unit == "folder")
+        shapes = [companions.shape(text) for text in self.companions]
+        return Spec(list(self.patterns), list(self.exclude), self.case_sensitive, depth, shapes)
+
+    @cached_property
+    def rule(self) -> FileRule:
+        # A control file is never compared with an earlier one, so nothing reads it but its params.
+        compare = "metadata" if self.type == "control" else self.compare
+        return FileRule(frozenset(self.events), self.settle, compare, self.min_size, self.max_age)
+
+    @cached_property
+    def condition(self) -> Condition:
+        assert self.check
+        when = When.parse(self.check, self.when or "")
+        return Condition(self.check, when, self.match == "all", self.changed, self.stable_for, self.repeat)
+
+    @property
+    def takes_hints(self) -> bool:
+        """A condition's check is a full pass, so a hint may bring one forward only where no pace has been asked for."""
+        is_unpaced = self.poll is None and self.repeat in ("on_rise", "until_match") and self.check != "free_space"
+        return self.type != "condition" or is_unpaced
+
+    @property
+    def default_poll(self) -> float:
+        return delays.POLL_FOR_CONTROL_FILES if self.type == "control" else delays.POLL
+
+    @property
+    def disposals(self) -> dict[str, Disposal]:
+        return {"on_success": self.on_success, "on_failure": self.on_failure}
+
+    @cached_property
+    def targets(self) -> list[str]:
+        """The folders that it is known to move files into."""
+        return list(filter(None, [*(each.fixed_folder for each in self.disposals.values()), self.working_folder]))
+
+    def batching(self, *, in_environment: bool) -> Batching | None:
+        if self.batch is None:
+            return None
+        return Batching(
+            self.batch.max_files,
+            self.batch.max_wait,
+            in_environment=in_environment,
+            follow_up=not self.batch.model_fields_set,
+        )

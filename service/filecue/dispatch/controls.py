@@ -1,0 +1,30 @@
+"""Reading a control file's overrides, once for its firing."""
+
+from collections.abc import Mapping
+
+from filecue.config.models import Job
+from filecue.handover.route import Route
+from filecue.rules import overrides
+from filecue.rules.runs import Run
+from filecue.store.store import Store
+
+
+async def with_overrides(route: Route, jobs: Mapping[str, Job], store: Store, run: Run) -> Run:
+    """The run with the file's `params` in its detail, or with why they are `refused`. Raises Unreadable."""
+    trigger = route.trigger
+    declared = {key for name in trigger.job for key in jobs[name].params} | trigger.params.keys()
+    if not declared or run.detail:
+        return run
+    file = next(file for file in run.files if file.is_lead)
+    try:
+        if file.given.version.size > overrides.MAX_BYTES:
+            raise ValueError(f"it has {file.given.version.size:,} bytes, and the limit is 1 MiB")
+        holder = route.holder(file.root, await store.intents.target_mounts(route.key))
+        data = await holder.read(file.present, file.given.version)
+        params = overrides.parse(data, declared, ignore_unknown=trigger.unknown_params == "ignore")
+    except ValueError as error:
+        return run._replace(detail={"problem": f"bad control file: {error}", "refused": True})
+    run = run._replace(detail={"params": params})
+    if params:
+        await store.runs.keep_detail(run)
+    return run

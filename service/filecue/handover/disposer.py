@@ -1,0 +1,176 @@
+"""Seeing each intent through: claims before a run, and disposals after it."""
+
+import math
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from filecue.handover.route import Route
+from filecue.rules import delays, names
+from filecue.rules.intents import Intent
+from filecue.sources.protocol import Progress, Unreachable
+from filecue.store.intents import Done, Placed, Retry, Step, Taken
+from filecue.store.store import Store
+from filecue.system import logs
+from filecue.system.clock import Clock
+from filecue.system.metrics import Metrics
+from filecue.system.wakeup import Wakeup
+
+_SKIPPED = {"gone": "it is no longer there", "left": "it has changed or gone"}
+
+
+class Disposer:
+    """Works through one source's intents, so a target that hangs holds up no other source."""
+
+    def __init__(self, route: Route, routes: Sequence[Route], store: Store, clock: Clock, metrics: Metrics) -> None:
+        """`routes` are those of all triggers."""
+        self._route = route
+        self._routes = routes
+        self._store = store
+        self._clock = clock
+        self._metrics = metrics
+        self._log = logs.logger(trigger=route.name)
+        self._wakeup = Wakeup()
+        self._working = True
+        self._expecting_until = 0.0
+        # The path and run id of each intent that has failed and not finished since.
+        self.failing: set[tuple[str, str]] = set()
+        store.listeners.intents[route.key] = self._wake
+        store.listeners.called_off[route.key] = self._called_off
+
+    @property
+    def quiet(self) -> bool:
+        return not self._working and self._clock.wall() > self._expecting_until
+
+    async def run(self) -> None:
+        # Known from the start, so that a mount that is lost before the first move is missed too.
+        await self._learn_mounts(self._route.trigger.targets)
+        while True:
+            await self._wakeup.wait(await self.step())
+
+    async def step(self) -> float:
+        """Take the next step of some intents that are due. Returns how long until more are."""
+        store, route = self._store, self._route
+        self._working = True
+        intents, upcoming = await store.intents.take_due(route.key)
+        if not intents:
+            self._working = self._wakeup.is_set()
+            return math.inf if upcoming is None else upcoming - self._clock.wall()
+        mounts = await self._learn_mounts([intent.folder for intent in intents if intent.folder and not intent.taken])
+        steps: list[Step] = [await self._place(intent, mounts) for intent in intents if intent.unplaced]
+        by_root: dict[str | None, list[Intent]] = {}
+        for intent in await self._mark_exact([intent for intent in intents if not intent.unplaced]):
+            by_root.setdefault(intent.file.root, []).append(intent)
+        for root, group in by_root.items():
+            steps += map(self._next, group, await self._move(root, group, mounts))
+        await store.intents.advance(route.key, steps)
+        for file in (step.intent.file for step in steps if isinstance(step, Done)):
+            folder = names.split(file.present.rstrip("/"))[0]
+            if file.root and folder != names.split(file.subject.rstrip("/"))[0]:
+                await route.holder(file.root, mounts).tidy([folder])
+        return 0.0
+
+    def _wake(self) -> None:
+        self._working = True
+        self._wakeup.set()
+
+    async def _learn_mounts(self, folders: Sequence[str]) -> frozenset[str]:
+        known = await self._store.intents.target_mounts(self._route.key)
+        new = await self._route.source.target_mounts(list(set(folders))) - known - {"/"} if folders else set()
+        if new:
+            await self._store.intents.remember_target_mounts(self._route.key, new)
+        return known | new
+
+    async def _move(self, root: str | None, intents: Sequence[Intent], mounts: frozenset[str]) -> list[Progress]:
+        try:
+            return await self._route.holder(root, mounts).dispose(intents, mounts)
+        except Unreachable as error:
+            return [Progress("failed", f"{error}: {root}" if root else str(error))] * len(intents)
+
+    async def _place(self, intent: Intent, mounts: frozenset[str]) -> Placed:
+        """Make way in the working folder. A set whose names are taken keeps them, in a subfolder of its own."""
+        for number, kept in enumerate(intent.replaces):
+            removal = Intent(
+                intent.firing, kept, f"{intent.id}-{number}", intent.run_id, "delete", None, intent.created
+            )
+            if (await self._move(kept.root, [removal], mounts))[0].state == "taken":
+                await self._move(kept.root, [removal._replace(taken=True)], mounts)
+        if intent.unplaced[1:] and await self._route.source.occupied(intent.folder or "", intent.unplaced):
+            return Placed(intent, f"{datetime.fromtimestamp(intent.created, UTC):%Y%m%dT%H%M%SZ}-{intent.id[-8:]}")
+        return Placed(intent, "")
+
+    async def _mark_exact(self, intents: list[Intent]) -> list[Intent]:
+        """Under another name, a control file might not start the trigger that it is moved to."""
+        controls = [route for route in self._routes if route.trigger.type == "control"]
+        folders = list({intent.folder for intent in intents if intent.folder and not intent.claim})
+        if not (controls and folders):
+            return intents
+        real = dict(zip(folders, await self._route.source.resolve(folders), strict=True))
+
+        def is_watched(intent: Intent) -> bool:
+            if intent.claim or not intent.folder:
+                return False
+            targets = [os.path.dirname(f"{each}/{intent.keeps}") for each in (intent.folder, real[intent.folder])]
+            return any(route.looks_into(target) is not None for route in controls for target in targets)
+
+        return [intent._replace(exact=is_watched(intent)) for intent in intents]
+
+    def _next(self, intent: Intent, progress: Progress) -> Step:
+        state, reason, file = progress.state, progress.reason, intent.file
+        if state == "taken":
+            return Taken(intent, progress.destination, self._reservation(intent, progress.destination))
+        now = self._clock.wall()
+        delay = delays.retry_delay(now - intent.created)
+        about = {"path": self._route.locate_file(file), "run_id": intent.run_id}
+        is_news = names.printable(reason) != intent.reason
+        if state in ("blocked", "failed"):
+            self.failing.add((file.relative, intent.run_id))
+            self._metrics.disposals.labels(self._route.name, "failed").inc()
+            if is_news:
+                event = "claim_failed" if intent.claim else "disposal_failed"
+                self._log.error(event, **about, reason=f"{reason}; it will be tried again")
+            return Retry(intent, delay, reason, untouched=state == "blocked")
+        if state == "waits":
+            if is_news:
+                self._log.info("disposal_waiting", **about, reason=reason)
+            return Retry(intent, min(delay, 1.0), reason, untouched=not intent.taken)
+        # Only the trigger can tell a touched file from a new delivery, so wait for its verdict.
+        if state == "unsure" and (file.root or self._route.selection.wants(file.relative)):
+            if now - intent.created < self._route.trigger.rule.patience:
+                delay = min(delay, 1.0)
+                self._expecting_until = now + delay + 0.1
+            return Retry(intent, delay, reason, untouched=True)
+
+        if state == "gone" and intent.taken:
+            reason = f"it is neither at its destination nor in its folder, as {intent.private_name}"
+            self._log.warning("file_untraced", **about, reason=reason)
+        outcome = {"done": "deleted" if intent.kind == "delete" else "moved", "gone": "gone"}.get(state, "left")
+        self.failing.discard((file.relative, intent.run_id))
+        if not intent.claim:
+            self._report(about, outcome, intent.destination)
+        elif outcome == "moved":
+            self._log.info("file_claimed", **about, to=intent.destination)
+        return Done(intent, outcome, progress.published)
+
+    def _called_off(self, path: str, run_id: str) -> None:
+        self.failing.discard((path, run_id))
+        self._report({"path": self._route.locate(path), "run_id": run_id}, "left", None)
+
+    def _report(self, about: dict[str, str], outcome: str, destination: str | None) -> None:
+        self._metrics.disposals.labels(self._route.name, outcome).inc()
+        if outcome in _SKIPPED:
+            self._log.info("disposal_skipped", **about, reason=_SKIPPED[outcome])
+        else:
+            self._log.info(f"file_{outcome}", **about, **({"to": destination} if destination else {}))
+
+    def _reservation(self, intent: Intent, destination: str | None) -> tuple[int, str] | None:
+        """The ledger row by which this trigger will know its own file, if it is to land where the trigger looks."""
+        if destination is None:
+            return None
+        folder, name = (
+            (destination, names.split(intent.file.relative)[1]) if intent.is_folder else os.path.split(destination)
+        )
+        for route in self._routes:
+            if route.name == self._route.name and (below := route.looks_into(folder)) is not None:
+                return route.key, names.join(below, name)
+        return None

@@ -1,0 +1,153 @@
+"""The templated globs that name a file's companions, and the index that pairs them with files."""
+
+import re
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from filecue.rules import names, selection
+from filecue.rules.templates import Context, template
+
+_PLACEHOLDER = re.compile(r"(\{\{.*?\}\})", re.DOTALL)
+_WILDCARD = re.compile(r"[*?\[\]{}\\]")
+_FIELDS = ("name", "stem", "suffix")
+
+
+class Anchor(NamedTuple):
+    """How the paths that may match begin or, `backwards`, how their names end."""
+
+    backwards: bool
+    text: str
+
+
+class Wanted(NamedTuple):
+    """One requirement of one file."""
+
+    # The glob as a person would read it.
+    label: str
+    anchor: Anchor
+    matches: Callable[[str], object]
+    # It holds a placeholder, so what it matches belongs to this file in particular.
+    particular: bool
+
+
+def check(text: str) -> str:
+    """Raises ValueError for a template that can't name companions."""
+    if "{%" in text or "%FileName%" in text:
+        raise ValueError('takes {{ … }} placeholders only, like "{{ file.name }}.done"')
+    used = template(text).variables - {"file", "params", "trigger"}
+    fields = set(re.findall(r"\bfile\.(\w+)", "".join(_PLACEHOLDER.findall(text)))) - {*_FIELDS}
+    if used or fields or re.search(r"\{\{\s*file\s*\}\}", text):
+        raise ValueError(
+            "is relative to the file's own folder, and can use file.name, file.stem, file.suffix, params and "
+            'trigger, like "{{ file.name }}.done"'
+        )
+    if ".." in text.split("/"):
+        raise ValueError("can't leave the file's folder")
+    return text
+
+
+def shape(text: str) -> str:
+    """A glob for whatever could be such a companion of any file."""
+    glob = re.sub(r"\*?(?:\0\*?)+", "*", _PLACEHOLDER.sub("\0", text.removeprefix("./")))
+    return f"**/{glob}" if "/" in glob else glob
+
+
+def _backwards(path: str) -> str:
+    folder, name = names.split(path)
+    return f"{folder}/{name[::-1]}"
+
+
+class Pairing:
+    """Finds a file's companions, and a companion's files, without going through all that wait."""
+
+    def __init__(self, *, case_sensitive: bool) -> None:
+        self._case_sensitive = case_sensitive
+        self._present: set[str] = set()
+        # By direction: (key, path) in order. Each is built when it is first asked for.
+        self._sorted: dict[bool, list[tuple[str, str]]] = {}
+        self._wants: dict[str, list[Wanted]] = {}
+        self._wanting: dict[Anchor, set[str]] = {}
+        self._lengths: Counter[tuple[bool, int]] = Counter()
+
+    def key(self, text: str) -> str:
+        return text if self._case_sensitive else selection.fold(text).casefold()
+
+    def requirement(self, text: str, path: str, trigger: str, params: Mapping[str, Any]) -> Wanted:
+        """What `text` asks of the file at `path`. Raises RenderError."""
+        context = Context({"files": [{"path": f"/{path}"}], "params": params, "trigger": trigger}, 0)
+        parts = _PLACEHOLDER.split(text.removeprefix("./"))
+        values = [template(part).render(context) if number % 2 else part for number, part in enumerate(parts)]
+        folder, label = names.split(path)[0], "".join(values)
+        wild = [number for number in range(0, len(parts), 2) if _WILDCARD.search(parts[number])]
+        if not wild:
+            key = self.key(names.join(folder, label))
+            return Wanted(label, Anchor(False, key), lambda other: self.key(other) == key, len(parts) > 1)
+
+        start = "".join(values[: wild[0]]) + _WILDCARD.split(parts[wild[0]])[0]
+        end = _WILDCARD.split(parts[wild[-1]])[-1] + "".join(values[wild[-1] + 1 :])
+        if wild[0] == 0 and wild[-1] < len(parts) - 1 and "/" not in label:
+            anchor = Anchor(True, _backwards(self.key(names.join(folder, end))))
+        else:
+            anchor = Anchor(False, self.key(names.join(folder, start)))
+        glob = "".join(selection.escape(value) if number % 2 else value for number, value in enumerate(values))
+        match, skip = selection.matcher(glob, self._case_sensitive), len(names.join(folder, ""))
+        return Wanted(
+            label, anchor, lambda other: other.startswith(path[:skip]) and match(other[skip:]), len(parts) > 1
+        )
+
+    def beside(self, path: str) -> list[str]:
+        """The other files that are present in this one's folder."""
+        folder = names.split(path)[0]
+        found = self._anchored(Anchor(True, _backwards(self.key(names.join(folder, "")))))
+        return [other for other in found if other != path and names.split(other)[0] == folder]
+
+    def add(self, path: str) -> None:
+        if path not in self._present:
+            self._present.add(path)
+            for backwards, entries in self._sorted.items():
+                insort(entries, self._entry(path, backwards))
+
+    def remove(self, path: str) -> None:
+        if path in self._present:
+            self._present.remove(path)
+            for backwards, entries in self._sorted.items():
+                del entries[bisect_left(entries, self._entry(path, backwards))]
+
+    def find(self, wanted: Wanted) -> list[str]:
+        return list(filter(wanted.matches, self._anchored(wanted.anchor)))
+
+    def wants_of(self, path: str) -> list[Wanted] | None:
+        return self._wants.get(path)
+
+    def want(self, path: str, wants: list[Wanted]) -> None:
+        self._wants[path] = wants
+        for anchor in {wanted.anchor for wanted in wants}:
+            self._wanting.setdefault(anchor, set()).add(path)
+            self._lengths[anchor.backwards, len(anchor.text)] += 1
+
+    def unwant(self, path: str) -> None:
+        for anchor in {wanted.anchor for wanted in self._wants.pop(path, ())}:
+            self._wanting[anchor].remove(path)
+            if not self._wanting[anchor]:
+                del self._wanting[anchor]
+            self._lengths -= {(anchor.backwards, len(anchor.text)): 1}
+
+    def wanting(self, path: str) -> set[str]:
+        """The files that may have this one as a companion."""
+        keys = {backwards: self._entry(path, backwards)[0] for backwards in (False, True)}
+        anchors = (Anchor(backwards, keys[backwards][:length]) for backwards, length in self._lengths)
+        return {lead for anchor in anchors for lead in self._wanting.get(anchor, ())}
+
+    def _entry(self, path: str, backwards: bool) -> tuple[str, str]:
+        return _backwards(self.key(path)) if backwards else self.key(path), path
+
+    def _anchored(self, anchor: Anchor) -> Iterator[str]:
+        if anchor.backwards not in self._sorted:
+            self._sorted[anchor.backwards] = sorted(self._entry(path, anchor.backwards) for path in self._present)
+        entries = self._sorted[anchor.backwards]
+        position = bisect_left(entries, (anchor.text, ""))
+        while position < len(entries) and entries[position][0].startswith(anchor.text):
+            yield entries[position][1]
+            position += 1

@@ -1,0 +1,49 @@
+"""The verbs of conditions. Under `changed`, the ledger holds the files as they were at the last firing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from filecue.rules import names
+from filecue.rules.conditions import Memory
+from filecue.rules.values import Row, Version
+from filecue.store import rows
+from filecue.store.database import Transaction, reads, writes
+from filecue.store.firings import FiringVerbs, Plan
+
+
+class Alarm(NamedTuple):
+    measured: Mapping[str, Any]
+    files: Sequence[tuple[str, Version]]
+    # What has changed since the last firing; None for a file that has gone.
+    changes: Sequence[tuple[str, Version | None]]
+
+
+class Conditions(FiringVerbs):
+    @reads
+    def recall(self, tx: Transaction, source: int) -> str | None:
+        found = tx.row("SELECT memory FROM conditions WHERE source = ?", source)
+        return str(found[0]) if found else None
+
+    @reads
+    def is_backed_up(self, tx: Transaction, source: int) -> bool:
+        """Whether the last firing's first run has yet to begin."""
+        return bool(
+            tx.row(
+                """SELECT 1 FROM conditions JOIN runs USING (firing)
+                WHERE conditions.source = ? AND state IN ('waiting', 'delayed') AND attempts = 0""",
+                source,
+            )
+        )
+
+    @writes
+    def record(self, tx: Transaction, plan: Plan, memory: Memory, alarm: Alarm | None = None) -> None:
+        firing = None
+        if alarm:
+            firing = self.firings.announce(tx, plan, {"measured": alarm.measured}, alarm.files)
+            changes = [(names.to_bytes(path), version and Row(version)) for path, version in alarm.changes]
+            rows.put_many(tx, plan.source, changes)
+        tx.execute(
+            """INSERT INTO conditions (source, memory, firing) VALUES (?, ?, ?) ON CONFLICT (source)
+            DO UPDATE SET memory = excluded.memory, firing = coalesce(excluded.firing, conditions.firing)""",
+            *(plan.source, memory.dump(), firing),
+        )

@@ -1,0 +1,170 @@
+"""The loop of a `condition` trigger: each pass is a check."""
+
+import math
+from collections.abc import Mapping
+
+from filecue.rules import conditions, delays
+from filecue.rules.baselines import Baseline
+from filecue.rules.conditions import Memory
+from filecue.sources.protocol import Unreachable
+from filecue.store import sources
+from filecue.store.conditions import Alarm
+from filecue.store.firings import Plan
+from filecue.triggers.context import Context
+from filecue.triggers.gauge import Gauge, Reading
+from filecue.triggers.loop import PollLoop, Shared
+from filecue.triggers.standing import Standing
+
+_RESULTS = {True: "true", False: "false", None: "unknown"}
+# A pace that the trigger sets itself leaves this many times a check's duration between checks.
+_REST = 4
+
+
+class _Standing(Standing):
+    """A condition keeps no record of files, only of having seen some."""
+
+    had_files = False
+
+    async def _misses_its_files(self) -> bool:
+        return self.had_files
+
+
+class ConditionLoop(PollLoop):
+    def __init__(self, context: Context, place: sources.Memory, memory: Memory, plan: Plan, shared: Shared) -> None:
+        condition = context.trigger.condition
+        if condition.changed and not (memory.compares or place.baselines):
+            place = place._replace(baselines=[Baseline(context.clock.wall(), None)])
+        memory = memory._replace(compares=condition.changed)
+        self._standing = _Standing(context, place)
+        super().__init__(context, self._standing, shared)
+        self._condition = condition
+        self._plan = plan
+        self._memory = memory
+        self._recorded: Memory | None = None
+        self._gauge = Gauge(context, self._standing)
+        self._unread: dict[str, str] = {}
+        self._checks = {key: shared.metrics.checks.labels(context.name, name) for key, name in _RESULTS.items()}
+        self._warming = False
+        # Monotonic: the earliest that a hint may bring a check forward, and the next probe for hints.
+        self._rested = self._next_probe = math.inf
+        self._first_check = 0.0
+        if context.trigger.first_check == "after_interval" and not shared.once:
+            wait = memory.activated + self._poll_interval(0) - context.clock.wall()
+            self._first_check = context.clock.monotonic() + min(wait, self._poll_interval(0))
+        if memory.ended:
+            context.log.info("trigger_ended", path=context.source.url, reason=f'repeat is "{condition.repeat}"')
+
+    @property
+    def unread(self) -> Mapping[str, str]:
+        return self._unread
+
+    def next_step(self) -> float:
+        return math.inf if self._memory.ended else super().next_step()
+
+    async def step(self) -> None:
+        now = self.context.clock.monotonic()
+        if self._memory.ended:
+            self.tried = True
+        elif now < self._first_check:
+            await self._record(self._memory)
+            self._next_pass, self.tried = self._first_check, True
+        else:
+            await super().step()
+
+    def _is_expecting(self) -> bool:
+        return self._warming and not self._memory.ended
+
+    def _poll_interval(self, duration: float) -> float:
+        poll, pace = self.context.trigger.poll, self._condition.pace
+        return poll or min(max(pace or delays.POLL, _REST * duration), delays.POLL)
+
+    def _is_pass_hinted(self) -> bool:
+        return bool(self.context.source.hints) and self.context.clock.monotonic() >= self._rested
+
+    def _next_look(self) -> float:
+        return min(self._next_probe, self._rested if self.context.source.hints else math.inf)
+
+    async def _between_passes(self) -> None:
+        source, now = self.context.source, self.context.clock.monotonic()
+        if now >= self._next_probe:
+            self._next_probe = now + source.probe_interval
+            await source.probe()
+
+    async def _scan(self) -> Mapping[str, object]:
+        context, began = self.context, self.context.clock.monotonic()
+        context.source.hints.clear()
+        try:
+            reading = await self._check()
+        except Unreachable:
+            self._checks[None].inc()
+            raise
+        self._checks[reading.holds].inc()
+        if reading.value is not None:
+            self._shared.metrics.value.labels(context.name, context.source.url).set(reading.value)
+        now = context.clock.monotonic()
+        self._rested = now + max(delays.PROBE / 4, _REST * (now - began))
+        self._next_probe = now + context.source.probe_interval
+        self._warming = reading.warming and not reading.holds
+        if self._once and self._warming:
+            self._next_pass = now + (self._condition.pace or 0)
+        return {"value": reading.value, "result": _RESULTS[reading.holds]}
+
+    async def _check(self) -> Reading:
+        condition, standing, memory = self._condition, self._standing, self._memory
+        standing.had_files = memory.had_files
+        await standing.establish()
+        reading = await self._gauge.read(in_full=not self._gauge.can_tally)
+        if reading.holds and self._gauge.can_tally and conditions.decide(condition, memory, True)[0]:
+            # The job gets the files, and the value that they give.
+            reading = await self._gauge.read(in_full=True) if reading.count else reading
+        await standing.passed(reading.unread, all_there=reading.count > 0)
+        self._note_trouble(reading.unread)
+        if not (reading.unread or standing.swapped):
+            memory = memory._replace(had_files=reading.count > 0)
+        if reading.warming and memory.sizes not in (None, reading.sizes):
+            # The sizes have moved while the service was down.
+            memory = memory._replace(raised=False)
+
+        alarm = None
+        if reading.holds is not None:
+            fires, after = conditions.decide(condition, memory, reading.holds)
+            # Checks that outpace their job leave one run waiting, not a backlog.
+            may_pile_up = condition.repeat == "every_check" or condition.changed
+            if not (fires and may_pile_up and await self.context.store.conditions.is_backed_up(self.context.key)):
+                memory = after._replace(sizes=reading.sizes) if fires else after
+                alarm = self._alarm(reading) if fires else None
+        await self._record(memory, alarm)
+        if memory.ended:
+            self.context.log.info(
+                "trigger_ended", path=self.context.source.url, reason=f'repeat is "{condition.repeat}"'
+            )
+        return reading
+
+    def _alarm(self, reading: Reading) -> Alarm:
+        condition, value = self._condition, reading.value or 0
+        measured = {
+            "check": condition.check,
+            "value": round(value, 3),
+            "unit": condition.when.unit,
+            "matches": reading.matches,
+            "source": self.context.source.url,
+        }
+        self.context.log.info(
+            "condition_met", path=self.context.source.url, value=measured["value"], unit=measured["unit"]
+        )
+        return Alarm(measured, reading.files(), reading.changes)
+
+    async def _record(self, memory: Memory, alarm: Alarm | None = None) -> None:
+        if alarm or memory != self._recorded:
+            await self.context.store.conditions.record(self._plan, memory, alarm)
+        self._memory = self._recorded = memory
+        if alarm:
+            self._gauge.ledger_changed()
+
+    def _note_trouble(self, unread: dict[str, str]) -> None:
+        log, locate = self.context.log, self.context.locate
+        for folder, problem in unread.items() - self._unread.items():
+            log.warning("folder_unreachable", path=locate(folder), reason=problem)
+        for folder in self._unread.keys() - unread.keys():
+            log.info("folder_reachable", path=locate(folder))
+        self._unread = unread

@@ -1,0 +1,119 @@
+"""The loop of a `files` or `control` trigger: passes, and between them hints and guard windows."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+from filecue.rules import delays
+from filecue.sources.protocol import Unreachable
+from filecue.store.database import StateError
+from filecue.store.news import Release
+from filecue.triggers.context import Context
+from filecue.triggers.files import FileTracker
+from filecue.triggers.loop import PollLoop, Shared
+from filecue.triggers.scanner import Scanner
+from filecue.triggers.standing import Standing
+
+_HINTS_AT_ONCE = 1024
+
+
+class FileLoop(PollLoop):
+    def __init__(self, context: Context, standing: Standing, tracker: FileTracker, shared: Shared) -> None:
+        super().__init__(context, standing, shared)
+        self.tracker = tracker
+        self.scanner = Scanner(context, standing, tracker)
+        self._next_probe = math.inf
+        self._next_retry = math.inf
+        self._finished: set[str] = set()
+        context.store.listeners.look_again[context.key] = self._look_again
+
+    @property
+    def unread(self) -> Mapping[str, str]:
+        return self.scanner.unread
+
+    @property
+    def settling(self) -> int:
+        return len(self.tracker.settling)
+
+    @property
+    def is_whole(self) -> bool:
+        return super().is_whole and not self.tracker.left_unreadable
+
+    def _is_expecting(self) -> bool:
+        is_due = self.tracker.waves.next_due() <= self.context.clock.monotonic()
+        return bool(self.context.source.hints.paths or self.settling or is_due)
+
+    def _next_look(self) -> float:
+        if self.context.source.hints:
+            return 0.0
+        return min(self._next_probe, self._next_retry, self.tracker.waves.next_due())
+
+    def _poll_interval(self, duration: float) -> float:
+        trigger, notified = self.context.trigger, self.context.source.notified and not self.standing.swapped
+        return delays.poll_interval(trigger.poll, trigger.default_poll, notified=notified)
+
+    async def _scan(self) -> Mapping[str, object]:
+        await self.scanner.full_pass(self._follow_names)
+        self._plan_looks(0.0)
+        return {"files": self.scanner.files, "settling": self.settling}
+
+    async def _between_passes(self) -> None:
+        await self._hinted_pass()
+        await self._follow_names()
+
+    async def _hinted_pass(self) -> None:
+        context = self.context
+        hints = context.source.hints
+        began = context.clock.monotonic()
+        if began < min(self._next_probe, self._next_retry) and not hints.folders:
+            self._next_probe = min(self._next_probe, began + context.source.probe_interval)
+            return
+        if began >= self._next_probe:
+            self._next_probe = math.inf
+            await context.source.probe()
+        if began >= self._next_retry:
+            self._next_retry = math.inf
+            hints.folders.update(dict.fromkeys(self.scanner.unread, True))
+        if hints.folders and not hints.full_pass:
+            folders, hints.folders = hints.folders, {}
+            await self.scanner.hinted_pass(folders, self._follow_names)
+            self._count("hinted", context.clock.monotonic() - began)
+        self._plan_looks(context.clock.monotonic() - began)
+
+    def _plan_looks(self, spent: float) -> None:
+        """Set the next probe, which takes at most a third of the time, and the next try at unreadable subfolders."""
+        now = self.context.clock.monotonic()
+        self._next_probe = min(self._next_probe, now + max(self.context.source.probe_interval, 2 * spent))
+        if not self.scanner.unread:
+            self._troubled_since = None
+        elif not self._once:
+            self._next_retry = min(self._next_retry, now + self._retry_delay(now))
+
+    async def _follow_names(self) -> None:
+        hints = self.context.source.hints
+        if hints.paths:
+            began = self.context.clock.monotonic()
+            paths, absent, written = hints.take_paths(_HINTS_AT_ONCE)
+            finished = self._finished.intersection(paths)
+            self._finished -= finished
+            try:
+                await self.tracker.look_at(paths, absent=absent, written=written, only_absence=finished)
+            except (Unreachable, StateError):
+                # No later pass could tell that these have been absent.
+                for path in absent:
+                    hints.notification(path, absent=True)
+                raise
+            self._count("hinted", self.context.clock.monotonic() - began)
+        await self.tracker.settle_some()
+
+    def _look_again(self, path: str, release: Release) -> None:
+        source, tracked = self.context.source, True
+        with suppress(StateError):
+            tracked = bool(self.tracker.settling.get([path]))
+        # With notifications, whatever a job did to its file has been heard of.
+        if (release == "finished" and source.notified and not tracked) or not self.context.selection.wants(path):
+            return
+        if self._once and release != "freed" and not tracked:
+            # A job that changes its own file must not keep one pass going for ever.
+            self._finished.add(path)
+        source.hints.path(path)

@@ -1,0 +1,195 @@
+"""Measuring a source for a condition."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from zlib import crc32
+
+from filecue.rules import names
+from filecue.rules.conditions import MOST_FILES, OF_EACH_FILE, Stillness
+from filecue.rules.values import Version
+from filecue.sources.protocol import Detail, Listing, Page, walk
+from filecue.triggers.context import Context
+from filecue.triggers.standing import Standing
+
+_Triple = tuple[int, int, int]
+# A file's place among those that match, its path and its version.
+_Match = tuple[float, str, _Triple]
+
+
+@dataclass
+class Reading:
+    # The selected files, and their bytes.
+    count: int = 0
+    used: int = 0
+    unread: dict[str, str] = field(default_factory=dict)
+    value: float | None = None
+    # None is unknown.
+    holds: bool | None = None
+    # The files that meet the condition, and some or all of them.
+    matches: int = 0
+    listed: list[_Match] = field(default_factory=list)
+    # What differs from the last firing, and whether that concerns the condition.
+    changes: list[tuple[str, Version | None]] = field(default_factory=list)
+    is_changed: bool = False
+    # A digest of all names and sizes.
+    sizes: int = 0
+    # A file would match if it were known to be stable.
+    warming: bool = False
+
+    def files(self) -> list[tuple[str, Version]]:
+        return [(path, Version._make(version)) for _, path, version in heapq.nsmallest(MOST_FILES, self.listed)]
+
+
+class Gauge:
+    def __init__(self, context: Context, standing: Standing) -> None:
+        self._context = context
+        self._standing = standing
+        self._condition = context.trigger.condition
+        self._stillness = Stillness(self._condition.stable_for or 0.0)
+        self._of_each = self._condition.check in OF_EACH_FILE
+        self._still_each = self._of_each and not self._condition.every_file and bool(self._condition.stable_for)
+        # The folders that have ledger rows.
+        self._recorded: dict[str, bool] | None = None
+
+    @property
+    def can_tally(self) -> bool:
+        """Whether counts and sums are enough to tell if the condition holds."""
+        return not (self._of_each or self._condition.changed or self._condition.stable_for)
+
+    def begin_afresh(self) -> None:
+        self._stillness = Stillness(self._condition.stable_for or 0.0)
+
+    async def read(self, *, in_full: bool) -> Reading:
+        """Only `in_full` does it name the files. Raises Unreachable."""
+        context, condition, reading = self._context, self._condition, Reading()
+        self._stillness.begin(context.clock.monotonic())
+        if condition.check != "free_space":
+            detail: Detail = "versions" if in_full else "names" if condition.check == "file_count" else "sizes"
+            await self._walk(reading, detail)
+        if reading.unread or (self._standing.swapped and not reading.count):
+            return reading
+
+        if self._of_each:
+            reading.holds = reading.matches > 0 and (not condition.every_file or reading.matches == reading.count)
+        else:
+            reading.value = await self._total(reading)
+            reading.holds, reading.matches = condition.when.holds(reading.value), reading.count
+        if self._still_each:
+            reading.holds = reading.holds or (None if reading.warming else False)
+        elif condition.stable_for:
+            is_still = self._stillness.is_still("", reading.sizes, context.clock.monotonic())
+            reading.warming = reading.holds and is_still is None
+            reading.holds = reading.holds and is_still
+        if condition.changed and not reading.is_changed and not (self._still_each and reading.warming):
+            reading.holds, reading.warming = False, False
+        self._stillness.end()
+        return reading
+
+    async def _total(self, reading: Reading) -> float:
+        check, when = self._condition.check, self._condition.when
+        if check == "file_count" or (check == "used_space" and when.unit == "bytes"):
+            return reading.count if check == "file_count" else reading.used
+        space = await self._context.source.space()
+        return when.of_space(space.free if check == "free_space" else reading.used, space.total)
+
+    async def _walk(self, reading: Reading, detail: Detail) -> None:
+        context, seen = self._context, set()
+        async for listings in walk(context.source, detail):
+            await self._standing.met_mounts({listing.mount for listing in listings})
+            for listing in listings:
+                seen.add(listing.folder)
+                reading.count += listing.size
+                reading.used += listing.used
+                if listing.problem:
+                    reading.unread[listing.folder] = listing.problem
+                for page in listing.pages:
+                    await self._take_in(reading, listing, page)
+        if self._condition.changed and not reading.unread:
+            for folder in (await self._recorded_folders()).keys() - seen:
+                if context.selection.enters(folder):
+                    await self._changed_names(reading, folder, Page(None, 0, dict), {})
+
+    async def _recorded_folders(self) -> dict[str, bool]:
+        if self._recorded is None:
+            self._recorded = await self._context.store.ledger.folders(self._context.key)
+        return self._recorded
+
+    def ledger_changed(self) -> None:
+        self._recorded = None
+
+    async def _take_in(self, reading: Reading, listing: Listing, page: Page) -> None:
+        condition, folder, entries = self._condition, listing.folder, page.entries()
+        sizes = [version[0] for version in entries.values()]
+        if min(sizes, default=0) < 0:
+            reading.unread[folder] = "one of its files can't be read"
+            return
+        reading.used += sum(sizes)
+        changed = await self._changed_names(reading, folder, page, entries) if condition.changed else set()
+        if condition.stable_for and not self._still_each:
+            described = (f"{folder}/{name}\0{size}" for name, size in zip(entries, sizes, strict=True))
+            reading.sizes += sum(map(crc32, map(names.to_bytes, described)))
+        if not self._of_each:
+            # The oldest first.
+            self._list(reading, ((version[1], names.join(folder, name), version) for name, version in entries.items()))
+            reading.is_changed = bool(reading.changes)
+        elif entries:
+            matching = self._match_each(reading, folder, entries, sizes)
+            reading.is_changed = reading.is_changed or not changed.isdisjoint(matching)
+
+    def _match_each(self, reading: Reading, folder: str, entries: dict[str, _Triple], sizes: list[int]) -> list[str]:
+        condition, clock = self._condition, self._context.clock
+        when, wall, now = condition.when, clock.wall(), clock.monotonic()
+        values: list[float] = list(sizes)
+        if condition.check == "file_age":
+            values = [max(wall - version[1] / 1e9, 0.0) for version in entries.values()]
+        if not reading.matches:
+            known = [] if reading.value is None else [reading.value]
+            reading.value = (min if when.direction > 0 else max)(values + known)
+        matching = {name: value for name, value in zip(entries, values, strict=True) if when.holds(value)}
+        if self._still_each:
+            still = {name: self._stillness.is_still(f"{folder}/{name}", entries[name][0], now) for name in matching}
+            reading.warming = reading.warming or None in still.values()
+            matching = {name: value for name, value in matching.items() if still[name]}
+        if matching:
+            known = [reading.value] if reading.matches and reading.value is not None else []
+            reading.value = (min if when.direction > 0 else max)([*matching.values(), *known])
+        reading.matches += len(matching)
+        self._list(
+            reading,
+            ((value * when.direction, names.join(folder, name), entries[name]) for name, value in matching.items()),
+        )
+        return list(matching)
+
+    def _list(self, reading: Reading, matches: Iterable[_Match]) -> None:
+        reading.listed += matches
+        if len(reading.listed) > 2 * MOST_FILES:
+            reading.listed = heapq.nsmallest(MOST_FILES, reading.listed)
+
+    async def _changed_names(self, reading: Reading, folder: str, page: Page, entries: dict[str, _Triple]) -> set[str]:
+        """Those that differ in size or mtime from what was there at activation, or at the last firing."""
+        context, baselines = self._context, self._standing.baselines
+        digests = context.folders[folder].digests
+        if digests.get(page.shard) == page.digest:
+            return set()
+        known = await context.store.ledger.page(context.key, folder, page.shard)
+        changed, existing, wall = {}, [], context.clock.wall()
+        for name, triple in entries.items():
+            if not known.get(name, "").startswith(f"{triple[0]} {triple[1]} "):
+                file = names.join(folder, name), Version._make(triple)
+                if name not in known and baselines.open and baselines.existed(*file, wall):
+                    existing.append(file)
+                else:
+                    changed[name] = file
+        if existing:
+            await context.store.ledger.record_existing(context.key, existing)
+            self.ledger_changed()
+        gone = [
+            path for name in known.keys() - entries.keys() if context.selection.wants(path := names.join(folder, name))
+        ]
+        reading.changes += [*changed.values(), *((path, None) for path in gone)]
+        reading.is_changed = reading.is_changed or (bool(gone) and not self._of_each)
+        digests.pop(page.shard, None)
+        if not (changed or gone):
+            digests[page.shard] = page.digest
+        return set(changed)

@@ -1,0 +1,303 @@
+"""File sets: a file runs when its companions have settled too, and a marker when its folder has."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from filecue.rules import changes, names
+from filecue.rules.changes import FileRule, Wait, Write
+from filecue.rules.companions import Pairing, Wanted
+from filecue.rules.templates import RenderError
+from filecue.rules.units import format_duration
+from filecue.rules.values import Fingerprint, Row, Sight, Version
+from filecue.store.firings import Plan
+from filecue.store.ledger import Decision
+from filecue.store.settling import Settling
+from filecue.triggers.context import Context
+from filecue.triggers.files import FileTracker, Judged, Outcome
+from filecue.triggers.standing import Standing
+from filecue.triggers.verifier import Verifier
+
+_UNCLAIMED = Wait("changed", "it is a companion, and waits for its file", quiet=True)
+
+
+class SetTracker(FileTracker):
+    """A member that has settled is parked: it stays among the changes, and has no ledger row until its set fires."""
+
+    def __init__(
+        self,
+        context: Context,
+        standing: Standing,
+        plan: Plan,
+        settling: Settling,
+        params: Mapping[str, Any],
+        *,
+        once: bool,
+    ) -> None:
+        trigger = context.trigger
+        self._by_folder = trigger.unit == "folder"
+        # A folder's guard window covers its marker's.
+        rule = replace(trigger.rule, settle=0.0) if self._by_folder else trigger.rule
+        super().__init__(context, standing, plan, settling, once=once, rule=rule)
+        self._companion_rule = FileRule(settle=rule.settle, compare=rule.compare)
+        self._params = params
+        self._pairing = Pairing(case_sensitive=trigger.case_sensitive)
+        self._verifier = Verifier(context)
+        self._parked: dict[str, Judged] = {}
+        # The files whose sets need another look.
+        self._stirred: set[str] = set()
+        # By marker: its folder as last seen, and since when.
+        self._folders: dict[str, tuple[Sight, float]] = {}
+        # Since when a file has waited, in wall time; at the start, None for those that were waiting before it.
+        self._incomplete: dict[str, float | None] | None = None
+        self._ended_waits: list[str] = []
+
+    def notice(self, files: Sequence[tuple[str, Version | None]], wave: int | None) -> None:
+        for path, version in files:
+            parked = self._parked.get(path)
+            if parked and (wave is None or parked.change.version != version):
+                del self._parked[path]
+                if self._incomplete and path in self._incomplete:
+                    self._incomplete[path] = None
+            if version is None:
+                self._forget_member(path)
+            else:
+                self._pairing.add(path)
+        super().notice(files, wave)
+
+    def _drop(self, paths: Sequence[str]) -> None:
+        super()._drop(paths)
+        for path in paths:
+            self._forget_member(path)
+
+    def _forget_member(self, path: str) -> None:
+        self._parked.pop(path, None)
+        self._folders.pop(path, None)
+        self._verifier.forget(path)
+        self._pairing.unwant(path)
+        self._pairing.remove(path)
+        if self._incomplete and path in self._incomplete:
+            del self._incomplete[path]
+            self._ended_waits.append(path)
+        self._stirred |= {other for other in self._pairing.wanting(path) if other in self._parked}
+        if (self._stirred or self._ended_waits) and self.waves.next_due() > 0:
+            self.waves.at(0.0)
+
+    def _basis(self, change: changes.Change, row: Row | None) -> tuple[FileRule, Row | None, str | None]:
+        is_lead = self._context.selection.is_lead(change.path)
+        parked = self._parked.get(change.path)
+        known_hash = parked.sight.sha256 if parked and parked.change.version == change.version else None
+        # A marker says that it is new by its time alone. Whether the whole set is new is asked when it is complete.
+        redelivered = row and change.version and not row.version.looks_like(change.version)
+        if row and redelivered and (row.firing is None or not is_lead or self._may_be_marker(change.path, row)):
+            row = row._replace(torn=True)
+        return self._rule if is_lead else self._companion_rule, row, known_hash
+
+    def _may_be_marker(self, path: str, row: Row) -> bool:
+        with suppress(RenderError):
+            return not row.version.size or any(map(self._pairing.find, self._requirements(path)))
+        return False
+
+    async def _decide(self, judged: Sequence[Judged]) -> list[Outcome]:
+        outcomes: dict[str, Outcome] = {}
+        for each in judged:
+            path, verdict = each.change.path, each.verdict
+            if isinstance(verdict, Write) and verdict.event in ("created", "modified"):
+                self._parked[path] = each
+                self._pairing.add(path)
+                self._stirred |= {path, *self._pairing.wanting(path)}
+                outcomes[path] = Outcome(each, _UNCLAIMED)
+            else:
+                self._parked.pop(path, None)
+                outcomes[path] = Outcome.of(each)
+
+        stirred, self._stirred = self._stirred, set()
+        leads = [
+            self._parked[path] for path in stirred if path in self._parked and self._context.selection.is_lead(path)
+        ]
+        leads.sort(key=lambda lead: (changes.rank(self._context.trigger.order, lead.change.version), lead.change.path))
+        fresh, used, incomplete = set(outcomes), set[str](), []
+        for lead in leads:
+            if lead.change.path in used:
+                continue
+            members, wait = await self._complete(lead, fresh, used)
+            outcome = outcomes[lead.change.path] = (
+                Outcome(lead, wait) if wait else await self._conclude(lead, members, used)
+            )
+            if isinstance(outcome.verdict, Decision):
+                used.update(each.path for each in (outcome.verdict, *outcome.verdict.companions))
+            elif outcome.verdict.until == "changed" and not outcome.verdict.quiet:
+                incomplete.append((outcome, members))
+        for outcome in await self._time_out(incomplete, used):
+            outcomes[outcome.judged.change.path] = outcome
+
+        # In the order of the leads, which is that of their runs.
+        order = {lead.change.path: number for number, lead in enumerate(leads)}
+        kept = [each for path, each in outcomes.items() if path not in used or isinstance(each.verdict, Decision)]
+        for (change, *rest), told in kept:
+            if isinstance(told, Wait) and change.path in self._parked:
+                self._parked[change.path] = Judged._make((change._replace(reason=names.printable(told.reason)), *rest))
+        return sorted(kept, key=lambda each: order.get(each.judged.change.path, -1))
+
+    def _requirements(self, path: str) -> list[Wanted]:
+        context = self._context
+        wants = self._pairing.wants_of(path)
+        if wants is None:
+            wants = [
+                self._pairing.requirement(text, path, context.name, self._params) for text in context.trigger.companions
+            ]
+            self._pairing.want(path, wants)
+        return wants
+
+    async def _complete(self, lead: Judged, fresh: set[str], used: set[str]) -> tuple[list[Judged], Wait | None]:
+        """The settled members of a file's set and, unless that is all of it, what it waits for."""
+        context, path = self._context, lead.change.path
+        try:
+            wants = self._requirements(path)
+        except RenderError as error:
+            return [], Wait("changed", str(error))
+        found = {wanted.label: self._matches(path, wanted, used) for wanted in wants}
+        paths = sorted({other for others in found.values() for other in others})
+        members = [self._parked[other] for other in paths if other in self._parked]
+        if missing := [label for label, others in found.items() if not others]:
+            return members, Wait("changed", f"it waits for {', '.join(missing)}", quiet=_holds_the_same(lead))
+        if unsettled := [other for other in paths if other not in self._parked]:
+            return members, Wait("changed", f"it waits for {unsettled[0]} to settle", quiet=True)
+
+        # A pass doesn't miss a file that has no ledger row.
+        stale = [each.change for each in (lead, *members) if each.change.path not in fresh]
+        for change, sight in zip(
+            stale, await context.source.look([each.path for each in stale]) if stale else (), strict=True
+        ):
+            if sight.version != change.version:
+                context.source.hints.path(change.path)
+                return members, Wait("changed", f"it waits for {change.path} to settle", quiet=True)
+        return members, None
+
+    def _matches(self, path: str, wanted: Wanted, used: set[str]) -> list[str]:
+        is_lead = self._context.selection.is_lead
+        return [
+            other
+            for other in self._pairing.find(wanted)
+            if other != path and other not in used and (wanted.particular or not is_lead(other))
+        ]
+
+    async def _conclude(self, lead: Judged, members: list[Judged], used: set[str]) -> Outcome:
+        """All that is required has settled."""
+        path, folder = lead.change.path, None
+        assert isinstance(lead.verdict, Write)
+        assert lead.verdict.row
+        if self._by_folder:
+            if passed := await self._passed_over(path, lead.verdict.row):
+                return Outcome(lead, Decision(path, lead.row, passed))
+            still = await self._still_folder(path)
+            if isinstance(still, Wait):
+                return Outcome(lead, still)
+            folder = still
+        sums = self._checksum_files(path, members)
+        if sums and (wait := await self._verifier.verify(lead, members, sums, folder)):
+            return Outcome(lead, wait)
+        if self._by_folder:
+            # Further markers in one folder make no further runs.
+            known = {each.change.path for each in members}
+            beside = [other for other in self._pairing.beside(path) if other not in known and other not in used]
+            members += [self._parked[other] for other in beside if other in self._parked]
+        decision = _decision(lead)._replace(companions=list(map(_decision, members)), folder=folder)
+        # An empty companion, or a checksum, has nothing new to say by itself.
+        telling = [each for each in members if each not in sums and each.sight.version and each.sight.version.size]
+        if not folder and all(map(_holds_the_same, (lead, *telling))):
+            decision = decision._replace(verdict=Write(lead.verdict.row, "its set holds the same as before"))
+        return Outcome(lead, decision)
+
+    def _checksum_files(self, path: str, members: Sequence[Judged]) -> list[Judged]:
+        trigger = self._context.trigger
+        if not trigger.checksum:
+            return []
+        wanted = self._requirements(path)[trigger.companions.index(trigger.checksum)]
+        return [each for each in members if wanted.matches(each.change.path)]
+
+    async def _passed_over(self, marker: str, row: Row) -> Write | None:
+        parts = marker.split("/")[:-1]
+        if not parts:
+            self._context.log.warning(
+                "marker_ignored", path=self._context.locate(marker), reason="it is in no subfolder"
+            )
+            return Write(row, "it is in no subfolder")
+        folders = ["/".join(parts[: length + 1]) for length in range(len(parts))]
+        if await self._context.store.ledger.has_own(self._context.key, folders):
+            return Write(row._replace(own=True), "the trigger has itself put its folder there")
+        return None
+
+    async def _still_folder(self, marker: str) -> Fingerprint | Wait:
+        context = self._context
+        (sight,) = await context.source.look([names.split(marker)[0] + "/"])
+        now, settle = context.clock.monotonic(), context.trigger.settle
+        if sight.problem:
+            return Wait("readable", sight.problem)
+        before, since = self._folders.get(marker, (None, now))
+        since = since if sight == before else now
+        self._folders[marker] = sight, since
+        if sight.writing:
+            return Wait("closed", "a file in its folder is still open for writing")
+        if sight.version is None or now < since + settle:
+            return Wait("settled", f"its folder has not been still for {format_duration(settle)}", since + settle)
+        return Fingerprint(sight.version, sight.sha256)
+
+    async def _time_out(self, incomplete: Sequence[tuple[Outcome, list[Judged]]], used: set[str]) -> list[Outcome]:
+        """Fail the sets that have waited for `incomplete_after`, and give the others their deadline."""
+        context, limit = self._context, self._context.trigger.incomplete_after
+        if limit is None:
+            return []
+        waits = await self._waiting_since([outcome.judged for outcome, _ in incomplete])
+        outcomes = []
+        for ((lead, wait), members), since in zip(incomplete, waits, strict=True):
+            assert isinstance(wait, Wait)
+            path, left = lead.change.path, since + limit - context.clock.wall()
+            if path in used:
+                continue
+            if left > 0 or self._is_arriving(path):
+                outcomes.append(Outcome(lead, wait._replace(deadline=context.clock.monotonic() + max(left, 0.05))))
+                continue
+            folder = await self._still_folder(path) if self._by_folder and "/" in path else None
+            if isinstance(folder, Wait):
+                outcomes.append(Outcome(lead, folder))
+                continue
+            companions = [_decision(each) for each in members if each.change.path not in used]
+            used.update([path, *(each.path for each in companions)])
+            problem = f"its set is incomplete after {format_duration(limit)}: {wait.reason}"
+            outcomes.append(
+                Outcome(lead, _decision(lead)._replace(companions=companions, folder=folder, problem=problem))
+            )
+        return outcomes
+
+    def _is_arriving(self, path: str) -> bool:
+        """A companion that has come in time gets its guard window."""
+        wants = self._pairing.wants_of(path) or ()
+        return any(other not in self._parked for wanted in wants for other in self._matches(path, wanted, set()))
+
+    async def _waiting_since(self, leads: Sequence[Judged]) -> list[float]:
+        context, ledger = self._context, self._context.store.ledger
+        if self._incomplete is None:
+            # The look finds those that have gone meanwhile, and ends their waits.
+            self._incomplete = dict.fromkeys(await ledger.waiting(context.key))
+            for path in self._incomplete.keys() - self._parked.keys():
+                context.source.hints.path(path)
+        if self._ended_waits:
+            ended, self._ended_waits = self._ended_waits, []
+            await ledger.end_waits(context.key, ended)
+        new = [(each.change.path, each.change.version) for each in leads if not self._incomplete.get(each.change.path)]
+        if new:
+            times = await ledger.waiting_since(context.key, [(path, version) for path, version in new if version])
+            self._incomplete.update(zip(dict(new), times, strict=True))
+        return [self._incomplete[each.change.path] or 0.0 for each in leads]
+
+
+def _decision(parked: Judged) -> Decision:
+    assert isinstance(parked.verdict, Write)
+    return Decision(parked.change.path, parked.row, parked.verdict)
+
+
+def _holds_the_same(member: Judged) -> bool:
+    row = member.row
+    return bool(row and not (row.gone or row.torn) and row.sha256 and row.sha256 == member.sight.sha256)

@@ -1,0 +1,87 @@
+"""Holding a set against its checksum file."""
+
+from collections.abc import Collection, Sequence
+
+from filecue.rules import checksums, names
+from filecue.rules.changes import Wait
+from filecue.rules.checksums import Checksum
+from filecue.rules.values import Fingerprint
+from filecue.sources.protocol import Unreadable
+from filecue.triggers.context import Context
+from filecue.triggers.files import Judged
+
+_MAX_BYTES = 16 * 1024**2
+
+
+class Verifier:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        # By lead: the versions that didn't agree, and why. They aren't read again.
+        self._refused: dict[str, tuple[object, Wait]] = {}
+
+    def forget(self, path: str) -> None:
+        self._refused.pop(path, None)
+
+    async def verify(
+        self, lead: Judged, members: Sequence[Judged], sums: Sequence[Judged], folder: Fingerprint | None
+    ) -> Wait | None:
+        """What the set waits for, if it doesn't agree."""
+        path = lead.change.path
+        versions = [each.sight for each in (lead, *members)], folder
+        before, wait = self._refused.get(path, (None, None))
+        if before == versions:
+            return wait
+        hashes = {each.change.path: each.sight.sha256 for each in (lead, *members) if each not in sums}
+        for each in sums:
+            name = names.split(each.change.path)[1]
+            try:
+                listed = await self._read(each)
+                for subject, checksum in _subjects(listed, each.change.path, path, hashes, in_folder=bool(folder)):
+                    await self._compare(subject, checksum, hashes.get(subject))
+            except Unreadable as error:
+                return Wait("readable", f"{name} can't be verified: {error}")
+            except ValueError as error:
+                self._refused[path] = versions, Wait("changed", f"it waits for a {name} that agrees: {error}")
+                return self._refused[path][1]
+        return None
+
+    async def _read(self, sums: Judged) -> list[Checksum]:
+        version = sums.sight.version
+        assert version
+        if version.size > _MAX_BYTES:
+            raise ValueError(f"this one has {version.size:,} bytes, and the limit is 16 MiB")
+        return checksums.parse(await self._context.source.read(sums.change.path, version))
+
+    async def _compare(self, path: str, expected: Checksum, sha256: str | None) -> None:
+        found = sha256 if expected.algorithm == "sha256" else None
+        found = found or await self._context.source.digest(path, expected.algorithm)
+        if found is None:
+            raise ValueError(f"{path} is listed, and isn't there")
+        if found != expected.digest:
+            raise ValueError(f"{path} has the {expected.algorithm} checksum {found}, not {expected.digest}")
+
+
+def _subjects(
+    listed: Sequence[Checksum], sums: str, lead: str, members: Collection[str], *, in_folder: bool
+) -> list[tuple[str, Checksum]]:
+    """Each checksum that concerns the set, with the path of its file."""
+    home = names.split(sums)[0]
+    if in_folder:
+        for each in listed:
+            if not each.name or each.name.startswith("/") or ".." in each.name.split("/"):
+                raise ValueError("each line must name a file by its path from the checksum file's folder")
+        # `sha256sum * > SUMS` may list the file that it is writing.
+        paths = [(names.join(home, each.name), each) for each in listed]
+        return [(path, each) for path, each in paths if path != sums]
+    # A sender lists a file by the path that it had there.
+    by_name = {names.split(path)[1]: path for path in members}
+    found = [(names.join(home, each.name), each) for each in listed if names.join(home, each.name) in members]
+    exact = dict(found)
+    found += [
+        (path, each) for each in listed if (path := by_name.get(checksums.last_part(each.name))) and path not in exact
+    ]
+    if not found and len(listed) == 1:
+        return [(lead, listed[0])]
+    if not found:
+        raise ValueError(f"it has no line for {names.split(lead)[1]}")
+    return found
