@@ -107,7 +107,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ('on_failure = { move = "{{ params.where }}" }', 'no param "where"'),
         ("batch = true", 'jobs.load.command[1]: trigger "orders" gives this job a batch'),
         ('type = "control"', "triggers.orders.working_folder: missing"),
-        ('cron = "* * * * *"', "triggers.orders.cron: unknown key"),
+        ('cron = "* * * *"', "triggers.orders.cron: must have five fields"),
         ('[triggers.b]\npath = "b"\njob = "lod"', 'triggers.b.job: no job "lod"; did you mean "load"?'),
         ('[triggers.b]\njob = "load"', "triggers.b.path: missing"),
         ('[triggers.b]\npath = ["b", "b/"]\njob = "load"', "list it once"),

@@ -8,7 +8,7 @@ from functools import partial
 from filecue.config.models import Settings
 from filecue.config.triggers import Trigger
 from filecue.handover.disposer import Disposer
-from filecue.rules import conditions
+from filecue.rules import conditions, dated
 from filecue.rules.changes import Order
 from filecue.rules.selection import Selection
 from filecue.rules.values import Fingerprint
@@ -29,6 +29,7 @@ from filecue.triggers.files import FileTracker
 from filecue.triggers.loop import PollLoop, Shared
 from filecue.triggers.sets import SetTracker
 from filecue.triggers.standing import Standing
+from filecue.triggers.timekeeper import Timekeeper
 
 
 @dataclass
@@ -36,13 +37,14 @@ class Parts:
     # By the source's key.
     loops: dict[int, PollLoop] = field(default_factory=dict)
     disposers: list[Disposer] = field(default_factory=list)
+    timekeepers: list[Timekeeper] = field(default_factory=list)
 
     @property
     def routes(self) -> dict[int, Context]:
         return {key: loop.context for key, loop in self.loops.items()}
 
     def are_quiet(self) -> bool:
-        return all(loop.quiet for loop in self.loops.values()) and all(each.quiet for each in self.disposers)
+        return all(each.quiet for parts in (self.timekeepers, self.loops.values(), self.disposers) for each in parts)
 
 
 @asynccontextmanager
@@ -69,6 +71,10 @@ async def reconcile(
         parts = Parts()
         for (name, path), record in records.items():
             parts.loops[record.key] = await builder.loop(name, path, record, selections[name, path])
+        for name, trigger in settings.triggers.items():
+            if trigger.keeps_time:
+                loops = [parts.loops[records[name, path].key] for path in trigger.path]
+                parts.timekeepers.append(Timekeeper(loops, builder.shared))
         routes = list(parts.routes.values())
         parts.disposers = [Disposer(route, routes, store, clock, metrics) for route in routes]
         yield parts
@@ -87,11 +93,11 @@ class _Builder:
         (key, memory), trigger, once = record, self.settings.triggers[name], self.shared.once
         # What was moved into a subfolder stays out of view when the target is edited.
         if selection.targets != set(memory.targets):
-            selection = Selection(selection.spec, selection.own, selection.targets.union(memory.targets))
+            selection = selection.with_targets(selection.targets.union(memory.targets))
             memory = memory._replace(targets=sorted(selection.targets))
             await self.store.sources.remember(key, memory)
         scratch = statefile.work_folder(self.settings.state)
-        source = LocalSource(path, selection, _detection(trigger, once), trigger.settle, self.notifications, scratch)
+        source = LocalSource(dated.root_of(path), selection, _detection(trigger, once), trigger.settle, self.notifications, scratch)
         context = Context(name, trigger, selection, source, key, self.store, self.clock, logs.logger(trigger=name))
         plan = self._plan(context)
         if trigger.type == "condition":
@@ -112,15 +118,15 @@ class _Builder:
         batching = trigger.batching(in_environment=any(self.settings.jobs[job].command for job in trigger.job))
         if batching and self.shared.once:
             batching = batching._replace(max_wait=0.0)
-        return Plan(context.key, context.source.url, trigger.job[0], batching, trigger.working_folder)
+        return Plan(context.key, context.source.url, trigger.job[0], batching, trigger.working_folder, trigger.expect is not None)
 
 
 def _detection(trigger: Trigger, once: bool) -> Detect:
-    return "poll" if once or not trigger.takes_hints else trigger.detect
+    return "poll" if once else trigger.detection
 
 
 async def _declare(settings: Settings, store: Store, since: float) -> dict[tuple[str, str], Record]:
-    declared = {name: Declared(trigger.path, trigger.job, trigger.spec) for name, trigger in settings.triggers.items()}
+    declared = {name: Declared(trigger.path, trigger.job, trigger.lasting_spec) for name, trigger in settings.triggers.items()}
     await _follow_moved_trees(store, declared, since)
     records = await store.sources.reconcile(declared, since, resume=settings.resume_runs)
     for name, path, held, intents in await store.sources.set_aside({record.key for record in records.values()}):

@@ -126,6 +126,8 @@ class Service:
             async with anyio.create_task_group() as watching:
                 for loop in self.parts.loops.values():
                     watching.start_soon(loop.run)
+                for timekeeper in self.parts.timekeepers:
+                    watching.start_soon(timekeeper.run)
                 watching.start_soon(self._stop_when_done if self._once else self._stand_by, store)
                 if companion:
                     watching.start_soon(companion, self)
@@ -160,6 +162,7 @@ class Service:
         return self._finished and not (
             dispatcher.reporter.failures
             or dispatcher.unreachable
+            or any(each.deadlines and each.deadlines.missed for each in self.parts.timekeepers)
             or any(state != "held" for _, state in await store.runs.open_counts())
             or any(disposer.failing for disposer in self.parts.disposers)
             or not all(loop.is_whole for loop in self.parts.loops.values())

@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import asdict
+from datetime import datetime
 
 import click
 
@@ -14,7 +15,7 @@ from filecue.rules.names import printable
 @config_option
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def check(config: str | None, as_json: bool) -> None:
-    """Validate a config and show what matches now.
+    """Validate a config and show what matches now, and the next scheduled times.
 
     Changes nothing. Exits 1 if a folder can't be read, and 2 if the config is bad.
     """
@@ -28,7 +29,7 @@ def check(config: str | None, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"ok": readable, "sources": [asdict(preview) for preview in previews]}, indent=2))
         sys.exit(0 if readable else 1)
-    for preview in previews:
+    for preview, following in zip(previews, [*previews[1:], None], strict=True):
         click.echo(f"{click.style(preview.trigger, bold=True)}: {printable(preview.path)} -> {', '.join(preview.jobs)}")
         if preview.path not in preview.unreachable:
             click.echo(f"  {preview.matches:,} {'file matches' if preview.matches == 1 else 'files match'}")
@@ -38,5 +39,16 @@ def check(config: str | None, as_json: bool) -> None:
             click.echo(f"    and {more:,} more")
         for path, reason in preview.unreachable.items():
             click.secho(f"  can't read {printable(path)}: {printable(reason)}", fg="yellow")
+        if not following or following.trigger != preview.trigger:
+            if preview.is_scheduled:
+                _show_times(f"next passes ({preview.timezone})", preview.next_times)
+            if preview.next_deadlines:
+                _show_times(f"next deadlines ({preview.timezone})", preview.next_deadlines)
     click.echo("The config is valid." if readable else "The config is valid, but not every folder can be read.")
     sys.exit(0 if readable else 1)
+
+
+def _show_times(title: str, times: list[str]) -> None:
+    click.echo(f"  {title}:{'' if times else ' none'}")
+    for time in times:
+        click.echo(f"    {datetime.fromisoformat(time):%a} {time.replace('T', ' ')}")

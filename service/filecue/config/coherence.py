@@ -1,11 +1,14 @@
 """Checks that span the keys of one trigger. Each problem starts with its key."""
 
+import math
 from collections.abc import Iterator
 from itertools import permutations
 
 from filecue.config.triggers import KEYS_OF_TYPE, Trigger
 from filecue.rules import names
 from filecue.rules.conditions import OF_EACH_FILE
+from filecue.rules.dated import SOME_DAY
+from filecue.rules.schedules import Situation
 from filecue.rules.selection import Selection
 
 _REQUIRED = {
@@ -25,6 +28,7 @@ def incoherences(trigger: Trigger) -> Iterator[str]:
         yield "job: names a job twice; each job runs once for a file"
     yield from _reach(trigger)
     yield from _feedback(trigger)
+    yield from _times(trigger)
     yield from _condition(trigger) if trigger.type == "condition" else _sets(trigger)
 
 
@@ -42,7 +46,7 @@ def _reach(trigger: Trigger) -> Iterator[str]:
         if trigger.max_depth:
             yield "max_depth: has no effect without recursive = true"
         for key, globs, depth in (
-            ("patterns", trigger.patterns, trigger.spec.depth),
+            ("patterns", trigger.spec.patterns, trigger.spec.depth),
             ("requires", trigger.companions, 0),
         ):
             if any(each.removeprefix("./").removeprefix("**/").count("/") > (depth or 0) for each in globs):
@@ -69,6 +73,36 @@ def _feedback(trigger: Trigger) -> Iterator[str]:
             yield f"{key}: moves files into the trigger's own path; choose another folder{way_out}"
         elif trigger.type == "control" and any(map(selection.enters, inside)):
             yield f"{key}: moves files into a subfolder that the trigger watches; choose another, or add it to exclude"
+
+
+def _times(trigger: Trigger) -> Iterator[str]:
+    given = trigger.model_fields_set
+    paces = [key for key in ("cron", "at", "poll") if getattr(trigger, key) is not None]
+    if paces[1:]:
+        yield f"{paces[1]}: {paces[0]} already says when passes happen; keep one of the two"
+    if trigger.schedule.cron and trigger.first_check == "after_interval":
+        yield f"first_check: {paces[0]} already says when the first check is; keep one of the two"
+    if "if_late" in given and trigger.at is None:
+        yield "if_late: has no effect without at"
+    for number, window in enumerate(trigger.windows):
+        if window.every and trigger.schedule.cron:
+            yield f"windows[{number}].every: {paces[0]} already says when passes happen; keep one of the two"
+        if window.always and not (window.every or window.until_first_success):
+            yield f"windows[{number}].always: has no effect without every or until_first_success"
+        if window.run_empty and trigger.type == "condition":
+            yield f"windows[{number}].run_empty: a condition's job starts only when it holds; remove it"
+    for key, calendar in trigger.calendars.items():
+        for day in sorted(set(calendar.skip) & set(calendar.add)):
+            yield f"{key}: {day} is in both skip and add; keep one"
+    if trigger.expect and trigger.expect.by is None and not trigger.windows:
+        yield 'expect.by: missing; give the deadline, like "09:00", or windows, whose closing is then the deadline'
+    if trigger.expect and set(trigger.events) == {"deleted"}:
+        yield "expect: counts files that come, and this trigger only takes deletions"
+    schedule, situation = trigger.schedule, Situation(notified=False)
+    if schedule.cron and schedule.windows and schedule.cron.after(SOME_DAY, schedule.zone) < SOME_DAY + 400 * 86400:
+        is_plain = not any(calendar.add for calendar in trigger.calendars.values())
+        if is_plain and schedule.pass_after(SOME_DAY, situation) == math.inf:
+            yield f"{paces[0]}: none of its times lies inside a window"
 
 
 def _sets(trigger: Trigger) -> Iterator[str]:

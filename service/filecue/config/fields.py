@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable
+from datetime import UTC
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import (
@@ -17,7 +18,7 @@ from pydantic import (
     ValidationInfo,
 )
 
-from filecue.rules import selection
+from filecue.rules import dated, selection
 from filecue.rules.templates import template
 from filecue.rules.units import parse_duration, parse_size
 
@@ -30,23 +31,23 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
 
 
-def _from_json(value: str, example: str) -> Any:
+def from_json(value: str, example: str) -> Any:
     try:
         return json.loads(value)
     except ValueError:
         raise ValueError(f"not valid JSON; write it like {example}") from None
 
 
-def _as_list(value: object) -> object:
+def as_list(value: object) -> object:
     # `[ab]*.csv` is one glob, and `["a", "b"]` a list.
     if isinstance(value, str) and re.fullmatch(r"""\s*\[\s*(["'].*|\]\s*|.*, .*\]\s*)""", value, re.DOTALL):
-        return _from_json(value, '["one", "two"]')
+        return from_json(value, '["one", "two"]')
     return value if isinstance(value, list | tuple) else [value]
 
 
 def as_table(value: object) -> object:
     if isinstance(value, str) and re.match(r"\s*\{(?![{%])", value):
-        return _from_json(value, '{"key": "value"}')
+        return from_json(value, '{"key": "value"}')
     return value
 
 
@@ -80,7 +81,7 @@ def _secret_template(text: str) -> str:
 
 def _no_placeholder(text: str) -> str:
     if "{{" in text:
-        raise ValueError("can't hold a placeholder; only a job's command and env, a move target and a companion can")
+        raise ValueError("can't hold a placeholder; write the path out")
     return text
 
 
@@ -120,6 +121,13 @@ def _refuse_url(way_out: str) -> Callable[[str], str]:
     return check
 
 
+def _dated_folder(path: str) -> str:
+    below = dated.render(dated.check(path), dated.SOME_DAY, UTC)[len(dated.root_of(path)) :]
+    if dated.is_dated(path) and (re.search(r"[*?]", below) or {".", ".."} & set(below.split("/"))):
+        raise ValueError('after a placeholder there can be no wildcard and no ".."; put wildcards in patterns')
+    return path
+
+
 def base_folder(info: ValidationInfo) -> str:
     return str(info.context["base"]) if info.context else os.getcwd()
 
@@ -153,17 +161,18 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 TemplateText = Annotated[Text, AfterValidator(_template)]
 SecretTemplateText = Annotated[Text, AfterValidator(_secret_template)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
-Glob = Annotated[Text, AfterValidator(_no_placeholder), AfterValidator(_glob)]
+Glob = Annotated[Text, AfterValidator(dated.check), AfterValidator(glob_template)]
 Duration = Annotated[float, PlainValidator(parse_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[int, PlainValidator(parse_size)]
 Listen = Annotated[Address, PlainValidator(_address)]
-Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
-OneOrMore = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(_as_list)]
+Many = Annotated[tuple[T, ...], BeforeValidator(as_list)]
+OneOrMore = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(as_list)]
 Table = Annotated[T, BeforeValidator(as_table)]
 Params = Table[dict[str, JsonValue]]
 
 _Folder = Annotated[Text, AfterValidator(_refuse_url("give a local folder"))]
 Folder = Annotated[_Folder, AfterValidator(_no_placeholder), AfterValidator(_absolute)]
+DatedFolder = Annotated[_Folder, AfterValidator(_dated_folder), AfterValidator(_absolute)]
 FolderTemplate = Annotated[_Folder, AfterValidator(_template)]
 StateFile = Annotated[Text, AfterValidator(_refuse_url("give a file for SQLite")), AfterValidator(_absolute)]

@@ -105,4 +105,7 @@ def _check_names(raw: Mapping[str, Any]) -> Iterator[str]:
     for name in triggers:
         with suppress(ValidationError):
             wanted = job_list.validate_python(_table(triggers, name).get("job"))
-            yield from relations.unknown_jobs(name, wanted, _table(raw, "jobs"))
+            yield from relations.unknown_jobs(f"{name}.job", wanted, _table(raw, "jobs"))
+        with suppress(ValidationError):
+            wanted = job_list.validate_python(_table(_table(triggers, name), "expect").get("on_missed"))
+            yield from relations.unknown_jobs(f"{name}.expect.on_missed", wanted, _table(raw, "jobs"))

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from filecue.config.models import Job, Settings
+from filecue.config.times import Calendar, Expect, Window
 from filecue.config.triggers import Batch, Disposal, Trigger
 from filecue.rules.spelling import suggest
 
@@ -16,6 +17,7 @@ _EXPECTED = {
     "string": "text in quotes",
     "dict": "a table",
     "model": "a table",
+    "tuple": "a list",
     "invalid-json-value": "text, a number, true or false; put dates in quotes",
 }
 
@@ -39,14 +41,31 @@ def model_at(location: Sequence[str | int]) -> type[BaseModel] | None:
             return Batch
         case ["triggers", _, "on_success" | "on_failure"]:
             return Disposal
+        case ["triggers", _, "expect"]:
+            return Expect
+        case ["triggers", _, "windows", _]:
+            return Window
+        case ["triggers", _, "calendar"] | ["triggers", _, "expect", "calendar"] | ["triggers", _, "windows", _, "calendar"]:
+            return Calendar
     return None
+
+
+def keys_of(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def unknown_key(table: Sequence[str | int], key: str) -> str:
     model = model_at(table)
-    known = list(model.model_fields) if model else []
-    for other, home in ((Trigger, "under [triggers.NAME]"), (Job, "under [jobs.NAME]")):
-        if key in other.model_fields:
+    known = keys_of(model) if model else []
+    homes: dict[type[BaseModel], str] = {
+        Trigger: "under [triggers.NAME]",
+        Job: "under [jobs.NAME]",
+        Window: "in one of a trigger's windows",
+        Calendar: "in a calendar",
+        Expect: "in a trigger's expect",
+    }
+    for other, home in homes.items():
+        if key in keys_of(other):
             return f"unknown key here; it belongs {home}"
     if key in Settings.model_fields:
         return "unknown key here; it belongs at the top of the file, above the first table"

@@ -14,11 +14,11 @@ from filecue.rules.templates import template
 _PART = 'give them different patterns, or use one trigger with job = ["first", "second"]'
 
 
-def unknown_jobs(trigger: str, wanted: Collection[str], jobs: Collection[str]) -> Iterator[str]:
+def unknown_jobs(key: str, wanted: Collection[str], jobs: Collection[str]) -> Iterator[str]:
     for job in wanted:
         if job not in jobs:
             way_out = suggest(job, jobs, "; define it under [jobs.NAME]")
-            yield f'triggers.{trigger}.job: no job "{job}"{way_out}'
+            yield f'triggers.{key}: no job "{job}"{way_out}'
 
 
 def conflicts(triggers: Mapping[str, Trigger], jobs: Mapping[str, Job]) -> Iterator[str]:
@@ -27,6 +27,7 @@ def conflicts(triggers: Mapping[str, Trigger], jobs: Mapping[str, Job]) -> Itera
         for job in trigger.job:
             if job in jobs:
                 yield from _with_job(name, trigger, job, jobs[job])
+        yield from _without_files(name, trigger, jobs)
     yield from _between_triggers(triggers)
     yield from _cycles(triggers)
     yield from _working_folders(triggers)
@@ -52,6 +53,15 @@ def _with_job(name: str, trigger: Trigger, job_name: str, job: Job) -> Iterator[
         for param in sorted(template(text).params - params.keys()):
             way_out = suggest(param, params, f"; add it to jobs.{job_name}.params or triggers.{name}.params")
             yield f'{key}: no param "{param}"{way_out}'
+
+
+def _without_files(name: str, trigger: Trigger, jobs: Mapping[str, Job]) -> Iterator[str]:
+    starts_empty = any(window.run_empty for window in trigger.windows)
+    for cause, started in (("on_missed", trigger.on_missed), ("run_empty", trigger.job if starts_empty else ())):
+        for job in (job for job in started if job in jobs):
+            for key, text in jobs[job].templates.items():
+                if "file" in template(text).variables:
+                    yield f'jobs.{job}.{key}: {cause} of trigger "{name}" starts this job with no file; use {{{{ files }}}}'
 
 
 def _watchers(triggers: Mapping[str, Trigger]) -> dict[str, list[str]]:

@@ -1,8 +1,12 @@
 """What can be configured of a trigger. docs/configuration.md describes each key."""
 
 import os
+from collections.abc import Iterable
+from datetime import UTC
 from functools import cached_property
+from itertools import filterfalse
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -15,13 +19,15 @@ from pydantic import (
     model_validator,
 )
 
-from filecue.config import fields
-from filecue.config.fields import Duration, Many, Model, OneOrMore, Params, PositiveDuration, Text
-from filecue.rules import companions, delays
+from filecue.config import fields, times
+from filecue.config.fields import Duration, Many, Model, OneOrMore, Params, PositiveDuration, Table, Text
+from filecue.rules import companions, dated, delays
 from filecue.rules.changes import FileRule, Order
 from filecue.rules.conditions import Check, Condition, Repeat, When
 from filecue.rules.runs import BATCH_FILES, Batching, DisposalKind
-from filecue.rules.selection import Spec
+from filecue.rules.cron import Cron
+from filecue.rules.schedules import Expectation, Schedule
+from filecue.rules.selection import Selection, Spec
 from filecue.rules.templates import template
 from filecue.rules.values import Event
 
@@ -30,7 +36,7 @@ _OF_SETS = {"settle", "order", "requires", "checksum", "incomplete_after", "work
 KEYS_OF_TYPE = {
     "files": _OF_SETS | {"events", "compare", "existing", "batch", "min_size", "max_age", "unit"},
     "control": _OF_SETS | {"unknown_params"},
-    "condition": {"check", "when", "match", "changed", "stable_for", "repeat", "first_check"},
+    "condition": {"check", "when", "match", "changed", "stable_for", "repeat", "first_check", "at", "if_late"},
 }
 _CONTROL_SETTLE = 1.0
 
@@ -96,7 +102,7 @@ def _batch(value: object) -> object:
 
 class Trigger(Model):
     type: Literal["files", "control", "condition"] = "files"
-    path: OneOrMore[fields.Folder]
+    path: OneOrMore[fields.DatedFolder]
     job: OneOrMore[Text]
     patterns: OneOrMore[fields.Glob] = ("*",)
     exclude: Many[fields.Glob] = ()
@@ -129,6 +135,13 @@ class Trigger(Model):
     stable_for: PositiveDuration | None = None
     repeat: Repeat = "on_rise"
     first_check: Literal["immediately", "after_interval"] = "immediately"
+    at: times.TimeOfDay | None = None
+    if_late: Literal["now", "next"] = "next"
+    cron: times.CronText | None = None
+    windows: times.Windows = ()
+    timezone: times.Zone | None = None
+    calendar: Table[times.Calendar] | None = None
+    expect: Table[times.Expect] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -156,7 +169,65 @@ class Trigger(Model):
         # A marker lies in a subfolder.
         depth = self.max_depth if self.recursive else int(self.unit == "folder")
         shapes = [companions.shape(text) for text in self.companions]
-        return Spec(list(self.patterns), list(self.exclude), self.case_sensitive, depth, shapes)
+        patterns, exclude = ([dated.render(each, dated.SOME_DAY, UTC) for each in globs] for globs in (self.patterns, self.exclude))
+        return Spec(patterns, exclude, self.case_sensitive, depth, shapes)
+
+    @property
+    def lasting_spec(self) -> Spec:
+        """All that it could select on any day."""
+        if not self.is_dated:
+            return self.spec
+        patterns = [f"**/{companions.shape(each).removeprefix('**/')}" for each in self.patterns]
+        return self.spec._replace(patterns=patterns, exclude=list(filterfalse(dated.is_dated, self.exclude)), depth=None)
+
+    @property
+    def is_dated(self) -> bool:
+        return any(map(dated.is_dated, (*self.path, *self.patterns, *self.exclude)))
+
+    def selection(self, path: str, own: Iterable[str], targets: Iterable[str], wall: float) -> Selection:
+        if not self.is_dated:
+            return Selection(self.spec, own, targets)
+        dates = dated.Dates(path, self.patterns, self.exclude, self.schedule.zone)
+        return dated.DatedSelection(dates, self.spec, own, targets, wall)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        # A calendar alone makes whole days of it.
+        windows = self.windows or ([times.Window.model_validate({})] if self.calendar else [])
+        return Schedule(
+            ZoneInfo(self.timezone) if self.timezone else UTC,
+            [window.rule(self.calendar) for window in windows],
+            self.cron if self.at is None else Cron.daily(self.at),
+        )
+
+    @cached_property
+    def expectation(self) -> Expectation:
+        assert self.expect
+        return self.expect.rule(self.schedule, self.calendar)
+
+    @property
+    def calendars(self) -> dict[str, times.Calendar]:
+        """By key."""
+        found = {"calendar": self.calendar, "expect.calendar": self.expect.calendar if self.expect else None}
+        found |= {f"windows[{number}].calendar": window.calendar for number, window in enumerate(self.windows)}
+        return {key: calendar for key, calendar in found.items() if calendar}
+
+    @property
+    def keeps_time(self) -> bool:
+        return bool(self.schedule.windows or self.schedule.cron or self.expect or self.is_dated)
+
+    @cached_property
+    def ends_at_success(self) -> bool:
+        return any(window.until_first_success for window in self.windows)
+
+    @property
+    def on_missed(self) -> tuple[str, ...]:
+        return self.expect.on_missed if self.expect else ()
+
+    @property
+    def detection(self) -> Literal["auto", "probe", "poll"]:
+        is_timed = self.schedule.cron is not None and self.detect == "auto"
+        return "poll" if is_timed or not self.takes_hints else self.detect
 
     @cached_property
     def rule(self) -> FileRule:
@@ -174,7 +245,8 @@ class Trigger(Model):
     def takes_hints(self) -> bool:
         """A condition's check is a full pass, so a hint may bring one forward only where no pace has been asked for."""
         is_unpaced = self.poll is None and self.repeat in ("on_rise", "until_match") and self.check != "free_space"
-        return self.type != "condition" or is_unpaced
+        is_timed = self.schedule.cron or any(window.every or window.until_first_success for window in self.windows)
+        return self.type != "condition" or (is_unpaced and not is_timed)
 
     @property
     def default_poll(self) -> float:

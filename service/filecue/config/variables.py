@@ -68,12 +68,13 @@ def nest(variables: Mapping[str, str], found: list[str]) -> dict[str, Any]:
 
 
 def _location(name: str) -> list[str]:
-    words = name[len(PREFIX) :].split("__", 3)
+    # A key of the user's own may hold two underscores.
+    words = name[len(PREFIX) :].split("__", 3 if re.match(r"(?i)\w+?__\w+?__(env|params)__", name) else -1)
     location: list[str] = []
     for position, word in enumerate(words):
         model = problems.model_at(location)
-        if model and word.lower() not in model.model_fields:
-            raise ValueError(_unknown(words, position, list(model.model_fields)))
+        if model and word.lower() not in problems.keys_of(model):
+            raise ValueError(_unknown(words, position, problems.keys_of(model)))
         location.append(word if location[2:] in (["env"], ["params"]) else word.lower())
     return location
 

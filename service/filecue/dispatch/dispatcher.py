@@ -11,7 +11,7 @@ from filecue.actions.orphans import Orphan
 from filecue.actions.protocol import Action
 from filecue.config.models import Settings
 from filecue.dispatch.reporter import Reporter
-from filecue.dispatch.runner import Runner
+from filecue.dispatch.runner import OutsideWindows, Runner
 from filecue.dispatch.supervision import Supervisor
 from filecue.handover.route import Route
 from filecue.rules.runs import Run
@@ -25,7 +25,10 @@ from filecue.system.threads import in_thread
 from filecue.system.wakeup import Wakeup
 
 _HELD_UNREACHABLE = "its source is unreachable"
+_HELD_CLOSED = "its trigger's windows are closed"
 _RECHECK_SECONDS = 1.0
+# A wall clock can be set, so a long wait is checked against it now and then.
+_CLOCK_CHECK_SECONDS = 60.0
 # Runs of a job that has left the config are claimed only to be passed on to their trigger's present job.
 _LEFTOVER_CONCURRENCY = 32
 _ORPHAN_OUTPUT = 64 * 1024
@@ -58,6 +61,7 @@ class Dispatcher:
         self._orphans: list[tuple[Run, float]] = []
         # The sources whose runs are set aside until they can be read.
         self.unreachable: set[int] = set()
+        self._closed: set[int] = set()
 
     async def prepare(self) -> None:
         """Before any trigger starts."""
@@ -124,6 +128,19 @@ class Dispatcher:
             if route.key not in self.unreachable:
                 self.unreachable.add(route.key)
                 self._tasks.create_task(self._await_source(route))
+        except OutsideWindows:
+            await self._store.runs.hold_unbegun(run, _HELD_CLOSED, route.trigger.on_missed)
+            if route.key not in self._closed:
+                self._closed.add(route.key)
+                self.reporter.log.info("runs_held", path=route.source.url, trigger=route.name, reason=_HELD_CLOSED)
+                self._tasks.create_task(self._await_window(route))
+
+    async def _await_window(self, route: Route) -> None:
+        schedule = route.trigger.schedule
+        while not schedule.is_open(wall := self._clock.wall()):  # noqa: ASYNC110
+            await asyncio.sleep(min(schedule.next_opening(wall) - wall + 0.002, _CLOCK_CHECK_SECONDS))
+        self._closed.discard(route.key)
+        await self._store.runs.release_source(route.key, _HELD_CLOSED)
 
     async def _await_source(self, route: Route) -> None:
         while True:
@@ -156,5 +173,4 @@ class Dispatcher:
     async def _end_delays(self) -> None:
         while True:
             upcoming = await self._store.runs.wake_due()
-            # A wall clock can be set, so a long wait is checked against it now and then.
-            await self._delays_changed.wait(math.inf if upcoming is None else min(upcoming - self._clock.wall(), 60))
+            await self._delays_changed.wait(math.inf if upcoming is None else min(upcoming - self._clock.wall(), _CLOCK_CHECK_SECONDS))

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from filecue.actions.protocol import Action
@@ -25,6 +25,10 @@ from filecue.system.clock import Clock
 _ANNOUNCE_AFTER = 0.1
 
 
+class OutsideWindows(Exception):
+    """The run has yet to begin, and its trigger's windows are closed."""
+
+
 class Runner:
     def __init__(
         self,
@@ -44,14 +48,15 @@ class Runner:
         self.draining = False
 
     async def attempt(self, route: Route, run: Run) -> None:
-        """Raises Unreachable, with nothing recorded, if the source can't be read."""
-        if run.job not in route.trigger.job:
+        """Raises Unreachable or OutsideWindows, with nothing recorded."""
+        if run.job not in _jobs_of(route, run):
             return await self.end(route, run, "skipped", "its trigger no longer names this job")
         job = self._jobs[run.job]
         if run.interrupted and job.on_interrupt == "fail":
             run = run._replace(attempt=run.attempt - 1)
             return await self.end(route, run, "failed", 'it was interrupted, and on_interrupt is "fail"')
 
+        self._keep_to_windows(route, run)
         while True:
             withdrawn, obstacle, problem = await last_look(route, self._store, run)
             if not withdrawn:
@@ -70,6 +75,7 @@ class Runner:
             return await self.end(route, run, "failed", problem)
         if obstacle:
             return await self._postpone(run, obstacle[1], obstacle[0])
+        self._keep_to_windows(route, run)
         if self.draining:
             return await self._store.runs.postpone(run, 0, None)
 
@@ -93,7 +99,7 @@ class Runner:
     ) -> None:
         then: str | Dispose | None = None
         if outcome != "failed":
-            then = runs.next_job(route.trigger.job, (*run.done, run.job))
+            then = runs.next_job(_jobs_of(route, run), (*run.done, run.job))
         if then is None:
             try:
                 context, refused = partial(self._context, route, run), "refused" in run.detail
@@ -103,10 +109,19 @@ class Runner:
                     "disposal_failed", **self._reporter.about(run), reason=f"{error}; the file stays"
                 )
                 self._reporter.failures += 1
-        await self._store.runs.end(run, outcome, result, then)
+        is_success = outcome == "succeeded" and not isinstance(then, str) and "missed" not in run.detail
+        if is_success and route.trigger.ends_at_success:
+            await asyncio.gather(self._store.timetable.succeeded(run), self._store.runs.end(run, outcome, result, then))
+        else:
+            await self._store.runs.end(run, outcome, result, then)
         # The same commit has claimed the next runs, which need three turns of the loop to start. They go first.
         soon = asyncio.get_running_loop().call_soon
         soon(soon, soon, self._reporter.ended, run, outcome, result, seconds)
+
+    def _keep_to_windows(self, route: Route, run: Run) -> None:
+        schedule = route.trigger.schedule
+        if schedule.windows and run.attempt == 1 and "missed" not in run.detail and not schedule.is_open(self._clock.wall()):
+            raise OutsideWindows
 
     async def _execute(self, route: Route, run: Run, job: Job) -> Result:
         try:
@@ -131,4 +146,8 @@ class Runner:
         params = (job.params if job else {}) | route.trigger.params
         # A key may be declared by another of the trigger's jobs, for its move target too.
         params |= run.detail.get("params", {})
-        return Context(runs.describe(run, route.name, route.source.url, params), self._clock.wall())
+        return Context(runs.describe(run, route.name, route.source.url, params), self._clock.wall(), route.trigger.schedule.zone)
+
+
+def _jobs_of(route: Route, run: Run) -> Sequence[str]:
+    return route.trigger.on_missed if "missed" in run.detail else route.trigger.job

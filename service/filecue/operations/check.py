@@ -3,17 +3,22 @@
 import asyncio
 import heapq
 from dataclasses import dataclass, field
+from itertools import islice
 
 from filecue.actions.kinds import open_actions
 from filecue.config.models import Settings
+from filecue.config.triggers import Trigger
 from filecue.operations.preflight import preflight
-from filecue.rules import names
+from filecue.rules import dated, localtime, names
+from filecue.rules.schedules import Situation
 from filecue.rules.selection import Selection
 from filecue.sources.local.source import LocalSource
 from filecue.sources.protocol import Unreachable, walk
 from filecue.store import statefile
+from filecue.system.clock import Clock
 
 _EXAMPLES = 10
+_TIMES = 5
 
 
 @dataclass
@@ -26,6 +31,11 @@ class Preview:
     examples: list[str] = field(default_factory=list)
     # What can't be read, with the reason.
     unreachable: dict[str, str] = field(default_factory=dict)
+    # The trigger's next scheduled passes and deadlines, in its own zone.
+    timezone: str = "UTC"
+    next_times: list[str] = field(default_factory=list)
+    next_deadlines: list[str] = field(default_factory=list)
+    is_scheduled: bool = False
 
 
 async def check(settings: Settings) -> list[Preview]:
@@ -33,19 +43,35 @@ async def check(settings: Settings) -> list[Preview]:
     async with open_actions(settings.jobs, statefile.work_folder(settings.state)) as actions:
         selections = await preflight(settings, actions)
     statefile.vet(settings.state)
-    previews = [Preview(name, path, settings.triggers[name].job) for name, path in selections]
-    await asyncio.gather(*map(_fill, previews, selections.values()))
+    wall = Clock().wall()
+    previews = [_preview(name, settings.triggers[name], path, wall) for name, path in selections]
+    await asyncio.gather(*map(_fill, previews, (dated.root_of(path) for _, path in selections), selections.values()))
     return previews
 
 
-async def _fill(preview: Preview, selection: Selection) -> None:
-    source = LocalSource.unwatched(preview.path, selection)
+def _preview(name: str, trigger: Trigger, path: str, wall: float) -> Preview:
+    schedule = trigger.schedule
+    passes = schedule.passes(wall, Situation(notified=trigger.detection != "poll"))
+    deadlines = trigger.expectation.deadlines(wall) if trigger.expect else iter(())
+    return Preview(
+        name,
+        dated.render(path, wall, schedule.zone),
+        trigger.job,
+        timezone=str(schedule.zone),
+        next_times=[localtime.show(each, schedule.zone) for each in islice(passes, _TIMES)],
+        next_deadlines=[localtime.show(each, schedule.zone) for each in islice(deadlines, _TIMES)],
+        is_scheduled=bool(schedule.cron or schedule.windows),
+    )
+
+
+async def _fill(preview: Preview, root: str, selection: Selection) -> None:
+    source = LocalSource.unwatched(root, selection)
     try:
         async for listings in walk(source):
             for listing in listings:
                 preview.matches += listing.size
                 if listing.problem:
-                    preview.unreachable[f"{preview.path}/{listing.folder}"] = listing.problem
+                    preview.unreachable[f"{root}/{listing.folder}"] = listing.problem
                 for page in listing.pages:
                     first = [names.join(listing.folder, name) for name in heapq.nsmallest(_EXAMPLES, page.entries())]
                     preview.examples = sorted(preview.examples + first)[:_EXAMPLES]

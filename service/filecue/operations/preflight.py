@@ -8,10 +8,11 @@ from typing import Any
 from filecue.actions.protocol import Action
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
-from filecue.rules import names
+from filecue.rules import dated, names
 from filecue.rules.selection import Selection
 from filecue.store import statefile
 from filecue.system import logs
+from filecue.system.clock import Clock
 from filecue.system.threads import in_thread
 
 # A mount that hangs, or an import that is slow, isn't a config error, and mustn't hold up the start.
@@ -24,8 +25,8 @@ _IS_A_WILDCARD = '{path} is no folder, and path takes no wildcards; put them in 
 
 async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[tuple[str, str], Selection]:
     """Each source's selection, by trigger and path; or a ConfigError."""
-    paths = {path for trigger in settings.triggers.values() for path in (*trigger.path, *trigger.targets)}
-    used = {job for trigger in settings.triggers.values() for job in trigger.job}
+    paths = {path for trigger in settings.triggers.values() for path in (*map(dated.root_of, trigger.path), *trigger.targets)}
+    used = {job for trigger in settings.triggers.values() for job in (*trigger.job, *trigger.on_missed)}
     checks = {name: asyncio.create_task(action.check()) for name, action in actions.items() if name in used}
     vetted = {path: in_thread(lambda path=path: _vet_path(path)) for path in paths}  # type: ignore[misc]
     await asyncio.gather(_wait(vetted.values(), _PATH_PATIENCE), _wait(checks.values(), _ACTION_PATIENCE))
@@ -45,14 +46,15 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
             real, problem = found[trigger.working_folder]
             if problem == _IS_A_FILE:
                 problems.append(f"triggers.{name}.working_folder: {trigger.working_folder} is a file; name a folder")
-            elif any(real == found[path][0] for path in trigger.path):
+            elif any(real == found[path][0] for path in trigger.path if not dated.is_dated(path)):
                 problems.append(f"triggers.{name}.working_folder: leads to the trigger's own path; choose another")
         for path in trigger.path:
-            real, problem = found[path]
+            root = dated.root_of(path)
+            real, problem = found[root]
             if problem:
-                folder, leaf = os.path.split(path)
-                problems.append(f"triggers.{name}.path: {problem.format(path=path, folder=folder, name=leaf)}")
-            selections[name, path] = Selection(trigger.spec, _inside({path, real}, own), _inside({path, real}, targets))
+                folder, leaf = os.path.split(root)
+                problems.append(f"triggers.{name}.path: {problem.format(path=root, folder=folder, name=leaf)}")
+            selections[name, path] = trigger.selection(path, _inside({root, real}, own), _inside({root, real}, targets), Clock().wall())
     if problems:
         raise ConfigError(problems)
     return selections

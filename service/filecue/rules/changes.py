@@ -130,6 +130,21 @@ def judge(rule: FileRule, change: Change, sight: Sight, row: Row | None, now: fl
     return Write(settled, event, event)
 
 
+def foresee(rule: FileRule, change: Change, row: Row | None, wall: float) -> Event | None:
+    """The event that a file which is still settling looks set to make."""
+    version, known = change.version, row if row and not row.gone else None
+    if version is None or version.size < rule.min_size or too_old(rule, version, wall):
+        return None
+    event: Event = "modified" if known and not known.own else "created"
+    return event if event in rule.events and not (known and known.version.looks_like(version)) else None
+
+
+def arrival_time(change: Change, now: float, wall: float) -> float:
+    """When it came, in wall time: when it was first seen, unless its ctime shows that it was there before."""
+    seen = wall - (now - change.first)
+    return min(seen, change.version.ctime / 1e9) if change.version and change.version.ctime else seen
+
+
 def _judge_absence(rule: FileRule, row: Row | None) -> Verdict:
     if row is None:
         return Write(None, "it left before it settled")

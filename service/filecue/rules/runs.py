@@ -68,6 +68,7 @@ class Run(NamedTuple):
     # The firing's jobs that have already succeeded.
     done: tuple[str, ...]
     # What the firing has found out: a control file's `params`, a condition's `measured`, or a `problem`.
+    # A run with no files has its `event`, and perhaps what was `missed`.
     detail: Mapping[str, Any]
     files: tuple[RunFile, ...]
 
@@ -129,6 +130,7 @@ def describe(run: Run, trigger: str, root: str, params: Mapping[str, Any]) -> di
         "params": params,
         "files": list(files.values()),
         **run.detail.get("measured", {}),
+        **{key: run.detail[key] for key in ("event", "missed") if key in run.detail},
     }
 
 

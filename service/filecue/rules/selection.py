@@ -75,6 +75,8 @@ class Selection:
     def __init__(self, spec: Spec, own: Iterable[str] = (), targets: Iterable[str] = ()) -> None:
         """`own` and `targets` never count: the relative paths of filecue's own files, and of its move targets."""
         self.spec = spec
+        # Rises whenever it comes to select other files.
+        self.edition = 0
         self.own, self.targets = frozenset(own), frozenset(targets)
         self._reserved = self.own | self.targets
         self._patterns = self._compile(spec.patterns)
@@ -97,6 +99,13 @@ class Selection:
             each for each in spec.exclude if any(map(Selection(Spec(["*"], [each], depth=None)).admits, examples(spec)))
         ]
         return Selection(spec._replace(exclude=exclude), self.own, self.targets)
+
+    def with_targets(self, targets: Iterable[str]) -> "Selection":
+        return Selection(self.spec, self.own, targets)
+
+    def date_folder(self, path: str) -> str:
+        """The start of a path that the date has chosen, and that relative paths leave out."""
+        return ""
 
     def admits(self, path: str) -> bool:
         """No exclusion names this file."""

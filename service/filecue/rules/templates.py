@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from filecue.rules.spelling import suggest
 FILE_NAME = "%FileName%"
 FILE_FIELDS = ("path", "name", "stem", "suffix", "dir", "relative", "size", "modified", "sha256", "event", "companions")
 MEASURED = ("check", "value", "unit", "matches", "source")
-_FIELDS = {"file": FILE_FIELDS, "run": ("id", "trigger", "job", "attempt", "params", "files", *MEASURED)}
+_FIELDS = {"file": FILE_FIELDS, "run": ("id", "trigger", "job", "attempt", "params", "files", "event", "missed", *MEASURED)}
 _VARIABLES = ("file", "files", "params", "run", "trigger", "now")
 _FILE_NAME_VARIABLE = "_file_name"
 _PLACEHOLDER = re.compile(rf"\{{[{{%]|{FILE_NAME}")
@@ -32,6 +32,7 @@ _jinja = ImmutableSandboxedEnvironment(
     comment_end_string="#\0",
     finalize=lambda value: "" if value is None else value,
 )
+_jinja.globals["timedelta"] = timedelta
 
 
 class RenderError(ValueError):
@@ -54,7 +55,7 @@ class FileView(dict[str, Any]):
 class Context:
     """What templates can see of a described run."""
 
-    def __init__(self, run: Mapping[str, Any], now: float) -> None:
+    def __init__(self, run: Mapping[str, Any], now: float, zone: tzinfo = UTC) -> None:
         self.run = run
         self.file_name = "\n".join([file["path"] for file in run["files"]])
         # A condition's run is never split, and part of a list would be taken for all of it.
@@ -62,7 +63,7 @@ class Context:
             len(names.to_bytes(self.file_name)) > BATCH_BYTES or self.file_name.count("\n") >= len(run["files"])
         ):
             self.file_name = ""
-        self._now = now
+        self._now, self._zone = now, zone
 
     @property
     def has_file(self) -> bool:
@@ -81,7 +82,7 @@ class Context:
             "params": self.run["params"],
             "run": self.run,
             "trigger": self.run["trigger"],
-            "now": datetime.fromtimestamp(self._now, UTC),
+            "now": datetime.fromtimestamp(self._now, self._zone),
             _FILE_NAME_VARIABLE: self.file_name,
         }
 

@@ -59,6 +59,10 @@ class Waves:
     def next_due(self) -> float:
         return min(self._due.values(), default=float("inf"))
 
+    @property
+    def are_all_far(self) -> bool:
+        return len(self._due) == len(self._slow)
+
     def first_due(self, now: float) -> int | None:
         wave = min(self._due, key=self._due.__getitem__, default=None)
         return wave if wave is not None and self._due[wave] <= now else None

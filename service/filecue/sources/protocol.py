@@ -113,6 +113,9 @@ class Source(Protocol):
     def relative(self, location: str) -> str | None:
         """The path in this source of a disposal's destination, if it lies inside."""
 
+    def refocus(self) -> None:
+        """Its selection has changed."""
+
     async def survey(self) -> Survey:
         """Find the root, before a full pass."""
 

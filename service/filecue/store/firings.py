@@ -30,6 +30,8 @@ class Plan(NamedTuple):
     job: str
     batching: Batching | None
     working_folder: str | None = None
+    # The trigger expects files, so arrivals are recorded.
+    counts: bool = False
 
 
 class Fired(NamedTuple):

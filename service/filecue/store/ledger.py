@@ -1,12 +1,13 @@
 """The ledger's verbs: what triggers read, and how their verdicts are committed."""
 
 from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import Literal, NamedTuple
 
 from filecue.rules import names
 from filecue.rules.changes import Withdraw, Write
 from filecue.rules.values import Event, Fingerprint, Row, Version, token
-from filecue.store import rows
+from filecue.store import arrivals, rows
 from filecue.store.database import Transaction, among, reads, writes
 from filecue.store.firings import Fired, FiringVerbs, Plan
 
@@ -22,6 +23,8 @@ class Decision(NamedTuple):
     folder: Fingerprint | None = None
     # Why the set fails.
     problem: str | None = None
+    # The wall time at which it came, if it counts towards a deadline.
+    arrived: float | None = None
 
 
 class Mark(NamedTuple):
@@ -38,11 +41,11 @@ def _lasting(version: Version) -> str:
 
 
 def _fired(decision: Decision, event: Event) -> Fired:
-    path, before, verdict, companions, *rest = decision
+    path, before, verdict, companions, folder, problem, _ = decision
     assert isinstance(verdict, Write)
     assert verdict.row
     members = [_fired(each, getattr(each.verdict, "event", None) or "modified") for each in companions]
-    return Fired(names.to_bytes(path), event, verdict.row, before, members, *rest)  # type: ignore[arg-type]
+    return Fired(names.to_bytes(path), event, verdict.row, before, members, folder, problem)
 
 
 class Ledger(FiringVerbs):
@@ -163,6 +166,12 @@ class Ledger(FiringVerbs):
                 ]
         rows.put_many(tx, plan.source, recorded)
         self.firings.fire(tx, plan, fired)
+        for decision in compress(decisions, applied) if plan.counts else ():
+            event = getattr(decision.verdict, "event", None)
+            if event in ("created", "modified") and decision.arrived and not decision.problem:
+                row = rows.get(tx, plan.source, names.to_bytes(decision.path))
+                arrival = arrivals.Arrival(decision.path, decision.arrived, event == "modified")
+                arrivals.record(tx, plan.source, row.firing or 0 if row else 0, arrival)
         if last and plan.batching:
             self.firings.offer_batch(tx, plan.source)
         return applied

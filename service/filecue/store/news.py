@@ -42,6 +42,11 @@ class Listeners:
     called_off: dict[int, Callable[[str, str], None]] = field(default_factory=dict)
     # By source: look at this path again.
     look_again: dict[int, Callable[[str, Release], None]] = field(default_factory=dict)
+    # By source: all jobs of a firing that was made at this time have succeeded.
+    succeeded: dict[int, Callable[[float], None]] = field(default_factory=dict)
+
+    def on_success(self, source: int, created: float) -> None:
+        self.succeeded.get(source, _nobody)(created)
 
     def on_intent(self, source: int) -> None:
         self.intents.get(source, _nobody)()

@@ -1,11 +1,11 @@
 """The verbs of runs: what the dispatcher records. A write about a run takes effect only for its owner."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from filecue.rules import names
 from filecue.rules.runs import Outcome, Result, Run
-from filecue.store.database import Transaction, reads, writes
+from filecue.store.database import Transaction, among, reads, writes
 from filecue.store.firings import READY, Dispose, FiringVerbs
 
 _OPEN = "ended IS NULL AND instance = ?"
@@ -13,11 +13,12 @@ _OWNED = "key = ? AND owner = ? AND state = 'running'"
 _PRUNE_AT_ONCE = 500
 
 
-def hold(tx: Transaction, instance: str, source: int, reason: str) -> None:
+def hold(tx: Transaction, instance: str, source: int, reason: str, *, over_others: bool = False) -> None:
+    """`over_others` also gives this reason to the runs that are already held."""
     tx.execute(
         f"""UPDATE runs SET state = 'held', room = 0, reason = ?
-        WHERE {_OPEN} AND state IN ('gathering', 'delayed', 'waiting') AND source = ?""",
-        *(reason, instance, source),
+        WHERE {_OPEN} AND state IN ('gathering', 'delayed', 'waiting', ?) AND source = ?""",
+        *(reason, instance, "held" if over_others else None, source),
     )
 
 
@@ -79,6 +80,16 @@ class Runs(FiringVerbs):
         """Give back a run, and set aside all of its source's runs so that they stand in nobody's way."""
         self._requeue(tx, run, 0, None)
         hold(tx, self.database.instance, run.source, reason)
+
+    @writes
+    def hold_unbegun(self, tx: Transaction, run: Run, reason: str, but_of_jobs: Collection[str]) -> None:
+        """Give back a run, and set it aside with its source's other runs that have yet to begin."""
+        self._requeue(tx, run, 0, None)
+        tx.execute(
+            f"""UPDATE runs SET state = 'held', room = 0, reason = ? WHERE {_OPEN} AND state IN ('delayed', 'waiting')
+            AND source = ? AND attempts = 0 AND (key = ? OR job NOT IN ({among(but_of_jobs)}))""",
+            *(reason, self.database.instance, run.source, run.key, *but_of_jobs),
+        )
 
     @writes
     def release_source(self, tx: Transaction, source: int, reason: str) -> None:

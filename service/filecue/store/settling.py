@@ -64,6 +64,12 @@ class Settling:
         with self._transaction() as connection:
             return [_parse(*row) for row in connection.execute(sql, (self._source, wave, limit))]
 
+    def after(self, path: str, limit: int) -> list[Change]:
+        """By path, for going through all of them."""
+        sql = f"SELECT {_COLUMNS} FROM changes WHERE source = ? AND path > ? ORDER BY path LIMIT ?"
+        with self._transaction() as connection:
+            return [_parse(*row) for row in connection.execute(sql, (self._source, names.to_bytes(path), limit))]
+
     def put(self, changes: Sequence[Change], wave: int) -> None:
         # A transaction keeps a copy in memory of each page that it touches.
         for start in range(0, len(changes), 512):

@@ -13,6 +13,7 @@ from filecue.store.ledger import Ledger
 from filecue.store.news import Listeners
 from filecue.store.runs import Runs
 from filecue.store.sources import Sources
+from filecue.store.timetable import Timetable
 from filecue.system.clock import Clock
 
 
@@ -24,6 +25,7 @@ class Store:
         self.ledger = Ledger(database, self.listeners)
         self.runs = Runs(database, self.listeners)
         self.conditions = Conditions(database, self.listeners)
+        self.timetable = Timetable(database, self.listeners)
         self.intents = Intents(database, self.listeners)
 
 

@@ -20,6 +20,7 @@ class Metrics:
         self.scans = counter("scans_total", "Finished passes.", "trigger", "kind")
         self.scan_seconds = counter("scan_seconds_total", "Time spent in finished passes.", "trigger", "kind")
         self.checks = counter("checks_total", "Checks of a condition.", "trigger", "result")
+        self.missed = counter("deadlines_missed_total", "Missed runs.", "trigger")
         self.runs = counter("runs_total", "Ended runs.", "job", "outcome")
         self.attempts = counter("attempts_total", "Ended attempts.", "job", "outcome")
         self.disposals = counter("disposals_total", "Tries at disposal.", "trigger", "outcome")

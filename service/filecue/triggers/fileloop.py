@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from filecue.rules import delays
 from filecue.sources.protocol import Unreachable
+from filecue.store.arrivals import Arrival
 from filecue.store.database import StateError
 from filecue.store.news import Release
 from filecue.triggers.context import Context
@@ -15,11 +16,12 @@ from filecue.triggers.scanner import Scanner
 from filecue.triggers.standing import Standing
 
 _HINTS_AT_ONCE = 1024
+_SLACK = 0.5
 
 
 class FileLoop(PollLoop):
     def __init__(self, context: Context, standing: Standing, tracker: FileTracker, shared: Shared) -> None:
-        super().__init__(context, standing, shared)
+        super().__init__(context, standing, tracker.plan, shared)
         self.tracker = tracker
         self.scanner = Scanner(context, standing, tracker)
         self._next_probe = math.inf
@@ -38,6 +40,33 @@ class FileLoop(PollLoop):
     @property
     def is_whole(self) -> bool:
         return super().is_whole and not self.tracker.left_unreadable
+
+    @property
+    def has_notifications(self) -> bool:
+        return self.context.source.probe_interval < math.inf
+
+    @property
+    def is_calm(self) -> bool:
+        return self.tracker.waves.are_all_far or not self.settling
+
+    @property
+    def fired(self) -> int:
+        return self.tracker.fired
+
+    async def arriving(self) -> list[Arrival]:
+        return await self.tracker.arriving()
+
+    def tracked_paths(self) -> list[str]:
+        return [*(change.path for some in self.tracker.changes() for change in some), *self.context.source.hints.paths]
+
+    def refocus(self) -> None:
+        super().refocus()
+        self.scanner.refocus()
+
+    def is_through(self, ticket: int) -> bool:
+        # A folder's guard window begins only when its marker has been judged.
+        over = self._served_at + self.context.trigger.settle + _SLACK
+        return super().is_through(ticket) and (not self.settling or self.tracker.waves.next_due() > over)
 
     def _is_expecting(self) -> bool:
         is_due = self.tracker.waves.next_due() <= self.context.clock.monotonic()
@@ -104,7 +133,8 @@ class FileLoop(PollLoop):
                     hints.notification(path, absent=True)
                 raise
             self._count("hinted", self.context.clock.monotonic() - began)
-        await self.tracker.settle_some()
+        if self._is_open:
+            await self.tracker.settle_some()
 
     def _look_again(self, path: str, release: Release) -> None:
         source, tracked = self.context.source, True

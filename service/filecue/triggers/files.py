@@ -10,6 +10,7 @@ from filecue.rules.changes import Change, FileRule, Verdict, Wait, Withdraw, Wri
 from filecue.rules.units import format_duration
 from filecue.rules.values import Row, Sight, Version
 from filecue.rules.waves import Waves
+from filecue.store.arrivals import Arrival
 from filecue.store.firings import Plan
 from filecue.store.ledger import Decision, Mark
 from filecue.store.settling import Settling
@@ -56,11 +57,12 @@ class FileTracker:
         self._context = context
         self._rule = rule or context.trigger.rule
         self._standing = standing
-        self._plan = plan
+        self.plan = plan
         self._once = once
         self.settling = settling
         self.waves = Waves(self._rule.settle, batched=plan.batching is not None)
         self.left_unreadable = 0
+        self.fired = 0
 
     @contextmanager
     def one_wave(self) -> Iterator[int]:
@@ -138,7 +140,7 @@ class FileTracker:
             for path, row, sight in zip(paths, rows, sights, strict=True)
             if row and row.firing is None and sight.absent
         ]
-        await context.store.ledger.commit(self._plan, decisions, last=False)
+        await context.store.ledger.commit(self.plan, decisions, last=False)
 
     async def settle_some(self) -> bool:
         """Decide some of the changes that are due. Says whether there were any."""
@@ -152,13 +154,44 @@ class FileTracker:
         decided = [(each, verdict) for each, verdict in outcomes if isinstance(verdict, Decision)]
         waiting = [(each, verdict) for each, verdict in outcomes if isinstance(verdict, Wait)]
         last = len(judged) == len(due) < _AT_ONCE
-        if decided or (last and self._plan.batching):
-            applied = await context.store.ledger.commit(self._plan, [each[1] for each in decided], last=last)
+        if self.plan.counts:
+            decided = [(each, verdict._replace(arrived=self._arrived(each.change, verdict))) for each, verdict in decided]
+        if decided or (last and self.plan.batching):
+            applied = await context.store.ledger.commit(self.plan, [each[1] for each in decided], last=last)
             waiting += self._after_commit(decided, applied)
         self._keep_waiting(waiting)
         if last:
             self.waves.end(wave)
         return True
+
+    def changes(self) -> Iterator[list[Change]]:
+        """All that are being followed, some at a time."""
+        last = ""
+        while some := self.settling.after(last, 4 * _AT_ONCE):
+            yield some
+            last = some[-1].path
+
+    async def arriving(self) -> list[Arrival]:
+        """The changes that will start the jobs if they stay as they are."""
+        context, found = self._context, []
+        for some in self.changes():
+            rows = await context.store.ledger.rows(context.key, [change.path for change in some])
+            for change, row in zip(some, rows, strict=True):
+                event = changes.foresee(self._rule, change, row, context.clock.wall())
+                if event and (members := self._whole_set(change)):
+                    found.append(Arrival(change.path, self._arrival_time(members), event == "modified"))
+        return found
+
+    def _whole_set(self, change: Change) -> Collection[Change]:
+        """The change with all that it needs; empty if some of that is missing."""
+        return [change]
+
+    def _arrived(self, change: Change, decision: Decision) -> float:
+        return self._arrival_time([change, *self.settling.get(each.path for each in decision.companions).values()])
+
+    def _arrival_time(self, members: Collection[Change]) -> float:
+        clock = self._context.clock
+        return max(changes.arrival_time(each, clock.monotonic(), clock.wall()) for each in members)
 
     async def _judge(self, due: Sequence[Change]) -> list[Judged]:
         """The first of these changes, and as many of the next as is quick."""
@@ -212,6 +245,7 @@ class FileTracker:
                 ]
                 continue
             done += [path, *(each.path for each in companions)]
+            self.fired += bool(verdict.event)
             if not verdict.event:
                 self._context.log.debug("file_passed_over", path=self._context.locate(path), reason=verdict.reason)
         self._drop(done)

@@ -1,5 +1,7 @@
 """What a source's loop keeps in memory: its folders, and digests of the pages that agree with the ledger."""
 
+from collections.abc import Callable
+
 from filecue.rules import names
 
 
@@ -38,6 +40,11 @@ class Folders:
         if path and folder and not folder.subfolders:
             del self._folders[path]
             (self[names.split(path)[0]].subfolders or set()).discard(path)
+
+    def keep_only(self, is_wanted: Callable[[str], bool]) -> None:
+        for path in sorted(self._folders, reverse=True):
+            if not is_wanted(path):
+                self.remove(path)
 
     def touch(self, path: str) -> None:
         """The ledger may have changed for this file, so its page must be compared again."""

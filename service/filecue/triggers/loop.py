@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from filecue.rules import delays
 from filecue.sources.protocol import SWAPPED, Replaced, Unreachable
+from filecue.store.arrivals import Arrival
 from filecue.store.database import StateError
+from filecue.store.firings import Plan
 from filecue.system.metrics import Metrics
 from filecue.triggers.context import Context
 from filecue.triggers.standing import Standing
@@ -24,8 +26,9 @@ class Shared:
 
 
 class PollLoop(ABC):
-    def __init__(self, context: Context, standing: Standing, shared: Shared) -> None:
+    def __init__(self, context: Context, standing: Standing, plan: Plan, shared: Shared) -> None:
         self.context = context
+        self.plan = plan
         self.standing = standing
         self._shared = shared
         self._once = shared.once
@@ -42,6 +45,16 @@ class PollLoop(ABC):
         self._troubled_since: float | None = None
         self._down = False
         self._working = False
+        self._is_open = self._polls = True
+        self._after_step: Callable[[], None] = lambda: None
+        self._reason: str | None = None
+        # Tickets: the last request, the last that holds while closed, and the last that a pass has tried and served.
+        self._requested = self._forced = self._answered = self._served = 0
+        self._served_at = 0.0
+        # How many full passes have begun, and the number of the last that could read everything.
+        self.passes_begun = self.whole_passes = 0
+        # The wall time at which the last one began.
+        self.pass_began = 0.0
         # Why the source isn't whole.
         self.problem: str | None = None
         # The first full pass has ended, one way or the other.
@@ -66,7 +79,64 @@ class PollLoop(ABC):
     @property
     def quiet(self) -> bool:
         """Nothing is under way, and nothing that it knows of will settle."""
-        return self.tried and not self._working and (self._down or not self._is_expecting())
+        is_idle = self._down or not (self._is_open and self._is_expecting())
+        return self.tried and not self._working and is_idle and not self._owes_pass()
+
+    @property
+    def has_notifications(self) -> bool:
+        return False
+
+    @property
+    def is_calm(self) -> bool:
+        """No guard window is running."""
+        return not self._is_expecting()
+
+    @property
+    @abstractmethod
+    def fired(self) -> int:
+        """How many times it has started its jobs."""
+
+    async def arriving(self) -> list[Arrival]:
+        """The whole files and sets that have come and not yet fired."""
+        return []
+
+    def tracked_paths(self) -> list[str]:
+        return []
+
+    def refocus(self) -> None:
+        """The selection has changed."""
+        self.context.folders.keep_only(self.context.selection.enters)
+        self.context.folders.touch_all()
+        self.context.source.refocus()
+
+    def put_under(self, after_step: Callable[[], None]) -> None:
+        """From now on it does nothing until it is told its times."""
+        self._after_step, self._is_open, self._next_pass = after_step, False, math.inf
+
+    def set_times(self, *, is_open: bool, polls: bool) -> None:
+        if (is_open, polls) != (self._is_open, self._polls):
+            self._is_open, self._polls = is_open, polls
+            self.context.source.hints.wakeup.set()
+        self.tried = self.tried or not self._requested
+
+    def request_pass(self, reason: str, *, even_if_closed: bool = False) -> int:
+        """Returns a ticket. A pass that fails is tried again, for as long as the loop is open."""
+        self._requested += 1
+        self._forced = self._requested if even_if_closed else self._forced
+        self._reason, self._next_pass = reason, 0.0
+        self.context.source.hints.wakeup.set()
+        return self._requested
+
+    def has_answered(self, ticket: int) -> bool:
+        """That pass has ended, one way or the other."""
+        return self._answered >= ticket
+
+    def is_through(self, ticket: int) -> bool:
+        """That pass is complete, and what it found has had its guard window."""
+        return self._served >= ticket
+
+    def _owes_pass(self) -> bool:
+        return self._answered < (self._requested if self._is_open else self._forced)
 
     def accept(self) -> None:
         self.standing.accepted = True
@@ -80,25 +150,37 @@ class PollLoop(ABC):
 
     def next_step(self) -> float:
         """When there is something to do, unless a hint comes first."""
+        if not self._is_open:
+            return 0.0 if self._owes_pass() else math.inf
         if self._down:
             return self._next_pass
-        return min(self._next_pass, self._next_poll, self._next_look())
+        return min(self._next_pass, self._next_poll if self._polls else math.inf, self._next_look())
 
     async def step(self) -> None:
         """Do what is due."""
-        now = self.context.clock.monotonic()
+        ticket = self._answered
         self._working = True
         try:
-            if now >= self._next_pass or (not self._down and (now >= self._next_poll or self._is_pass_hinted())):
+            if self._is_pass_due():
+                ticket = self._requested
                 await self._full_pass()
-            if not self._down:
+                self._answered = self._served = ticket
+            if self._is_open and not self._down:
                 await self._between_passes()
         except Replaced:
             self._next_pass = 0.0
             self.context.folders.touch_all()
         except (Unreachable, StateError) as error:
+            self._answered = ticket
             self._go_down(str(error))
         self._working = False
+        self._after_step()
+
+    def _is_pass_due(self) -> bool:
+        now = self.context.clock.monotonic()
+        if not self._is_open or self._owes_pass() or now >= self._next_pass:
+            return self._is_open or self._owes_pass()
+        return not self._down and ((self._polls and now >= self._next_poll) or self._is_pass_hinted())
 
     @abstractmethod
     async def _scan(self) -> Mapping[str, object]:
@@ -124,7 +206,9 @@ class PollLoop(ABC):
     async def _full_pass(self) -> None:
         context, shared = self.context, self._shared
         hints = context.source.hints
-        reason, hints.full_pass = hints.full_pass or ("it is due" if self.tried else "start-up"), None
+        reason = self._reason or hints.full_pass or ("it is due" if self.tried else "start-up")
+        self._reason = hints.full_pass = None
+        self.passes_begun, self.pass_began = self.passes_begun + 1, context.clock.wall()
         hints.folders.clear()
         began = context.clock.monotonic()
         self._next_pass = math.inf
@@ -141,7 +225,9 @@ class PollLoop(ABC):
         self._down = False
         self._set_problem(SWAPPED if self.standing.swapped else None)
         if not self.unread:
-            self._troubled_since = None
+            self._troubled_since, self.whole_passes = None, self.passes_begun
+        if self._served < self._requested:
+            self._served_at = now
         log = context.log.debug if self.last_pass else context.log.info
         log("pass_ended", path=context.source.url, reason=reason, **found, seconds=round(now - began, 3))
         self.tried, self.last_pass = True, context.clock.wall()

@@ -42,12 +42,16 @@ class Scanner:
             await self._walk({"": True}, wave, between)
         await self._standing.passed(self.unread, all_there=not self._held_absences)
 
+    def refocus(self) -> None:
+        self._knows_folders = False
+        self.unread = {folder: reason for folder, reason in self.unread.items() if self._context.selection.enters(folder)}
+
     async def hinted_pass(self, folders: Mapping[str, bool], between: Callable[[], Awaitable[None]]) -> None:
         await self._walk(folders, None, between)
 
     async def _walk(self, tops: Mapping[str, bool], wave: int | None, between: Callable[[], Awaitable[None]]) -> None:
         context = self._context
-        stack = list(tops.items())
+        stack = [top for top in tops.items() if context.selection.enters(top[0])]
         missing = []
         while stack:
             offered = stack[: -_OFFERED_AT_ONCE - 1 : -1]

@@ -136,7 +136,7 @@ class Lister:
                 if any(map(_is_link, entries)) or not all(map(_is_file, entries)):
                     entries = self._sort_out(tree, folder, entries, subfolders, found)
                 chunk = tuple(map(_name, entries))
-                key = hash((folder, chunk))
+                key = hash((self._selection.edition, folder, chunk))
                 mask = self._masks.get(key) or self._old_masks.pop(key, None) or self._selection.mask(folder, chunk)
                 self._masks[key] = mask
                 if 0 in mask:

@@ -66,6 +66,9 @@ class LocalSource:
     def relative(self, location: str) -> str | None:
         return names.relative_to(location, self._resolved or self.url)
 
+    def refocus(self) -> None:
+        self._watcher.forget_unselected()
+
     async def survey(self) -> Survey:
         survey, resolved = await self._read(
             lambda tree: (Survey(tree.identity, mount_of(tree.real_root).point, tree.lost()), tree.real_root)

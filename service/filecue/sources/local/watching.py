@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Literal
 
 from filecue.rules import delays, names
@@ -127,6 +128,10 @@ class Watcher:
         self._unwatch(folder)
         self._stamps.pop(folder, None)
         self._unsteady.pop(folder, None)
+
+    def forget_unselected(self) -> None:
+        for folder in filterfalse(self._selection.enters, [*self._watches.copy(), *self._stamps.copy()]):
+            self.forget(folder)
 
     def forget_below(self, top: str) -> None:
         """These folders have left, and their watches would go on reporting under the old names."""

@@ -1,0 +1,110 @@
+"""What can be configured of a trigger's times. docs/time.md describes each key."""
+
+from contextlib import suppress
+from datetime import date, datetime
+from functools import cache
+from typing import Annotated
+from zoneinfo import available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+from filecue.config import fields
+from filecue.config.fields import Many, Model, PositiveDuration, Table, Text
+from filecue.rules import calendars, localtime, schedules
+from filecue.rules.cron import Cron
+from filecue.rules.spelling import nearest
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
+
+
+def _zone(name: str) -> str:
+    # A file system that is blind to case would find what Linux then doesn't.
+    if known := _zones().get(name.strip().lower()):
+        return known
+    by_city = {key.rpartition("/")[2]: zone for key, zone in _zones().items() if not key.startswith("etc/")}
+    near = _zones().get(nearest(name, _zones()) or "") if "/" in name else by_city.get(name.lower().replace(" ", "_"))
+    way_out = f'did you mean "{near}"?' if near else 'name one like "Europe/Berlin", which knows its summer time'
+    raise ValueError(f'no time zone "{name}"; {way_out}')
+
+
+def _date(value: object) -> date:
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return value
+    with suppress(ValueError):
+        return date.fromisoformat(str(value).strip())
+    raise ValueError("not a date; write it like 2027-12-24")
+
+
+def _holidays(code: str) -> str:
+    calendars.holidays_of(code)
+    return code
+
+
+def _windows(value: object) -> object:
+    if isinstance(value, str):
+        value = fields.from_json(value, '[{"days": "mon-fri", "from": "08:00", "to": "17:00"}]')
+    # Variables give a list's items by number.
+    if isinstance(value, dict) and value and all(key.isdigit() for key in value):
+        return [value[key] for key in sorted(value, key=int)]
+    return [value] if isinstance(value, dict) else value
+
+
+def _cron(value: object) -> Cron:
+    return Cron(str(value))
+
+
+Zone = Annotated[Text, AfterValidator(_zone)]
+CronText = Annotated[Cron, PlainValidator(_cron)]
+TimeOfDay = Annotated[int, PlainValidator(lambda value: localtime.parse_time(value))]
+_End = Annotated[int, PlainValidator(lambda value: localtime.parse_time(value, as_end=True))]
+_Days = Annotated[frozenset[int], PlainValidator(localtime.parse_days), BeforeValidator(fields.as_list)]
+_Dates = Many[Annotated[date, PlainValidator(_date)]]
+
+
+class Calendar(Model):
+    holidays: Many[Annotated[Text, AfterValidator(_holidays)]] = ()
+    skip: _Dates = ()
+    add: _Dates = ()
+
+    @property
+    def rule(self) -> calendars.Calendar:
+        return calendars.Calendar(list(map(calendars.holidays_of, self.holidays)), set(self.skip), set(self.add))
+
+
+class Window(Model):
+    days: _Days = calendars.EVERY_DAY
+    start: TimeOfDay = Field(0, alias="from")
+    to: _End = localtime.DAY
+    calendar: Table[Calendar] | None = None
+    every: PositiveDuration | None = None
+    always: bool = False
+    until_first_success: bool = False
+    run_empty: bool = False
+
+    def rule(self, calendar: Calendar | None) -> schedules.Window:
+        """`calendar` is the trigger's."""
+        return schedules.Window(
+            *(self.days, self.start, self.to, (self.calendar or calendar or Calendar()).rule),
+            *(self.every, self.always, self.until_first_success, self.run_empty),
+        )
+
+
+class Expect(Model):
+    files: int = Field(1, ge=1)
+    by: TimeOfDay | None = None
+    days: _Days = calendars.EVERY_DAY
+    calendar: Table[Calendar] | None = None
+    on_missed: Many[Text] = ()
+
+    def rule(self, schedule: schedules.Schedule, calendar: Calendar | None) -> schedules.Expectation:
+        # A window's close already follows that window's calendar.
+        calendar = self.calendar or (calendar if self.by is not None else None) or Calendar()
+        return schedules.Expectation(schedule, self.files, self.by, self.days, calendar.rule)
+
+
+Windows = Annotated[tuple[Table[Window], ...], BeforeValidator(_windows)]
+
+

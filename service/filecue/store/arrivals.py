@@ -1,0 +1,52 @@
+"""Counting what has come for a trigger that expects files: steps for the transactions of other modules."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from filecue.rules import names
+from filecue.store.database import Transaction
+
+_AT = "source = ? AND path = ?"
+
+
+class Arrival(NamedTuple):
+    path: str
+    # Wall time.
+    time: float
+    # It is another version of a file that was there, not another file.
+    modified: bool = False
+
+
+def record(tx: Transaction, source: int, firing: int, arrival: Arrival) -> None:
+    at = source, names.to_bytes(arrival.path)
+    if tx.execute(f"DELETE FROM arrivals WHERE {_AT} AND firing IS NULL AND time >= ?", *at, arrival.time):
+        return
+    time = arrival.time
+    if arrival.modified and (earlier := tx.row(f"SELECT max(rowid), time FROM arrivals WHERE {_AT} AND firing", *at))[0]:
+        tx.execute("DELETE FROM arrivals WHERE rowid = ?", earlier[0])
+        time = min(time, earlier[1])
+    tx.execute("INSERT INTO arrivals (source, path, firing, time) VALUES (?, ?, ?, ?)", *at, firing, time)
+
+
+def take(tx: Transaction, source: int, cutoff: float, settling: Sequence[Arrival]) -> list[float]:
+    """When each file came that came by `cutoff`. None of them is counted again."""
+    fired = tx.rows(
+        """SELECT path, time FROM arrivals WHERE source = ? AND firing IS NOT NULL AND time <= ? AND NOT EXISTS (
+            SELECT 1 FROM files WHERE files.firing = arrivals.firing AND files.source = arrivals.source
+            AND files.path = arrivals.path AND withdrawn IS NOT NULL) ORDER BY time""",
+        *(source, cutoff),
+    )
+    latest, times = dict(fired), [time for _, time in fired]
+    counted = dict(tx.rows("SELECT path, time FROM arrivals WHERE source = ? AND firing IS NULL", source))
+    tx.execute("DELETE FROM arrivals WHERE source = ? AND (firing IS NULL OR time <= ?)", source, cutoff)
+    rows = []
+    for relative, time, modified in (each for each in settling if each.time <= cutoff):
+        path = names.to_bytes(relative)
+        # It may have fired since the list was made.
+        if path in latest and not modified and abs(latest[path] - time) < 0.01:
+            continue
+        if time > counted.get(path, 0) and not (modified and path in latest):
+            times.append(time)
+        rows.append((source, path, tx.now))
+    tx.execute_many("INSERT INTO arrivals (source, path, time) VALUES (?, ?, ?)", rows)
+    return times

@@ -1,0 +1,98 @@
+"""`expect`: a last pass at each deadline, and a missed run if too few files have come."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from filecue.rules import localtime
+from filecue.rules.schedules import CORRECTION, shortfalls
+from filecue.triggers.loop import PollLoop, Shared
+
+
+class Deadlines:
+    def __init__(self, loops: Sequence[PollLoop], shared: Shared) -> None:
+        self._loops = loops
+        self._context = context = loops[0].context
+        self._expectation = expectation = context.trigger.expectation
+        self._counter = shared.metrics.runs.labels(context.trigger.job[0], "missed")
+        self._by_trigger = shared.metrics.missed.labels(context.name)
+        # After an edit of its times, it starts afresh rather than judge the past by them.
+        edges = [expectation.by] if expectation.by is not None else [each.end for each in expectation.schedule.windows]
+        self.mark = f"deadline {edges} {sorted(expectation.days)} {expectation.schedule.zone}"
+        self._started = context.clock.wall()
+        # The deadlines up to this time have been dealt with.
+        self._since = self._next = math.inf
+        self._tickets: list[int] = []
+        # The deadlines whose last pass is under way.
+        self.pending: list[float] = []
+        self.missed = 0
+
+    @property
+    def upcoming(self) -> float:
+        return math.inf if self.pending else self._next
+
+    def resume(self, since: float) -> None:
+        self._since, self._next = since, self._expectation.deadline_after(since)
+
+    async def step(self, wall: float, *, may_begin: bool) -> None:
+        if self.pending and all(map(PollLoop.has_answered, self._loops, self._tickets)):
+            await self._judge()
+        if self._since > wall + CORRECTION:
+            self.resume(wall)
+        if may_begin and not self.pending and wall >= self._next:
+            self.pending = self._expectation.passed(self._since, wall)
+            self._tickets = [loop.request_pass("a deadline has come", even_if_closed=True) for loop in self._loops]
+
+    async def _judge(self) -> None:
+        context, last = self._context, self.pending[-1]
+        # What the last pass of a running service finds is in time; after downtime, a file's own times have to tell.
+        cutoff = last if self._started > last else max(last, min(loop.pass_began for loop in self._loops))
+        expect = context.trigger.expect
+        missed = await context.store.timetable.meet_deadlines(
+            self._loops[0].plan,
+            {loop.context.key: await loop.arriving() for loop in self._loops},
+            cutoff,
+            partial(self._report, list(self.pending), cutoff, self._troubles()),
+            expect.on_missed[0] if expect and expect.on_missed else None,
+            (self.mark, last),
+        )
+        self.pending = []
+        self.resume(last)
+        if missed:
+            run_id, report = missed
+            self.missed += 1
+            self._counter.inc()
+            self._by_trigger.inc()
+            about = {"path": context.source.url, "job": context.trigger.job[0], "run_id": run_id}
+            context.log.error("run_missed", **about, deadline=report["deadline"], reason=report["reason"])
+
+    def _troubles(self) -> list[str]:
+        return [
+            f"{loop.context.locate(folder).rstrip('/')} is unreachable: {problem}"
+            for loop in self._loops
+            for folder, problem in ([("", loop.problem)] if loop.problem else list(loop.unread.items())[:3])
+        ]
+
+    def _report(
+        self, deadlines: Sequence[float], cutoff: float, troubles: Sequence[str], arrivals: list[float]
+    ) -> Mapping[str, Any] | None:
+        expected = self._expectation.files
+        short = shortfalls([*deadlines[:-1], cutoff], arrivals, expected)
+        if not short:
+            return None
+        times = [localtime.show(deadlines[number], self._expectation.schedule.zone) for number, _ in short]
+        number, found = short[-1]
+        reasons = [f"{found} of {expected} expected {'file' if expected == 1 else 'files'} had come by {times[-1]}"]
+        if len(short) > 1:
+            reasons.append(f"{len(short)} deadlines were missed in all, from {times[0]}")
+        if self._started > deadlines[number]:
+            reasons.append("the service was down at the time")
+        return {
+            "deadline": times[-1],
+            "deadlines": times,
+            "expected": expected,
+            "found": found,
+            "unreachable": bool(troubles),
+            "reason": "; ".join([*reasons, *troubles]),
+        }
