@@ -120,7 +120,8 @@ class Command:
             **{name: template(text).render(context) for name, text in self._job.env.items()},
             "FileName": context.file_name,
             "TRIGGER_NAME": run["trigger"],
-            "TRIGGER_EVENT": "\n".join(dict.fromkeys(file["event"] for file in run["files"])) or run.get("event", "matched"),
+            "TRIGGER_EVENT": "\n".join(dict.fromkeys(file["event"] for file in run["files"]))
+            or run.get("event", "matched"),
             "TRIGGER_RUN_ID": run["id"],
             "TRIGGER_ATTEMPT": str(run["attempt"]),
         }

@@ -97,7 +97,9 @@ class _Builder:
             memory = memory._replace(targets=sorted(selection.targets))
             await self.store.sources.remember(key, memory)
         scratch = statefile.work_folder(self.settings.state)
-        source = LocalSource(dated.root_of(path), selection, _detection(trigger, once), trigger.settle, self.notifications, scratch)
+        source = LocalSource(
+            dated.root_of(path), selection, _detection(trigger, once), trigger.settle, self.notifications, scratch
+        )
         context = Context(name, trigger, selection, source, key, self.store, self.clock, logs.logger(trigger=name))
         plan = self._plan(context)
         if trigger.type == "condition":
@@ -118,7 +120,15 @@ class _Builder:
         batching = trigger.batching(in_environment=any(self.settings.jobs[job].command for job in trigger.job))
         if batching and self.shared.once:
             batching = batching._replace(max_wait=0.0)
-        return Plan(context.key, context.source.url, trigger.job[0], batching, trigger.working_folder, trigger.expect is not None)
+        return Plan(
+            context.key,
+            context.source.url,
+            trigger.job[0],
+            batching,
+            trigger.working_folder,
+            trigger.expect is not None,
+            context.selection.date_folder if trigger.is_dated else None,
+        )
 
 
 def _detection(trigger: Trigger, once: bool) -> Detect:
@@ -126,7 +136,9 @@ def _detection(trigger: Trigger, once: bool) -> Detect:
 
 
 async def _declare(settings: Settings, store: Store, since: float) -> dict[tuple[str, str], Record]:
-    declared = {name: Declared(trigger.path, trigger.job, trigger.lasting_spec) for name, trigger in settings.triggers.items()}
+    declared = {
+        name: Declared(trigger.path, trigger.job, trigger.lasting_spec) for name, trigger in settings.triggers.items()
+    }
     await _follow_moved_trees(store, declared, since)
     records = await store.sources.reconcile(declared, since, resume=settings.resume_runs)
     for name, path, held, intents in await store.sources.set_aside({record.key for record in records.values()}):

@@ -121,11 +121,15 @@ def _refuse_url(way_out: str) -> Callable[[str], str]:
     return check
 
 
-def _dated_folder(path: str) -> str:
-    below = dated.render(dated.check(path), dated.SOME_DAY, UTC)[len(dated.root_of(path)) :]
-    if dated.is_dated(path) and (re.search(r"[*?]", below) or {".", ".."} & set(below.split("/"))):
+def _dated_folder(path: str, info: ValidationInfo) -> str:
+    if not dated.is_dated(dated.check(path)):
+        return _absolute(path, info)
+    root = dated.root_of(path)
+    below = path[len(root) :].strip("/")
+    example = dated.render(below, dated.SOME_DAY, UTC)
+    if re.search(r"[*?]", example) or {".", ".."} & set(example.split("/")):
         raise ValueError('after a placeholder there can be no wildcard and no ".."; put wildcards in patterns')
-    return path
+    return os.path.join(_absolute(root, info), below)
 
 
 def base_folder(info: ValidationInfo) -> str:
@@ -173,6 +177,6 @@ Params = Table[dict[str, JsonValue]]
 
 _Folder = Annotated[Text, AfterValidator(_refuse_url("give a local folder"))]
 Folder = Annotated[_Folder, AfterValidator(_no_placeholder), AfterValidator(_absolute)]
-DatedFolder = Annotated[_Folder, AfterValidator(_dated_folder), AfterValidator(_absolute)]
+DatedFolder = Annotated[_Folder, AfterValidator(_dated_folder)]
 FolderTemplate = Annotated[_Folder, AfterValidator(_template)]
 StateFile = Annotated[Text, AfterValidator(_refuse_url("give a file for SQLite")), AfterValidator(_absolute)]

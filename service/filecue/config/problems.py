@@ -45,7 +45,11 @@ def model_at(location: Sequence[str | int]) -> type[BaseModel] | None:
             return Expect
         case ["triggers", _, "windows", _]:
             return Window
-        case ["triggers", _, "calendar"] | ["triggers", _, "expect", "calendar"] | ["triggers", _, "windows", _, "calendar"]:
+        case (
+            ["triggers", _, "calendar"]
+            | ["triggers", _, "expect", "calendar"]
+            | ["triggers", _, "windows", _, "calendar"]
+        ):
             return Calendar
     return None
 

@@ -61,7 +61,7 @@ def _without_files(name: str, trigger: Trigger, jobs: Mapping[str, Job]) -> Iter
         for job in (job for job in started if job in jobs):
             for key, text in jobs[job].templates.items():
                 if "file" in template(text).variables:
-                    yield f'jobs.{job}.{key}: {cause} of trigger "{name}" starts this job with no file; use {{{{ files }}}}'
+                    yield f'jobs.{job}.{key}: {cause} of "{name}" starts this job with no file; use {{{{ files }}}}'
 
 
 def _watchers(triggers: Mapping[str, Trigger]) -> dict[str, list[str]]:

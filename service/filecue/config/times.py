@@ -106,5 +106,3 @@ class Expect(Model):
 
 
 Windows = Annotated[tuple[Table[Window], ...], BeforeValidator(_windows)]
-
-

@@ -24,8 +24,8 @@ from filecue.config.fields import Duration, Many, Model, OneOrMore, Params, Posi
 from filecue.rules import companions, dated, delays
 from filecue.rules.changes import FileRule, Order
 from filecue.rules.conditions import Check, Condition, Repeat, When
-from filecue.rules.runs import BATCH_FILES, Batching, DisposalKind
 from filecue.rules.cron import Cron
+from filecue.rules.runs import BATCH_FILES, Batching, DisposalKind
 from filecue.rules.schedules import Expectation, Schedule
 from filecue.rules.selection import Selection, Spec
 from filecue.rules.templates import template
@@ -169,7 +169,9 @@ class Trigger(Model):
         # A marker lies in a subfolder.
         depth = self.max_depth if self.recursive else int(self.unit == "folder")
         shapes = [companions.shape(text) for text in self.companions]
-        patterns, exclude = ([dated.render(each, dated.SOME_DAY, UTC) for each in globs] for globs in (self.patterns, self.exclude))
+        patterns, exclude = (
+            [dated.render(each, dated.SOME_DAY, UTC) for each in globs] for globs in (self.patterns, self.exclude)
+        )
         return Spec(patterns, exclude, self.case_sensitive, depth, shapes)
 
     @property
@@ -178,7 +180,9 @@ class Trigger(Model):
         if not self.is_dated:
             return self.spec
         patterns = [f"**/{companions.shape(each).removeprefix('**/')}" for each in self.patterns]
-        return self.spec._replace(patterns=patterns, exclude=list(filterfalse(dated.is_dated, self.exclude)), depth=None)
+        return self.spec._replace(
+            patterns=patterns, exclude=list(filterfalse(dated.is_dated, self.exclude)), depth=None
+        )
 
     @property
     def is_dated(self) -> bool:

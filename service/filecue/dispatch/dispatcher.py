@@ -173,4 +173,6 @@ class Dispatcher:
     async def _end_delays(self) -> None:
         while True:
             upcoming = await self._store.runs.wake_due()
-            await self._delays_changed.wait(math.inf if upcoming is None else min(upcoming - self._clock.wall(), _CLOCK_CHECK_SECONDS))
+            await self._delays_changed.wait(
+                math.inf if upcoming is None else min(upcoming - self._clock.wall(), _CLOCK_CHECK_SECONDS)
+            )

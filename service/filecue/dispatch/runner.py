@@ -120,7 +120,12 @@ class Runner:
 
     def _keep_to_windows(self, route: Route, run: Run) -> None:
         schedule = route.trigger.schedule
-        if schedule.windows and run.attempt == 1 and "missed" not in run.detail and not schedule.is_open(self._clock.wall()):
+        if (
+            schedule.windows
+            and run.attempt == 1
+            and "missed" not in run.detail
+            and not schedule.is_open(self._clock.wall())
+        ):
             raise OutsideWindows
 
     async def _execute(self, route: Route, run: Run, job: Job) -> Result:
@@ -146,7 +151,9 @@ class Runner:
         params = (job.params if job else {}) | route.trigger.params
         # A key may be declared by another of the trigger's jobs, for its move target too.
         params |= run.detail.get("params", {})
-        return Context(runs.describe(run, route.name, route.source.url, params), self._clock.wall(), route.trigger.schedule.zone)
+        return Context(
+            runs.describe(run, route.name, route.source.url, params), self._clock.wall(), route.trigger.schedule.zone
+        )
 
 
 def _jobs_of(route: Route, run: Run) -> Sequence[str]:

@@ -66,7 +66,7 @@ class Disposer:
         await store.intents.advance(route.key, steps)
         for file in (step.intent.file for step in steps if isinstance(step, Done)):
             folder = names.split(file.present.rstrip("/"))[0]
-            if file.root and folder != names.split(file.subject.rstrip("/"))[0]:
+            if file.root and folder != names.split(file.shown)[0]:
                 await route.holder(file.root, mounts).tidy([folder])
         return 0.0
 

@@ -25,7 +25,9 @@ _IS_A_WILDCARD = '{path} is no folder, and path takes no wildcards; put them in 
 
 async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[tuple[str, str], Selection]:
     """Each source's selection, by trigger and path; or a ConfigError."""
-    paths = {path for trigger in settings.triggers.values() for path in (*map(dated.root_of, trigger.path), *trigger.targets)}
+    paths = {
+        path for trigger in settings.triggers.values() for path in (*map(dated.root_of, trigger.path), *trigger.targets)
+    }
     used = {job for trigger in settings.triggers.values() for job in (*trigger.job, *trigger.on_missed)}
     checks = {name: asyncio.create_task(action.check()) for name, action in actions.items() if name in used}
     vetted = {path: in_thread(lambda path=path: _vet_path(path)) for path in paths}  # type: ignore[misc]
@@ -54,7 +56,9 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
             if problem:
                 folder, leaf = os.path.split(root)
                 problems.append(f"triggers.{name}.path: {problem.format(path=root, folder=folder, name=leaf)}")
-            selections[name, path] = trigger.selection(path, _inside({root, real}, own), _inside({root, real}, targets), Clock().wall())
+            selections[name, path] = trigger.selection(
+                path, _inside({root, real}, own), _inside({root, real}, targets), Clock().wall()
+            )
     if problems:
         raise ConfigError(problems)
     return selections

@@ -96,7 +96,9 @@ def _day_of_week(text: str, field: _Field) -> _DayTest:
     if not special and ("#" in text or "L" in text):
         raise ValueError(f'"{text}" is no weekday; L and # are written like FRIL and FRI#3, up to #5')
     # As `date.weekday` counts.
-    weekdays = {(number - field.low - 1) % 7 for number in ([field.number(special[1])] if special else field.numbers(text))}
+    weekdays = {
+        (number - field.low - 1) % 7 for number in ([field.number(special[1])] if special else field.numbers(text))
+    }
     if special and special[2]:
         return lambda day: day.weekday() in weekdays and (day.day + 6) // 7 == int(special[2])
     if special:

@@ -57,7 +57,9 @@ class Dates:
 
     def view(self, when: float) -> View:
         """Raises RenderError."""
-        patterns, exclude = (tuple(render(each, when, self._zone) for each in globs) for globs in (self._patterns, self._exclude))
+        patterns, exclude = (
+            tuple(render(each, when, self._zone) for each in globs) for globs in (self._patterns, self._exclude)
+        )
         under = "/".join(filter(None, render(self._under, when, self._zone).split("/")))
         return View(under, patterns, exclude)
 
@@ -141,7 +143,9 @@ class DatedSelection(Selection):
         return self._inner.get(under), path[len(under) :].lstrip("/")
 
     def _below(self, under: str, patterns: Sequence[str], exclude: Sequence[str]) -> Selection:
-        own, targets = (filter(None, (names.relative_to(path, under) for path in paths)) for paths in (self.own, self.targets))
+        own, targets = (
+            filter(None, (names.relative_to(path, under) for path in paths)) for paths in (self.own, self.targets)
+        )
         return Selection(self.spec._replace(patterns=patterns, exclude=exclude), own, targets)
 
 

@@ -52,7 +52,7 @@ class Intent(NamedTuple):
     @property
     def keeps(self) -> str:
         """The relative path that it keeps in a move."""
-        return names.join(self.under, self.file.subject.rstrip("/"))
+        return names.join(self.under, self.file.shown)
 
     @property
     def private_name(self) -> str:

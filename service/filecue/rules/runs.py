@@ -30,6 +30,8 @@ class RunFile(NamedTuple):
     # Once it has been claimed: the working folder, and its path there.
     root: str | None = None
     claimed_as: str | None = None
+    # The length of the dated folder, with its slash, that `relative` starts with.
+    dated: int = 0
 
     @property
     def is_lead(self) -> bool:
@@ -39,6 +41,11 @@ class RunFile(NamedTuple):
     def subject(self) -> str:
         """What the job is given, as it was in the source. A folder's path ends in `/`."""
         return subject_of(self.relative, self.role)
+
+    @property
+    def shown(self) -> str:
+        """Its relative path for jobs and moves, which starts below a dated folder."""
+        return self.subject[self.dated :].rstrip("/")
 
     @property
     def present(self) -> str:
@@ -137,7 +144,7 @@ def describe(run: Run, trigger: str, root: str, params: Mapping[str, Any]) -> di
 def _describe_file(file: RunFile, root: str) -> dict[str, Any]:
     return {
         "path": f"{(file.root or root).rstrip('/')}/{file.present}".rstrip("/"),
-        "relative": file.subject.rstrip("/"),
+        "relative": file.shown,
         "event": file.event,
         "size": file.given.version.size,
         "modified": _timestamp(file.given.version.mtime // 10**9),

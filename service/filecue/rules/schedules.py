@@ -111,7 +111,9 @@ class Schedule(NamedTuple):
             end = window.end if window.end > window.start else window.end + DAY
             opens, closes, midnight = (localtime.on_day(day, each, self.zone) for each in (window.start, end, DAY))
             # One that a clock change skips opens after it, for as long as ever.
-            found.append(Opening(opens, closes if closes > opens else opens + end - window.start, day, midnight, window))
+            found.append(
+                Opening(opens, closes if closes > opens else opens + end - window.start, day, midnight, window)
+            )
         return sorted(found, key=lambda opening: opening.opens)
 
     def stance(self, since: float, when: float, situation: Situation) -> Stance:

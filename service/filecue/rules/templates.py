@@ -17,7 +17,10 @@ from filecue.rules.spelling import suggest
 FILE_NAME = "%FileName%"
 FILE_FIELDS = ("path", "name", "stem", "suffix", "dir", "relative", "size", "modified", "sha256", "event", "companions")
 MEASURED = ("check", "value", "unit", "matches", "source")
-_FIELDS = {"file": FILE_FIELDS, "run": ("id", "trigger", "job", "attempt", "params", "files", "event", "missed", *MEASURED)}
+_FIELDS = {
+    "file": FILE_FIELDS,
+    "run": ("id", "trigger", "job", "attempt", "params", "files", "event", "missed", *MEASURED),
+}
 _VARIABLES = ("file", "files", "params", "run", "trigger", "now")
 _FILE_NAME_VARIABLE = "_file_name"
 _PLACEHOLDER = re.compile(rf"\{{[{{%]|{FILE_NAME}")

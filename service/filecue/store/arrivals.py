@@ -22,7 +22,10 @@ def record(tx: Transaction, source: int, firing: int, arrival: Arrival) -> None:
     if tx.execute(f"DELETE FROM arrivals WHERE {_AT} AND firing IS NULL AND time >= ?", *at, arrival.time):
         return
     time = arrival.time
-    if arrival.modified and (earlier := tx.row(f"SELECT max(rowid), time FROM arrivals WHERE {_AT} AND firing", *at))[0]:
+    if (
+        arrival.modified
+        and (earlier := tx.row(f"SELECT max(rowid), time FROM arrivals WHERE {_AT} AND firing", *at))[0]
+    ):
         tx.execute("DELETE FROM arrivals WHERE rowid = ?", earlier[0])
         time = min(time, earlier[1])
     tx.execute("INSERT INTO arrivals (source, path, firing, time) VALUES (?, ?, ?, ?)", *at, firing, time)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -32,6 +32,11 @@ class Plan(NamedTuple):
     working_folder: str | None = None
     # The trigger expects files, so arrivals are recorded.
     counts: bool = False
+    # Gives the dated folder that a path starts with.
+    date_folder: Callable[[str], str] | None = None
+
+    def dated(self, path: bytes) -> int:
+        return len(names.join(self.date_folder(names.from_bytes(path)), "")) if self.date_folder else 0
 
 
 class Fired(NamedTuple):
@@ -86,12 +91,17 @@ class Firings:
             places = [(firing, 0) for firing in self._begin(tx, plan, len(files), None)]
         members = [(place, *member) for place, file in zip(places, files, strict=True) for member in file.members()]
         tx.for_rows(
-            """INSERT OR REPLACE INTO files (firing, position, source, path, event, version, sha256, role, lead,
+            """INSERT OR REPLACE INTO files (firing, position, source, path, event, version, sha256, role, lead, dated,
                 before_version, before_sha256, before_gone, before_own, before_torn) VALUES {rows}""",
             [
                 (
                     *(*place, plan.source, path, event, token((folder or row).version), (folder or row).sha256),
-                    *(role, lead, *((token(before.version), *before[1:5]) if before else (None,) * 5)),
+                    *(
+                        role,
+                        lead,
+                        plan.dated(path),
+                        *((token(before.version), *before[1:5]) if before else (None,) * 5),
+                    ),
                 )
                 for place, (path, event, row, before, _, folder, _), role, lead in members
             ],
@@ -107,9 +117,18 @@ class Firings:
         """A firing that only names its files, and holds none."""
         (firing,) = self._begin(tx, plan, 1, None, detail)
         tx.for_rows(
-            "INSERT INTO files (firing, position, source, path, version, event, role) VALUES {rows}",
+            "INSERT INTO files (firing, position, source, path, version, event, role, dated) VALUES {rows}",
             [
-                (firing, position, plan.source, names.to_bytes(path), token(version), "matched", "matched")
+                (
+                    firing,
+                    position,
+                    plan.source,
+                    names.to_bytes(path),
+                    token(version),
+                    "matched",
+                    "matched",
+                    plan.dated(names.to_bytes(path)),
+                )
                 for position, (path, version) in enumerate(files)
             ],
         )
@@ -344,7 +363,7 @@ class Firings:
             elif dispose and dispose.replaceable and file.is_lead:
                 tx.execute(
                     "INSERT OR REPLACE INTO kept (source, path, root, claimed_as, version) VALUES (?, ?, ?, ?, ?)",
-                    *(source, path, *map(names.to_bytes, (file.root, file.present)), token(file.given.version)),
+                    *(source, *map(names.to_bytes, (file.shown, file.root, file.present)), token(file.given.version)),
                 )
             if not file.root:
                 tx.then(self._listeners.on_look_again, source, file.relative, "finished")

@@ -10,14 +10,15 @@ from filecue.store.database import Transaction
 
 At = tuple[int, int, bytes]
 
-COLUMNS = "files.path, event, version, sha256, role, files.lead, root, claimed_as"
-WIDTH = 8
+COLUMNS = "files.path, event, version, sha256, role, files.lead, root, claimed_as, dated"
+WIDTH = 9
 
 
-def parse(path: bytes, event: Any, version: str, sha256: str | None, role: Any, *paths: bytes | None) -> RunFile:
+def parse(path: bytes, event: Any, version: str, sha256: str | None, role: Any, *more: Any) -> RunFile:
+    """From `COLUMNS`."""
     given = Fingerprint(Version.parse(version), sha256)
-    more = [each and names.from_bytes(each) for each in paths] if any(paths) else ()
-    return RunFile(names.from_bytes(path), event, given, role, *more)
+    rest: list[Any] = [*(each and names.from_bytes(each) for each in more[:3]), *more[3:]] if any(more) else []
+    return RunFile(names.from_bytes(path), event, given, role, *rest)
 
 
 def set_of(tx: Transaction, at: At) -> list[tuple[bytes, str | None]]:

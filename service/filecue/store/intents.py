@@ -88,11 +88,18 @@ class Intents(FiringVerbs):
         )
         if state != "placing":
             return intent
-        kept = tx.rows("SELECT root, claimed_as, version FROM kept WHERE source = ? AND path = ?", *at[1:])
+        kept = tx.rows(
+            "SELECT root, claimed_as, version FROM kept WHERE source = ? AND path = ?",
+            source,
+            names.to_bytes(file.shown),
+        )
         return intent._replace(
-            unplaced=[names.from_bytes(path) for path, role in holdings.set_of(tx, at) if role != "inside"],
+            unplaced=[
+                names.from_bytes(path)[file.dated :] for path, role in holdings.set_of(tx, at) if role != "inside"
+            ],
             replaces=[
-                holdings.parse(at[2], "created", version, None, None, None, root, name) for root, name, version in kept
+                holdings.parse(names.to_bytes(file.shown), "created", version, None, None, None, root, name)
+                for root, name, version in kept
             ],
         )
 
@@ -114,7 +121,10 @@ class Intents(FiringVerbs):
     def _place(self, tx: Transaction, at: At, step: Placed) -> None:
         tx.execute_many(
             "DELETE FROM kept WHERE source = ? AND path = ? AND root = ? AND claimed_as = ?",
-            [(*at[1:], *map(names.to_bytes, (old.root or "", old.present))) for old in step.intent.replaces],
+            [
+                (at[1], *map(names.to_bytes, (old.relative, old.root or "", old.present)))
+                for old in step.intent.replaces
+            ],
         )
         tx.execute_many(
             f"UPDATE intents SET state = 'waiting', turn = 0, under = ? WHERE {rows.OF_FIRING}",

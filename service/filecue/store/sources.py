@@ -95,7 +95,9 @@ class Sources(Verbs):
                     *(instance, source),
                 )
             else:
-                runs.hold(tx, instance, source, HELD_RESTART if source in configured else HELD_REMOVED, over_others=True)
+                runs.hold(
+                    tx, instance, source, HELD_RESTART if source in configured else HELD_REMOVED, over_others=True
+                )
         return records
 
     def _renames(

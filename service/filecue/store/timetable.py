@@ -57,7 +57,7 @@ class Timetable(FiringVerbs):
         on_missed: str | None,
         mark: tuple[str, float],
     ) -> tuple[str, Mapping[str, Any]] | None:
-        """Count each source's arrivals up to `cutoff`. If `judge` finds too few, returns the missed run and its report."""
+        """Count each source's arrivals up to `cutoff`. If `judge` reports too few, returns the run and report."""
         times = [time for source, some in settling.items() for time in arrivals.take(tx, source, cutoff, some)]
         tx.execute_many(_MARK, [(source, *mark) for source in settling])
         missed = judge(times)

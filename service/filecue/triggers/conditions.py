@@ -36,9 +36,9 @@ class ConditionLoop(PollLoop):
             place = place._replace(baselines=[Baseline(context.clock.wall(), None)])
         memory = memory._replace(compares=condition.changed)
         self._standing = _Standing(context, place)
-        super().__init__(context, self._standing, shared)
+        super().__init__(context, self._standing, plan, shared)
         self._condition = condition
-        self._plan = plan
+        self._fired = 0
         self._memory = memory
         self._recorded: Memory | None = None
         self._gauge = Gauge(context, self._standing)
@@ -59,12 +59,26 @@ class ConditionLoop(PollLoop):
         return self._unread
 
     def next_step(self) -> float:
-        return math.inf if self._memory.ended else super().next_step()
+        return math.inf if self._memory.ended else max(super().next_step(), self._first_check)
+
+    @property
+    def fired(self) -> int:
+        return self._fired
+
+    def request_pass(self, reason: str, *, even_if_closed: bool = False) -> int:
+        if not self._polls:
+            # Sizes that were last seen long ago say nothing of how long they have been still.
+            self._gauge.begin_afresh()
+        # What a check finds would have to wait for a window, and be stale by then.
+        if even_if_closed and not self._is_open:
+            return self._answered
+        return super().request_pass(reason)
 
     async def step(self) -> None:
         now = self.context.clock.monotonic()
         if self._memory.ended:
-            self.tried = True
+            self.tried, self._answered, self._served = True, self._requested, self._requested
+            self._after_step()
         elif now < self._first_check:
             await self._record(self._memory)
             self._next_pass, self.tried = self._first_check, True
@@ -105,7 +119,7 @@ class ConditionLoop(PollLoop):
         self._rested = now + max(delays.PROBE / 4, _REST * (now - began))
         self._next_probe = now + context.source.probe_interval
         self._warming = reading.warming and not reading.holds
-        if self._once and self._warming:
+        if self._warming and (self._once or not self._polls):
             self._next_pass = now + (self._condition.pace or 0)
         return {"value": reading.value, "result": _RESULTS[reading.holds]}
 
@@ -156,9 +170,10 @@ class ConditionLoop(PollLoop):
 
     async def _record(self, memory: Memory, alarm: Alarm | None = None) -> None:
         if alarm or memory != self._recorded:
-            await self.context.store.conditions.record(self._plan, memory, alarm)
+            await self.context.store.conditions.record(self.plan, memory, alarm)
         self._memory = self._recorded = memory
         if alarm:
+            self._fired += 1
             self._gauge.ledger_changed()
 
     def _note_trouble(self, unread: dict[str, str]) -> None:

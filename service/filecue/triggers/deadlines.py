@@ -36,13 +36,13 @@ class Deadlines:
         self._since, self._next = since, self._expectation.deadline_after(since)
 
     async def step(self, wall: float, *, may_begin: bool) -> None:
-        if self.pending and all(map(PollLoop.has_answered, self._loops, self._tickets)):
-            await self._judge()
-        if self._since > wall + CORRECTION:
+        if self._since > wall + CORRECTION and not self.pending:
             self.resume(wall)
         if may_begin and not self.pending and wall >= self._next:
             self.pending = self._expectation.passed(self._since, wall)
             self._tickets = [loop.request_pass("a deadline has come", even_if_closed=True) for loop in self._loops]
+        if self.pending and all(map(PollLoop.has_answered, self._loops, self._tickets)):
+            await self._judge()
 
     async def _judge(self) -> None:
         context, last = self._context, self.pending[-1]

@@ -155,7 +155,9 @@ class FileTracker:
         waiting = [(each, verdict) for each, verdict in outcomes if isinstance(verdict, Wait)]
         last = len(judged) == len(due) < _AT_ONCE
         if self.plan.counts:
-            decided = [(each, verdict._replace(arrived=self._arrived(each.change, verdict))) for each, verdict in decided]
+            decided = [
+                (each, verdict._replace(arrived=self._arrived(each.change, verdict))) for each, verdict in decided
+            ]
         if decided or (last and self.plan.batching):
             applied = await context.store.ledger.commit(self.plan, [each[1] for each in decided], last=last)
             waiting += self._after_commit(decided, applied)

@@ -44,7 +44,9 @@ class Scanner:
 
     def refocus(self) -> None:
         self._knows_folders = False
-        self.unread = {folder: reason for folder, reason in self.unread.items() if self._context.selection.enters(folder)}
+        self.unread = {
+            folder: reason for folder, reason in self.unread.items() if self._context.selection.enters(folder)
+        }
 
     async def hinted_pass(self, folders: Mapping[str, bool], between: Callable[[], Awaitable[None]]) -> None:
         await self._walk(folders, None, between)

@@ -1,6 +1,6 @@
 """File sets: a file runs when its companions have settled too, and a marker when its folder has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -139,6 +139,18 @@ class SetTracker(FileTracker):
             if isinstance(told, Wait) and change.path in self._parked:
                 self._parked[change.path] = Judged._make((change._replace(reason=names.printable(told.reason)), *rest))
         return sorted(kept, key=lambda each: order.get(each.judged.change.path, -1))
+
+    def _whole_set(self, change: changes.Change) -> Collection[changes.Change]:
+        path = change.path
+        if not self._context.selection.is_lead(path) or (self._by_folder and "/" not in path):
+            return []
+        try:
+            found = [self._matches(path, wanted, set()) for wanted in self._requirements(path)]
+        except RenderError:
+            return []
+        members = self.settling.get(other for others in found for other in others)
+        is_refused = self._verifier.has_refused(path) and all(other in self._parked for other in (path, *members))
+        return [change, *members.values()] if all(found) and not is_refused else []
 
     def _requirements(self, path: str) -> list[Wanted]:
         context = self._context

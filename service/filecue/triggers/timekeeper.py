@@ -90,10 +90,10 @@ class Timekeeper:
         wanted = {SUCCEEDED: 0.0} if trigger.ends_at_success else {}
         if self._schedule.cron:
             wanted[_TICKED] = 0.0 if trigger.at is not None else wall
-        for part in (*self._turnings, *filter(None, [self.deadlines])):
-            wanted[part.mark] = wall
+        parts: list[Turning | Deadlines] = [*self._turnings, *filter(None, [self.deadlines])]
+        wanted |= {part.mark: wall for part in parts}
         marks = await self._context.store.timetable.resume(self._keys, wanted)
-        for part in (*self._turnings, *filter(None, [self.deadlines])):
+        for part in parts:
             part.resume(marks[part.mark])
         self._succeeded = marks.get(SUCCEEDED, -math.inf)
         if trigger.at is None:
@@ -107,11 +107,8 @@ class Timekeeper:
         if stance.is_open != self._is_open and self._schedule.windows:
             self._announce(stance.is_open, wall)
         self._is_open = stance.is_open
-        if self._once:
-            is_due = is_first and stance.is_open
-        else:
-            is_due = stance.is_due or (stance.polls and (has_opened or turned))
-        if is_due:
+        is_due = stance.is_due or (stance.polls and (has_opened or turned))
+        if (is_first and stance.is_open) if self._once else is_due:
             reason = "start-up" if is_first else "a window has opened" if has_opened else "it is scheduled"
             # An empty run that is still owed is merged with this one.
             owes_run = self._round.fired if self._round else None

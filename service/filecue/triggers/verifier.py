@@ -22,6 +22,9 @@ class Verifier:
     def forget(self, path: str) -> None:
         self._refused.pop(path, None)
 
+    def has_refused(self, path: str) -> bool:
+        return path in self._refused
+
     async def verify(
         self, lead: Judged, members: Sequence[Judged], sums: Sequence[Judged], folder: Fingerprint | None
     ) -> Wait | None:
