@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from filecue.config.load import load
-from filecue.config.models import Job, Settings, Trigger
+from filecue.config.jobs import Job
+from filecue.config.models import Settings
+from filecue.config.triggers import Trigger
 from filecue.system.metrics import Metrics
 from tests.support.needs import need
 from tests.support.service import clean_environment

@@ -59,8 +59,8 @@ class Service:
 
         self.owner = asyncio.create_task(own())
         self.store, parts = await opened
-        (self.loop,), (self.disposer,) = parts.loops.values(), parts.disposers
-        reporter = Reporter(parts.routes, ["j"], metrics)
+        (self.loop,), (self.disposer,) = parts.loops.values(), parts.disposers.values()
+        reporter = Reporter(parts.routes, metrics)
         self.runner = Runner(self.store, config.jobs, {"j": self.job}, Supervisor(), reporter, self.clock)
         self.store.listeners.claimed = self.claimed.append
         self.store.listeners.jobs = {"j": 2}
@@ -147,6 +147,9 @@ class Machine(RuleBasedStateMachine):
             self.told[path] = content, self.changes[path]
             self.processed.append(content)
         return Result("succeeded")
+
+    def release(self, run_id, attempt):
+        pass
 
     def note(self, path, content):
         """Also for the same bytes again: once the name has been absent, they are a new delivery."""

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from filecue.actions import processes
 from filecue.actions.frames import frame, take_frames
 from filecue.actions.orphans import Orphan
-from filecue.actions.protocol import Execution
-from filecue.config.models import Job
+from filecue.actions.protocol import Action, Execution, environment_of
+from filecue.config.jobs import Job
 from filecue.rules import commands
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
@@ -46,6 +46,8 @@ class Launcher:
 
 
 class _Running:
+    outlives_service = False
+
     def __init__(self, run_id: str, send: Callable[..., None], find_orphan: Callable[[str], Orphan]) -> None:
         self._run_id = run_id
         self._send = send
@@ -99,7 +101,7 @@ class _Link(asyncio.Protocol):
             deliver(attempt.ended, None, None)
 
 
-class Command:
+class Command(Action):
     def __init__(self, job: Job, spool_folder: str, launcher: Launcher) -> None:
         assert job.command
         self._job = job
@@ -116,15 +118,7 @@ class Command:
     async def start(self, context: Context) -> Execution | Result:
         run = context.run
         words = commands.render(self._command, context)
-        environment = {
-            **{name: template(text).render(context) for name, text in self._job.env.items()},
-            "FileName": context.file_name,
-            "TRIGGER_NAME": run["trigger"],
-            "TRIGGER_EVENT": "\n".join(dict.fromkeys(file["event"] for file in run["files"]))
-            or run.get("event", "matched"),
-            "TRIGGER_RUN_ID": run["id"],
-            "TRIGGER_ATTEMPT": str(run["attempt"]),
-        }
+        environment = environment_of(self._job, context)
         try:
             link = self._live_link() or await self._connect()
         except OSError as error:

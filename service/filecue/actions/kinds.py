@@ -1,23 +1,61 @@
 """From the jobs' settings to their actions."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from filecue.actions.command import Command, Launcher
 from filecue.actions.protocol import Action
 from filecue.actions.python import Python
-from filecue.config.models import Job
+from filecue.config.jobs import Job
+
+if TYPE_CHECKING:
+    from filecue.actions.kubernetes.action import Clusters
+
+
+class Actions:
+    """Makes actions, and owns them and what they share."""
+
+    def __init__(self, spool_folder: str, stack: AsyncExitStack) -> None:
+        self._spool_folder = spool_folder
+        self._stack = stack
+        self._launcher = Launcher()
+        self._open: set[Action] = set()
+        stack.push_async_callback(self._launcher.close)
+
+    def make(self, jobs: Mapping[str, Job]) -> dict[str, Action]:
+        made = {name: self._make(name, job) for name, job in jobs.items()}
+        self._open.update(made.values())
+        return made
+
+    async def close(self, actions: Iterable[Action] | None = None) -> None:
+        """These, or all."""
+        for action in list(self._open if actions is None else actions):
+            await action.close()
+            self._open.discard(action)
+
+    def _make(self, name: str, job: Job) -> Action:
+        if job.kubernetes:
+            from filecue.actions.kubernetes.action import KubernetesAction
+
+            return KubernetesAction(name, job, self._clusters)
+        return Command(job, self._spool_folder, self._launcher) if job.command else Python(job, self._spool_folder)
+
+    @cached_property
+    def _clusters(self) -> "Clusters":
+        from filecue.actions.kubernetes.action import Clusters
+
+        clusters = Clusters()
+        self._stack.push_async_callback(clusters.close)
+        return clusters
 
 
 @asynccontextmanager
-async def open_actions(jobs: Mapping[str, Job], spool_folder: str) -> AsyncIterator[dict[str, Action]]:
-    launcher = Launcher()
-    actions: dict[str, Action] = {
-        name: Command(job, spool_folder, launcher) if job.command else Python(job, spool_folder)
-        for name, job in jobs.items()
-    }
+async def open_actions(spool_folder: str) -> AsyncIterator[Actions]:
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(launcher.close)
-        for action in actions.values():
-            stack.push_async_callback(action.close)
-        yield actions
+        actions = Actions(spool_folder, stack)
+        try:
+            yield actions
+        finally:
+            await actions.close()

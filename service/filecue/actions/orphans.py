@@ -18,6 +18,8 @@ _CHECK_SECONDS = 0.1
 class Orphan:
     """Its exit status is lost, so it always ends as interrupted."""
 
+    outlives_service = False
+
     def __init__(self, folder: str, run_id: str, limit: int) -> None:
         self._spool: Spool | None = None
         self._folder, self._run_id, self._limit = folder, run_id, limit

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from filecue.actions import groups, processes
 from filecue.actions.collecting import collect
-from filecue.actions.protocol import Execution
+from filecue.actions.protocol import Action, Execution
 from filecue.actions.spool import Spool
 from filecue.actions.spools import Spools, no_room
-from filecue.config.models import Job
+from filecue.config.jobs import Job
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
 from filecue.system.threads import in_thread
@@ -55,6 +55,8 @@ class _Worker(processes.Child):
 
 
 class _Call:
+    outlives_service = False
+
     def __init__(self, action: "Python", worker: _Worker, message: bytes, spool: Spool) -> None:
         self._action = action
         self._worker = worker
@@ -89,7 +91,7 @@ class _Call:
         return Result("succeeded") if failure is None else Result("failed", failure)
 
 
-class Python:
+class Python(Action):
     def __init__(self, job: Job, spool_folder: str) -> None:
         self._job = job
         self._spool_folder = spool_folder

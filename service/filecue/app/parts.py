@@ -1,23 +1,23 @@
 """From a config and the store to the loops, disposers and routes that serve it."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import asynccontextmanager, closing
 from functools import partial
 
+from filecue.app.crew import Crew
+from filecue.app.declaring import declare
 from filecue.config.models import Settings
 from filecue.config.triggers import Trigger
 from filecue.handover.disposer import Disposer
 from filecue.rules import conditions, dated
 from filecue.rules.changes import Order
+from filecue.rules.runs import Batching
 from filecue.rules.selection import Selection
-from filecue.rules.values import Fingerprint
 from filecue.sources.local.source import LocalSource
 from filecue.sources.local.watching import Detect, Notifications
-from filecue.sources.protocol import Unreachable
 from filecue.store import settling, statefile
 from filecue.store.firings import Plan
-from filecue.store.sources import HELD_REMOVED, HELD_RESTART, Declared, Record
+from filecue.store.sources import Record
 from filecue.store.store import Store
 from filecue.system import logs
 from filecue.system.clock import Clock
@@ -32,19 +32,105 @@ from filecue.triggers.standing import Standing
 from filecue.triggers.timekeeper import Timekeeper
 
 
-@dataclass
 class Parts:
-    # By the source's key.
-    loops: dict[int, PollLoop] = field(default_factory=dict)
-    disposers: list[Disposer] = field(default_factory=list)
-    timekeepers: list[Timekeeper] = field(default_factory=list)
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        shared: Shared,
+        notifications: Notifications,
+        settling: Callable[[int, Order], settling.Settling],
+    ) -> None:
+        self._store = store
+        self._clock = clock
+        self._shared = shared
+        self._notifications = notifications
+        self._settling = settling
+        # By trigger.
+        self.crews: dict[str, Crew] = {}
+        # By the source's key.
+        self.loops: dict[int, PollLoop] = {}
+        self.disposers: dict[int, Disposer] = {}
+        # The disposers hold this list.
+        self._all_routes: list[Context] = []
+        self._is_first = True
 
     @property
     def routes(self) -> dict[int, Context]:
         return {key: loop.context for key, loop in self.loops.items()}
 
+    @property
+    def timekeepers(self) -> list[Timekeeper]:
+        return [crew.timekeeper for crew in self.crews.values() if crew.timekeeper]
+
     def are_quiet(self) -> bool:
-        return all(each.quiet for parts in (self.timekeepers, self.loops.values(), self.disposers) for each in parts)
+        return all(
+            each.quiet for parts in (self.timekeepers, self.loops.values(), self.disposers.values()) for each in parts
+        )
+
+    def outdated(self, settings: Settings) -> dict[str, Crew]:
+        """The triggers that this config changes or removes."""
+        return {name: crew for name, crew in self.crews.items() if crew.basis != _basis(settings, name)}
+
+    async def reconcile(
+        self, settings: Settings, selections: Mapping[tuple[str, str], Selection], since: float
+    ) -> None:
+        """For the start and each reload. `since` is the wall time from which a new trigger's files are arrivals."""
+        for name, crew in self.outdated(settings).items():
+            await crew.stop()
+            del self.crews[name]
+        going_on = {loop.context.key for crew in self.crews.values() for loop in crew.loops}
+        records = await declare(settings, self._store, since, None if self._is_first else going_on)
+        self._is_first = False
+        for name, trigger in settings.triggers.items():
+            if name not in self.crews:
+                loops = [
+                    await self._loop(settings, name, path, records[name, path], selections[name, path])
+                    for path in trigger.path
+                ]
+                self.crews[name] = Crew(
+                    _basis(settings, name), loops, Timekeeper(loops, self._shared) if trigger.keeps_time else None
+                )
+        self.loops = {loop.context.key: loop for crew in self.crews.values() for loop in crew.loops}
+        self._assign_disposers(going_on)
+
+    def _assign_disposers(self, going_on: Collection[int]) -> None:
+        routes = self.routes
+        self._all_routes[:] = routes.values()
+        # That of a source that has been removed stays, to finish after the runs that were under way.
+        for key in self.disposers.keys() & routes.keys() - set(going_on):
+            self.disposers[key].serve(routes[key])
+        for key in routes.keys() - self.disposers.keys():
+            self.disposers[key] = Disposer(
+                routes[key], self._all_routes, self._store, self._clock, self._shared.metrics
+            )
+
+    async def _loop(self, settings: Settings, name: str, path: str, record: Record, selection: Selection) -> PollLoop:
+        (key, memory), trigger, once = record, settings.triggers[name], self._shared.once
+        # What was moved into a subfolder stays out of view when the target is edited.
+        if selection.targets != set(memory.targets):
+            selection = selection.with_targets(selection.targets.union(memory.targets))
+            memory = memory._replace(targets=sorted(selection.targets))
+            await self._store.sources.remember(key, memory)
+        scratch = statefile.work_folder(settings.state)
+        detect: Detect = "poll" if once else trigger.detection
+        if detect == "auto":
+            self._notifications.open()
+        source = LocalSource(dated.root_of(path), selection, detect, trigger.settle, self._notifications, scratch)
+        context = Context(name, trigger, selection, source, key, self._store, self._clock, logs.logger(trigger=name))
+        plan = _plan(settings, context, once)
+        if trigger.type == "condition":
+            recalled = conditions.Memory.resume(
+                await self._store.conditions.recall(key), trigger.condition, self._clock.wall()
+            )
+            return ConditionLoop(context, memory, recalled, plan, self._shared)
+        standing, changes = Standing(context, memory), self._settling(key, trigger.order)
+        if trigger.has_sets:
+            params = settings.jobs[trigger.job[0]].params | trigger.params
+            tracker: FileTracker = SetTracker(context, standing, plan, changes, params, once=once)
+        else:
+            tracker = FileTracker(context, standing, plan, changes, once=once)
+        return FileLoop(context, standing, tracker, self._shared)
 
 
 @asynccontextmanager
@@ -58,106 +144,42 @@ async def reconcile(
     since: float,
     once: bool,
 ) -> AsyncIterator[Parts]:
-    """`since` is the wall time from which files count as arrivals for a trigger that is new."""
-    records = await _declare(settings, store, since)
-    notified = any(_detection(trigger, once) == "auto" for trigger in settings.triggers.values())
     with (
-        closing(Notifications(wanted=notified)) as notifications,
+        closing(Notifications()) as notifications,
         settling.scratch(statefile.work_folder(settings.state)) as scratch,
     ):
-        builder = _Builder(
-            settings, store, clock, Shared(metrics, once), notifications, partial(settling.Settling, scratch)
-        )
-        parts = Parts()
-        for (name, path), record in records.items():
-            parts.loops[record.key] = await builder.loop(name, path, record, selections[name, path])
-        for name, trigger in settings.triggers.items():
-            if trigger.keeps_time:
-                loops = [parts.loops[records[name, path].key] for path in trigger.path]
-                parts.timekeepers.append(Timekeeper(loops, builder.shared))
-        routes = list(parts.routes.values())
-        parts.disposers = [Disposer(route, routes, store, clock, metrics) for route in routes]
+        parts = Parts(store, clock, Shared(metrics, once), notifications, partial(settling.Settling, scratch))
+        await parts.reconcile(settings, selections, since)
         yield parts
 
 
-@dataclass
-class _Builder:
-    settings: Settings
-    store: Store
-    clock: Clock
-    shared: Shared
-    notifications: Notifications
-    settling: Callable[[int, Order], settling.Settling]
-
-    async def loop(self, name: str, path: str, record: Record, selection: Selection) -> PollLoop:
-        (key, memory), trigger, once = record, self.settings.triggers[name], self.shared.once
-        # What was moved into a subfolder stays out of view when the target is edited.
-        if selection.targets != set(memory.targets):
-            selection = selection.with_targets(selection.targets.union(memory.targets))
-            memory = memory._replace(targets=sorted(selection.targets))
-            await self.store.sources.remember(key, memory)
-        scratch = statefile.work_folder(self.settings.state)
-        source = LocalSource(
-            dated.root_of(path), selection, _detection(trigger, once), trigger.settle, self.notifications, scratch
-        )
-        context = Context(name, trigger, selection, source, key, self.store, self.clock, logs.logger(trigger=name))
-        plan = self._plan(context)
-        if trigger.type == "condition":
-            recalled = conditions.Memory.resume(
-                await self.store.conditions.recall(key), trigger.condition, self.clock.wall()
-            )
-            return ConditionLoop(context, memory, recalled, plan, self.shared)
-        standing, changes = Standing(context, memory), self.settling(key, trigger.order)
-        if trigger.has_sets:
-            params = self.settings.jobs[trigger.job[0]].params | trigger.params
-            tracker: FileTracker = SetTracker(context, standing, plan, changes, params, once=once)
-        else:
-            tracker = FileTracker(context, standing, plan, changes, once=once)
-        return FileLoop(context, standing, tracker, self.shared)
-
-    def _plan(self, context: Context) -> Plan:
-        trigger = context.trigger
-        batching = trigger.batching(in_environment=any(self.settings.jobs[job].command for job in trigger.job))
-        if batching and self.shared.once:
-            batching = batching._replace(max_wait=0.0)
-        return Plan(
-            context.key,
-            context.source.url,
-            trigger.job[0],
-            batching,
-            trigger.working_folder,
-            trigger.expect is not None,
-            context.selection.date_folder if trigger.is_dated else None,
-        )
+def _basis(settings: Settings, name: str) -> object:
+    trigger = settings.triggers.get(name)
+    return trigger and (
+        trigger,
+        _batching(settings, trigger),
+        trigger.has_sets and settings.jobs[trigger.job[0]].params,
+    )
 
 
-def _detection(trigger: Trigger, once: bool) -> Detect:
-    return "poll" if once else trigger.detection
+def _batching(settings: Settings, trigger: Trigger) -> Batching | None:
+    jobs = [settings.jobs[name] for name in trigger.job]
+    return trigger.batching(
+        in_environment=any(not job.python for job in jobs), as_json=any(job.kubernetes for job in jobs)
+    )
 
 
-async def _declare(settings: Settings, store: Store, since: float) -> dict[tuple[str, str], Record]:
-    declared = {
-        name: Declared(trigger.path, trigger.job, trigger.lasting_spec) for name, trigger in settings.triggers.items()
-    }
-    await _follow_moved_trees(store, declared, since)
-    records = await store.sources.reconcile(declared, since, resume=settings.resume_runs)
-    for name, path, held, intents in await store.sources.set_aside({record.key for record in records.values()}):
-        reason = HELD_RESTART if (name, path) in records else HELD_REMOVED
-        logs.logger().warning("work_held", path=path, trigger=name, reason=reason, runs=held, disposals=intents)
-    return records
-
-
-async def _follow_moved_trees(store: Store, declared: Mapping[str, Declared], since: float) -> None:
-    """Where a trigger's new path holds most of the files of an old one, unchanged, let it keep that ledger."""
-    placed: set[object] = set()
-    for name, key, path in await store.sources.replaced(declared):
-        known = {} if placed & {key, (name, path)} else await store.ledger.sample(key, "")
-        with suppress(Unreachable):
-            sights = await LocalSource.unwatched(path, Selection(declared[name].spec)).look(list(known))
-            found = sum(
-                Fingerprint(version, None).matches(sight) for version, sight in zip(known.values(), sights, strict=True)
-            )
-            if 2 * found > len(known):
-                await store.sources.relocate(key, path, since)
-                placed |= {key, (name, path)}
-                logs.logger().info("source_moved", path=path, trigger=name)
+def _plan(settings: Settings, context: Context, once: bool) -> Plan:
+    trigger = context.trigger
+    batching = _batching(settings, trigger)
+    if batching and once:
+        batching = batching._replace(max_wait=0.0)
+    return Plan(
+        context.key,
+        context.source.url,
+        trigger.job[0],
+        batching,
+        trigger.working_folder,
+        trigger.expect is not None,
+        context.selection.date_folder if trigger.is_dated else None,
+    )

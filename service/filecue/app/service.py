@@ -5,13 +5,18 @@ import resource
 import signal
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any
 
 import anyio
+from anyio.abc import TaskGroup
 
-from filecue.actions.kinds import open_actions
+from filecue.actions.kinds import Actions, open_actions
+from filecue.actions.protocol import Action
 from filecue.app.parts import Parts, reconcile
+from filecue.app.reloading import Origin, Reloader
 from filecue.config.models import Settings
+from filecue.config.problems import ConfigError
 from filecue.dispatch.dispatcher import Dispatcher
 from filecue.operations.preflight import preflight
 from filecue.store import statefile
@@ -19,6 +24,7 @@ from filecue.store.store import Store, open_store
 from filecue.system import logs
 from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
+from filecue.system.wakeup import Wakeup
 from filecue.triggers.loop import PollLoop
 
 Companion = Callable[["Service"], Coroutine[Any, Any, None]]
@@ -31,9 +37,14 @@ _DISPOSAL_PATIENCE = 1.0
 
 
 class Service:
-    def __init__(self, settings: Settings, *, once: bool, listen: bool) -> None:
+    def __init__(self, settings: Settings, *, once: bool, listen: bool, origin: Origin | None = None) -> None:
+        """With an `origin`, it reloads its settings from there."""
         self.metrics = Metrics()
-        self.parts = Parts()
+        self._origin = origin
+        self._reload_requests = Wakeup()
+        self._parts: Parts | None = None
+        self._actions: dict[str, Action] = {}
+        self._disposing: set[int] = set()
         self._settings = settings
         self._once = once
         self._listen = listen
@@ -47,6 +58,11 @@ class Service:
         self._finished = False
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
+
+    @property
+    def parts(self) -> Parts:
+        assert self._parts
+        return self._parts
 
     async def run(self, companion: Companion | None = None) -> bool:
         """Says whether all went well. Raises ConfigError or StateError, possibly in a group, before anything runs.
@@ -65,10 +81,13 @@ class Service:
         _allow_many_descriptors()
         async with AsyncExitStack() as stack:
             for number in _STOP_SIGNALS:
+                if number == signal.SIGHUP and self._origin:
+                    asyncio.get_running_loop().add_signal_handler(number, self._reload_requests.set)
                 # Under nohup, a hang-up stays ignored.
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                elif number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                     asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
-            actions = await stack.enter_async_context(open_actions(settings.jobs, spool_folder))
+            maker = await stack.enter_async_context(open_actions(spool_folder))
+            actions = self._actions = maker.make(settings.jobs)
             selections = await preflight(settings, actions)
             store = self._store = await stack.enter_async_context(
                 open_store(settings.state, settings.instance, self._clock)
@@ -78,14 +97,14 @@ class Service:
                 from filecue.web.server import serve
 
                 about["listen"] = str(await stack.enter_async_context(serve(settings.listen, self)))
-            self.parts = await stack.enter_async_context(
+            self._parts = await stack.enter_async_context(
                 reconcile(settings, selections, store, self._clock, self.metrics, since=since, once=self._once)
             )
             self._log.info("started", triggers=len(settings.triggers), **about)
             dispatcher = Dispatcher(
                 settings, store, self.parts.routes, actions, spool_folder, self._clock, self.metrics
             )
-            return await self._work(store, dispatcher, companion)
+            return await self._work(store, dispatcher, maker, companion)
 
     def not_ready(self) -> str | None:
         if self._stop.is_set():
@@ -97,7 +116,9 @@ class Service:
     async def refresh_metrics(self) -> None:
         metrics = self.metrics
         by_trigger: dict[str, list[PollLoop]] = {}
-        for loop in self.parts.loops.values():
+        for gauge in (metrics.source_up, metrics.folders_down, metrics.settling, metrics.last_pass):
+            gauge.clear()
+        for loop in self._parts.loops.values() if self._parts else ():
             by_trigger.setdefault(loop.context.name, []).append(loop)
         for name, loops in by_trigger.items():
             metrics.source_up.labels(name).set(not any(loop.problem for loop in loops))
@@ -113,7 +134,7 @@ class Service:
                 for labels, count in counts.items():
                     metrics.open_runs.labels(*labels).set(count)
 
-    async def _work(self, store: Store, dispatcher: Dispatcher, companion: Companion | None) -> bool:
+    async def _work(self, store: Store, dispatcher: Dispatcher, maker: Actions, companion: Companion | None) -> bool:
         await store.intents.hasten()
         await self._take_commands(store)
         await dispatcher.prepare()
@@ -121,23 +142,56 @@ class Service:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(dispatcher.run)
             tasks.start_soon(self._prune, store)
-            for disposer in self.parts.disposers:
-                tasks.start_soon(disposer.run)
             async with anyio.create_task_group() as watching:
-                for loop in self.parts.loops.values():
-                    watching.start_soon(loop.run)
-                for timekeeper in self.parts.timekeepers:
-                    watching.start_soon(timekeeper.run)
+                self._start_new_parts(tasks, watching)
+                if self._origin:
+                    reload = partial(self._reload, dispatcher, maker, tasks, watching)
+                    watching.start_soon(
+                        Reloader(self._origin, self._settings, reload, self.metrics).run, self._reload_requests
+                    )
                 watching.start_soon(self._stop_when_done if self._once else self._stand_by, store)
                 if companion:
                     watching.start_soon(companion, self)
                 await self._stop.wait()
                 watching.cancel_scope.cancel()
             await dispatcher.drain(self._hurry)
-            await self._until(lambda: all(each.quiet for each in self.parts.disposers), _DISPOSAL_PATIENCE)
+            await self._until(lambda: all(each.quiet for each in self.parts.disposers.values()), _DISPOSAL_PATIENCE)
             went_well = not self._once or await self._all_done(store, dispatcher)
             tasks.cancel_scope.cancel()
         return went_well
+
+    def _start_new_parts(self, tasks: TaskGroup, watching: TaskGroup) -> None:
+        for key in self.parts.disposers.keys() - self._disposing:
+            self._disposing.add(key)
+            tasks.start_soon(self.parts.disposers[key].run)
+        for crew in self.parts.crews.values():
+            if not crew.started:
+                crew.started = True
+                watching.start_soon(crew.run)
+
+    async def _reload(
+        self, dispatcher: Dispatcher, maker: Actions, tasks: TaskGroup, watching: TaskGroup, settings: Settings
+    ) -> None:
+        old, since = self._settings.jobs, self._clock.wall()
+        fresh = maker.make({name: job for name, job in settings.jobs.items() if job != old.get(name)})
+        try:
+            selections = await preflight(settings, fresh)
+        except ConfigError:
+            await maker.close(fresh.values())
+            raise
+        dispatcher.let_go([loop.context.key for crew in self.parts.outdated(settings).values() for loop in crew.loops])
+        await self.parts.reconcile(settings, selections, since)
+        retired = {name: self._actions.pop(name) for name in old if name in fresh or name not in settings.jobs}
+        self._settings, self._actions = settings, self._actions | fresh
+        await dispatcher.reload(settings, self.parts.routes, fresh)
+        self._start_new_parts(tasks, watching)
+
+        async def retire(under_way: list["asyncio.Task[None]"]) -> None:
+            if under_way:
+                await asyncio.wait(under_way)
+            await maker.close(retired.values())
+
+        tasks.start_soon(retire, dispatcher.under_way(retired))
 
     async def _stand_by(self, store: Store) -> None:
         await self._until(lambda: all(loop.tried for loop in self.parts.loops.values()), _FIRST_PASS_PATIENCE)
@@ -164,13 +218,13 @@ class Service:
             or dispatcher.unreachable
             or any(each.deadlines and each.deadlines.missed for each in self.parts.timekeepers)
             or any(state != "held" for _, state in await store.runs.open_counts())
-            or any(disposer.failing for disposer in self.parts.disposers)
+            or any(disposer.failing for disposer in self.parts.disposers.values())
             or not all(loop.is_whole for loop in self.parts.loops.values())
         )
 
     async def _prune(self, store: Store) -> None:
-        history = self._settings.history
         while True:
+            history = self._settings.history
             more = await store.runs.prune(history)
             await asyncio.sleep(0.01 if more else min(max(history / 10, 0.5), 600))
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
+    from filecue.app.reloading import Origin
     from filecue.config.models import Settings
 
 config_option = click.option(
@@ -55,7 +56,7 @@ def load_settings(config: str | None) -> "Settings":
     return load(config, os.environ)
 
 
-def serve(settings: "Settings", *, once: bool, listen: bool) -> None:
+def serve(settings: "Settings", *, once: bool, listen: bool, origin: "Origin | None" = None) -> None:
     import uvloop
 
     from filecue.app.service import Service
@@ -69,7 +70,9 @@ def serve(settings: "Settings", *, once: bool, listen: bool) -> None:
     gc.set_threshold(20_000)
 
     async def run() -> bool:
-        return await Service(settings, once=once, listen=listen).run(show_first_pass if sys.stderr.isatty() else None)
+        return await Service(settings, once=once, listen=listen, origin=origin).run(
+            show_first_pass if sys.stderr.isatty() else None
+        )
 
     if not uvloop.run(run()):
         sys.exit(1)

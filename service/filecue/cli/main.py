@@ -26,9 +26,15 @@ def main(context: click.Context, config: str | None) -> None:
 @config_option
 @click.option("--once", is_flag=True, help="Make one pass, wait out guard windows, finish the runs and exit.")
 def run(config: str | None, once: bool) -> None:
-    """Run the triggers of a config."""
+    """Run the triggers of a config.
+
+    It is reloaded when it changes, and on SIGHUP.
+    """
+    from filecue.app.reloading import Origin
+
     with refusals():
-        serve(load_settings(config), once=once, listen=not once)
+        origin = Origin(config)
+        serve(origin.load(), once=once, listen=not once, origin=None if once else origin)
 
 
 @main.command()

@@ -11,7 +11,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from filecue.config import fields, relations, variables
-from filecue.config.models import Job, Settings
+from filecue.config.jobs import Job
+from filecue.config.models import Settings
 from filecue.config.problems import ConfigError, explain
 from filecue.config.triggers import Trigger
 

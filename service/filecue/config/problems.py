@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from filecue.config.models import Job, Settings
+from filecue.config.jobs import Job, Kubernetes
+from filecue.config.models import Settings
 from filecue.config.times import Calendar, Expect, Window
 from filecue.config.triggers import Batch, Disposal, Trigger
 from filecue.rules.spelling import suggest
@@ -37,6 +38,8 @@ def model_at(location: Sequence[str | int]) -> type[BaseModel] | None:
             return Trigger
         case ["jobs", _]:
             return Job
+        case ["jobs", _, "kubernetes"]:
+            return Kubernetes
         case ["triggers", _, "batch"]:
             return Batch
         case ["triggers", _, "on_success" | "on_failure"]:
@@ -95,6 +98,8 @@ def _cause(details: ErrorDetails) -> str:
         return f"missing; {_MISSING[str(location[-1])]}"
     if kind == "value_error":
         return str(details["ctx"]["error"])
+    if kind == "string_pattern_mismatch":
+        return 'not a name in Kubernetes; those have lower-case letters, digits, "-" and "."'
     if kind in ("too_short", "string_too_short"):
         return "can't be empty"
     if kind != "string_unicode" and (expected := _EXPECTED.get(kind.partition("_")[0])):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from filecue.config.coherence import incoherences
-from filecue.config.models import Job
+from filecue.config.jobs import Job
 from filecue.config.triggers import Trigger
 from filecue.rules import names
 from filecue.rules.conditions import OF_EACH_FILE

@@ -265,12 +265,13 @@ class Trigger(Model):
         """The folders that it is known to move files into."""
         return list(filter(None, [*(each.fixed_folder for each in self.disposals.values()), self.working_folder]))
 
-    def batching(self, *, in_environment: bool) -> Batching | None:
+    def batching(self, *, in_environment: bool, as_json: bool = False) -> Batching | None:
         if self.batch is None:
             return None
         return Batching(
             self.batch.max_files,
             self.batch.max_wait,
             in_environment=in_environment,
+            as_json=as_json,
             follow_up=not self.batch.model_fields_set,
         )

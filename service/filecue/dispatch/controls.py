@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from filecue.config.models import Job
+from filecue.config.jobs import Job
 from filecue.handover.route import Route
 from filecue.rules import overrides
 from filecue.rules.runs import Run

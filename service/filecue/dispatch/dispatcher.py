@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Mapping
+from collections.abc import Collection, Coroutine, Mapping
 from typing import Any
 
 from filecue.actions import spools
@@ -32,6 +32,8 @@ _CLOCK_CHECK_SECONDS = 60.0
 # Runs of a job that has left the config are claimed only to be passed on to their trigger's present job.
 _LEFTOVER_CONCURRENCY = 32
 _ORPHAN_OUTPUT = 64 * 1024
+# Time for an attempt that runs elsewhere to get under way, before it is left to the next service.
+_LEAVE_AFTER = 1.0
 
 
 class Dispatcher:
@@ -47,50 +49,93 @@ class Dispatcher:
     ) -> None:
         self._settings = settings
         self._store = store
-        self._routes = routes
+        self._routes = dict(routes)
+        # These keep what a reload has removed, for the runs that are under way.
+        self._jobs, self._actions = dict(settings.jobs), dict(actions)
         self._spool_folder = spool_folder
         self._clock = clock
         self._supervisor = Supervisor()
-        self.reporter = Reporter(routes, list(settings.jobs), metrics)
-        self._runner = Runner(store, settings.jobs, actions, self._supervisor, self.reporter, clock)
+        self.reporter = Reporter(self._routes, metrics)
+        self._runner = Runner(store, self._jobs, self._actions, self._supervisor, self.reporter, clock)
+        self._runner.routes = self._routes
+        self._concurrency: dict[str, int] = {}
+        self._rebuilding: set[int] = set()
+        self._is_reloading = False
+        self._rebuilt = asyncio.Event()
         self._semaphores: dict[str, asyncio.Semaphore] = {}
         self._delays_changed = Wakeup()
-        self._attempts: set[asyncio.Task[None]] = set()
-        self._recoveries: set[asyncio.Task[None]] = set()
+        self._attempts: dict[asyncio.Task[None], Run] = {}
+        self._recoveries: dict[asyncio.Task[None], Run] = {}
+        # The store claims no more than the jobs have room for, which bounds it.
         self._queue: asyncio.Queue[Run] = asyncio.Queue()
         self._orphans: list[tuple[Run, float]] = []
         # The sources whose runs are set aside until they can be read.
-        self.unreachable: set[int] = set()
-        self._closed: set[int] = set()
+        self.unreachable: dict[int, asyncio.Task[None]] = {}
+        self._closed: dict[int, asyncio.Task[None]] = {}
 
     async def prepare(self) -> None:
         """Before any trigger starts."""
         store, listeners = self._store, self._store.listeners
         spools.sweep(self._spool_folder)
-        concurrency = {job: _LEFTOVER_CONCURRENCY for job, _ in await store.runs.open_counts()}
-        concurrency |= {name: job.concurrency for name, job in self._settings.jobs.items()}
-        self._semaphores = {job: asyncio.Semaphore(limit) for job, limit in concurrency.items()}
-        # The store claims no more than the jobs have room for, so the queue is never full.
-        self._queue = asyncio.Queue(sum(concurrency.values()))
         listeners.claimed = self._queue.put_nowait
         listeners.delayed = self._delays_changed.set
         listeners.withdrawn = self.reporter.withdrawn
         self._orphans = await store.runs.adopt_orphans()
-        listeners.jobs = concurrency
-        await store.runs.claim()
+        await self._set_limits()
+
+    def let_go(self, sources: Collection[int]) -> None:
+        """Before a reload rebuilds or removes these sources. Their runs that come up meanwhile wait for it."""
+        self._rebuilt.clear()
+        self._rebuilding, self._is_reloading = set(sources), True
+        for waits in (self.unreachable, self._closed):
+            for key in waits.keys() & self._rebuilding:
+                waits.pop(key).cancel()
+
+    async def reload(self, settings: Settings, routes: Mapping[int, Route], actions: Mapping[str, Action]) -> None:
+        """`actions` are those of the jobs that are new or have changed."""
+        self._settings = settings
+        self._jobs.update(settings.jobs)
+        self._actions.update(actions)
+        self._routes.clear()
+        self._routes.update(routes)
+        self._rebuilding, self._is_reloading = set(), False
+        self._rebuilt.set()
+        self._delays_changed.set()
+        await self._set_limits()
+
+    def under_way(self, jobs: Collection[str]) -> list["asyncio.Task[None]"]:
+        return [task for task, run in (self._attempts | self._recoveries).items() if run.job in jobs]
+
+    async def _set_limits(self) -> None:
+        concurrency = dict.fromkeys(
+            [*self._jobs, *(job for job, _ in await self._store.runs.open_counts())], _LEFTOVER_CONCURRENCY
+        )
+        concurrency |= {name: job.concurrency for name, job in self._settings.jobs.items()}
+        # While attempts under an old semaphore last, the store's claims alone keep the limit.
+        self._semaphores |= {
+            job: asyncio.Semaphore(limit) for job, limit in concurrency.items() - self._concurrency.items()
+        }
+        self._concurrency = concurrency
+        self.reporter.introduce(self._settings.jobs)
+        if not self._runner.draining:
+            self._store.listeners.jobs = concurrency
+        await self._store.runs.claim()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
             for orphan, started in self._orphans:
-                self._start(self._recoveries, self._recover(orphan, started))
+                self._start(self._recoveries, orphan, self._recover(orphan, started))
             self._tasks.create_task(self._end_delays())
             while True:
-                self._start(self._attempts, self._carry(await self._queue.get()))
+                run = await self._queue.get()
+                self._start(self._attempts, run, self._carry(run))
 
     async def drain(self, hurry: asyncio.Event) -> None:
         """Start nothing more, give running jobs their grace or until `hurry`, and then end them."""
         self._runner.draining = True
         self._store.listeners.jobs = {}
+        self._rebuilt.set()
+        asyncio.get_running_loop().call_later(_LEAVE_AFTER, self._supervisor.leave_to_next_service)
         # Attempts of an earlier service are left to the next.
         for recovery in self._recoveries:
             recovery.cancel()
@@ -113,33 +158,46 @@ class Dispatcher:
             await asyncio.sleep(0.01)
         barrier.cancel()
 
-    def _start(self, group: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, group: dict["asyncio.Task[None]", Run], run: Run, work: Coroutine[Any, Any, None]) -> None:
         task = self._tasks.create_task(work)
-        group.add(task)
-        task.add_done_callback(group.discard)
+        group[task] = run
+        task.add_done_callback(group.pop)
 
     async def _carry(self, run: Run) -> None:
-        route = self._routes[run.source]
+        runs = self._store.runs
+        if self._is_reloading and (run.source in self._rebuilding or run.source not in self._routes):
+            await self._rebuilt.wait()
+        route = self._routes.get(run.source)
+        if route is None:
+            await runs.hold_source(run, HELD_REMOVED)
+            return await self._release_if_rebuilt(run.source, None, HELD_REMOVED)
         try:
             async with self._semaphores[run.job]:
-                await self._runner.attempt(route, run)
+                return await self._runner.attempt(route, run)
         except Unreachable:
-            await self._store.runs.hold_source(run, _HELD_UNREACHABLE)
-            if route.key not in self.unreachable:
-                self.unreachable.add(route.key)
-                self._tasks.create_task(self._await_source(route))
+            await runs.hold_source(run, _HELD_UNREACHABLE)
+            reason, waits, wait = _HELD_UNREACHABLE, self.unreachable, self._await_source
         except OutsideWindows:
-            await self._store.runs.hold_unbegun(run, _HELD_CLOSED, route.trigger.on_missed)
-            if route.key not in self._closed:
-                self._closed.add(route.key)
-                self.reporter.log.info("runs_held", path=route.source.url, trigger=route.name, reason=_HELD_CLOSED)
-                self._tasks.create_task(self._await_window(route))
+            await runs.hold_unbegun(run, _HELD_CLOSED, route.trigger.on_missed)
+            reason, waits, wait = _HELD_CLOSED, self._closed, self._await_window
+        await self._release_if_rebuilt(run.source, route, reason)
+        if route.key not in waits and self._routes.get(route.key) is route:
+            waits[route.key] = self._tasks.create_task(wait(route))
+        return None
+
+    async def _release_if_rebuilt(self, source: int, route: Route | None, reason: str) -> None:
+        """Runs were held under this route. A reload that has replaced it may have come too early to free them."""
+        if self._is_reloading:
+            await self._rebuilt.wait()
+        if self._routes.get(source, route) is not route:
+            await self._store.runs.release_source(source, reason)
 
     async def _await_window(self, route: Route) -> None:
         schedule = route.trigger.schedule
+        self.reporter.log.info("runs_held", path=route.source.url, trigger=route.name, reason=_HELD_CLOSED)
         while not schedule.is_open(wall := self._clock.wall()):  # noqa: ASYNC110
             await asyncio.sleep(min(schedule.next_opening(wall) - wall + 0.002, _CLOCK_CHECK_SECONDS))
-        self._closed.discard(route.key)
+        del self._closed[route.key]
         await self._store.runs.release_source(route.key, _HELD_CLOSED)
 
     async def _await_source(self, route: Route) -> None:
@@ -149,23 +207,30 @@ class Dispatcher:
                 await route.source.look([])
             except Unreachable:
                 continue
-            self.unreachable.discard(route.key)
+            del self.unreachable[route.key]
             return await self._store.runs.release_source(route.key, _HELD_UNREACHABLE)
 
     async def _recover(self, run: Run, started: float) -> None:
         """Wait out an attempt that an earlier service began, and only then let the run go on."""
-        job, route = self._settings.jobs.get(run.job), self._routes.get(run.source)
-        orphan = Orphan(self._spool_folder, run.id, job.max_output if job else _ORPHAN_OUTPUT)
-        timeout = None
-        if orphan.lives():
-            timeout = job.timeout if job else None
-            processes = await in_thread(orphan.holders)
-            reason = "its attempt from before the restart is still running"
-            self.reporter.log.warning("run_waiting", **self.reporter.about(run), reason=reason, processes=processes)
-        result = await self._supervisor.wait(orphan, timeout, max(self._clock.wall() - started, 0))
-        if route and job and self._settings.resume_runs:
-            return await self._runner.conclude(route, run, result)
+        job, action = self._jobs.get(run.job), self._actions.get(run.job)
+        execution, timeout = action and action.recover(run.id, run.attempt), job.timeout if job else None
+        if not execution:
+            execution = orphan = Orphan(self._spool_folder, run.id, job.max_output if job else _ORPHAN_OUTPUT)
+            if orphan.lives():
+                processes = await in_thread(orphan.holders)
+                reason = "its attempt from before the restart is still running"
+                self.reporter.log.warning("run_waiting", **self.reporter.about(run), reason=reason, processes=processes)
+            else:
+                timeout = None
+        result = await self._supervisor.wait(execution, timeout, max(self._clock.wall() - started, 0))
+        route = self._routes.get(run.source)
+        if route and action and self._settings.resume_runs:
+            await self._runner.conclude(route, run, result)
+            return action.release(run.id, run.attempt)
         held_for = HELD_REMOVED if not route else None if self._settings.resume_runs else HELD_RESTART
+        if result.final:
+            # It keeps its attempt's number, under which its outcome will be found again.
+            return await self._store.runs.postpone(run, 0, None, held_for)
         result = result._replace(outcome="interrupted")
         await self._store.runs.try_again(run, result, 0, held_for)
         return self.reporter.retrying(run, result, 0)

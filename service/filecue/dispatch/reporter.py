@@ -1,6 +1,6 @@
 """The log lines and counts for what happens to runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -14,14 +14,17 @@ from filecue.system.metrics import Metrics
 
 
 class Reporter:
-    def __init__(self, routes: Mapping[int, Route], jobs: list[str], metrics: Metrics) -> None:
+    def __init__(self, routes: Mapping[int, Route], metrics: Metrics) -> None:
         self._routes = routes
         self.log = logs.logger()
         self.failures = 0
         self._runs, self._attempts = cache(metrics.runs.labels), cache(metrics.attempts.labels)
+
+    def introduce(self, jobs: Iterable[str]) -> None:
+        """Counters start at 0, so that a first failure shows as a rise."""
         for job in jobs:
             for outcome in ("succeeded", "failed", "superseded", "vanished"):
-                metrics.runs.labels(job, outcome)
+                self._runs(job, outcome)
 
     def about(self, run: Run) -> dict[str, Any]:
         about: dict[str, Any] = {"job": run.job, "run_id": run.id, "attempt": run.attempt}
@@ -61,14 +64,14 @@ class Reporter:
         (self.log.error if outcome == "failed" else self.log.info)(f"run_{outcome}", **self.about(run), **details)
 
     def withdrawn(self, news: Withdrawal) -> None:
-        route = self._routes[news.source]
+        route = self._routes.get(news.source)
         self.failures += news.worked_on
         if news.run_ended:
             self._runs(news.job, news.outcome).inc()
         self.log.info(
             f"{'run' if news.run_ended else 'file'}_{news.outcome}",
-            path=route.locate(news.path),
-            trigger=route.name,
+            path=route.locate(news.path) if route else news.path,
+            trigger=route and route.name,
             job=news.job,
             run_id=news.run_id,
         )

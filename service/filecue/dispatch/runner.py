@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from filecue.actions.protocol import Action
-from filecue.config.models import Job
+from filecue.config.jobs import Job
 from filecue.dispatch.controls import with_overrides
 from filecue.dispatch.lastlook import last_look
 from filecue.dispatch.reporter import Reporter
@@ -46,6 +46,8 @@ class Runner:
         self._reporter = reporter
         self._clock = clock
         self.draining = False
+        # By source; a reload may have replaced the one under which a run began.
+        self.routes: Mapping[int, Route] = {}
 
     async def attempt(self, route: Route, run: Run) -> None:
         """Raises Unreachable or OutsideWindows, with nothing recorded."""
@@ -79,11 +81,12 @@ class Runner:
         if self.draining:
             return await self._store.runs.postpone(run, 0, None)
 
-        began = self._clock.monotonic()
-        result = await self._execute(route, run, job)
+        began, action = self._clock.monotonic(), self._actions[run.job]
+        result = await self._execute(action, route, run, job)
         if result.outcome == "unreachable":
-            return await self._postpone(run, result.detail)
-        return await self.conclude(route, run, result, self._clock.monotonic() - began)
+            return await self._postpone(run, result.detail, least=result.wait)
+        await self.conclude(route, run, result, self._clock.monotonic() - began)
+        return action.release(run.id, run.attempt)
 
     async def conclude(self, route: Route, run: Run, result: Result, seconds: float | None = None) -> None:
         job = self._jobs[run.job]
@@ -97,6 +100,7 @@ class Runner:
     async def end(
         self, route: Route, run: Run, outcome: Outcome, result: Result | str, seconds: float | None = None
     ) -> None:
+        route = self.routes.get(run.source, route)
         then: str | Dispose | None = None
         if outcome != "failed":
             then = runs.next_job(_jobs_of(route, run), (*run.done, run.job))
@@ -128,9 +132,9 @@ class Runner:
         ):
             raise OutsideWindows
 
-    async def _execute(self, route: Route, run: Run, job: Job) -> Result:
+    async def _execute(self, action: Action, route: Route, run: Run, job: Job) -> Result:
         try:
-            started = await self._actions[run.job].start(self._context(route, run))
+            started = await action.start(self._context(route, run))
         except RenderError as error:
             return Result("failed", str(error))
         if isinstance(started, Result):
@@ -141,10 +145,10 @@ class Runner:
         finally:
             announcement.cancel()
 
-    async def _postpone(self, run: Run, reason: str, path: str | None = None) -> None:
+    async def _postpone(self, run: Run, reason: str, path: str | None = None, least: float = 0.0) -> None:
         self._reporter.obstructed(run, reason, path)
         waited = self._clock.wall() - run.obstructed if run.obstructed else 0.0
-        await self._store.runs.postpone(run, delays.retry_delay(waited), reason)
+        await self._store.runs.postpone(run, max(delays.retry_delay(waited), least), reason)
 
     def _context(self, route: Route, run: Run) -> Context:
         job = self._jobs.get(run.job)

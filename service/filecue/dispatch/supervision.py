@@ -13,9 +13,12 @@ class Supervisor:
         self._watched: dict[Execution, Result | None] = {}
         self._timers: dict[Execution, asyncio.TimerHandle] = {}
         self._interrupting = False
+        self._leavable: dict[Execution, asyncio.Task[object] | None] = {}
 
     async def wait(self, execution: Execution, timeout: float | None, elapsed: float = 0.0) -> Result:  # noqa: ASYNC109
         self._watched[execution] = None
+        if execution.outlives_service:
+            self._leavable[execution] = asyncio.current_task()
         if self._interrupting:
             self._interrupt(execution)
         elif timeout is not None:
@@ -27,14 +30,25 @@ class Supervisor:
             result = await execution.wait()
         finally:
             imposed = self._watched.pop(execution)
+            self._leavable.pop(execution, None)
             if timer := self._timers.pop(execution, None):
                 timer.cancel()
         # A job that catches TERM and exits 0 hasn't shown that it finished its work.
-        return imposed._replace(output=result.output) if imposed and result.outcome != "unreachable" else result
+        return (
+            imposed._replace(output=result.output)
+            if imposed and result.outcome != "unreachable" and not result.final
+            else result
+        )
+
+    def leave_to_next_service(self) -> None:
+        """Stop waiting for the attempts that go on without us. Their runs stay as they are, to be recovered."""
+        for task in filter(None, self._leavable.values()):
+            task.cancel()
 
     def interrupt_all(self) -> None:
         self._interrupting = True
-        for execution in self._watched:
+        self.leave_to_next_service()
+        for execution in self._watched.keys() - self._leavable.keys():
             self._interrupt(execution)
 
     def _interrupt(self, execution: Execution) -> None:

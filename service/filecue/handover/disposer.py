@@ -42,10 +42,18 @@ class Disposer:
     def quiet(self) -> bool:
         return not self._working and self._clock.wall() > self._expecting_until
 
+    def serve(self, route: Route) -> None:
+        """After a reload. A move that is under way can't be cancelled, so a disposer is never replaced."""
+        self._route, self._log = route, logs.logger(trigger=route.name)
+        self._wake()
+
     async def run(self) -> None:
-        # Known from the start, so that a mount that is lost before the first move is missed too.
-        await self._learn_mounts(self._route.trigger.targets)
+        known = None
         while True:
+            if known is not self._route:
+                known = self._route
+                # Known from the start, so that a mount that is lost before the first move is missed too.
+                await self._learn_mounts(known.trigger.targets)
             await self._wakeup.wait(await self.step())
 
     async def step(self) -> float:

@@ -40,8 +40,8 @@ class Preview:
 
 async def check(settings: Settings) -> list[Preview]:
     """Raises ConfigError or StateError."""
-    async with open_actions(settings.jobs, statefile.work_folder(settings.state)) as actions:
-        selections = await preflight(settings, actions)
+    async with open_actions(statefile.work_folder(settings.state)) as maker:
+        selections = await preflight(settings, maker.make(settings.jobs))
     statefile.vet(settings.state)
     wall = Clock().wall()
     previews = [_preview(name, settings.triggers[name], path, wall) for name, path in selections]

@@ -64,8 +64,8 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
     return selections
 
 
-async def _wait(work: "Iterable[asyncio.Future[Any]]", patience: float) -> None:
-    _, late = await asyncio.wait(work, timeout=patience)
+async def _wait(work: "Collection[asyncio.Future[Any]]", patience: float) -> None:
+    late = (await asyncio.wait(work, timeout=patience))[1] if work else ()
     for each in late:
         each.cancel()
     await asyncio.gather(*late, return_exceptions=True)

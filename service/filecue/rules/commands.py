@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from filecue.rules.templates import Context, template
+from filecue.rules.templates import Context, Escape, template
 
 _ALL_FILES = re.compile(r"\{\{\s*files\s*\}\}")
 _COMPANIONS = re.compile(r"\{\{\s*file\.companions\s*\}\}")
@@ -64,16 +64,16 @@ def _after_host(command: Sequence[str], start: int) -> Iterator[int]:
             return
 
 
-def render(command: Sequence[str], context: Context) -> list[str]:
+def render(command: Sequence[str], context: Context, escape: Escape | None = None) -> list[str]:
     words: list[str] = []
     for text in command:
         if "{" in text and _ALL_FILES.fullmatch(text):
-            words += map(str, context.files)
+            words += map(escape or str, map(str, context.files))
             continue
         if "{" in text and _COMPANIONS.fullmatch(text):
-            words += (str(companion) for file in context.files for companion in file["companions"])
+            words += ((escape or str)(str(companion)) for file in context.files for companion in file["companions"])
             continue
-        word = template(text).render(context)
+        word = template(text, escape).render(context)
         if word.startswith("-") and "--" not in words and _is_from_name(text, word, context):
             word = "./" + word
         words.append(word)

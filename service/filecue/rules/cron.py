@@ -133,7 +133,7 @@ class Cron:
             raise ValueError(
                 'must have five fields (Unix: "30 8 * * mon-fri"), or six or seven (Quartz: "0 30 8 ? * MON-FRI")'
             )
-        quartz = len(fields) > 5
+        self._fields, quartz = fields, len(fields) > 5
         seconds, minutes, hours, days, months, weekdays, *years = fields if quartz else ["0", *fields]
         self._clock = _HOUR.numbers(hours), _MINUTE.numbers(minutes), _SECOND.numbers(seconds)
         self._months = _MONTH.numbers(months)
@@ -141,6 +141,9 @@ class Cron:
         self._day_tests = _day_tests(days, weekdays, quartz=quartz)
         if not any(self._days_from(date(_YEAR.low, 1, 1))):
             raise ValueError("names no day that exists")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Cron) and self._fields == other._fields
 
     @classmethod
     def daily(cls, seconds: int) -> "Cron":

@@ -1,5 +1,6 @@
 """Runs and attempts: what a job is given, and what follows from how it ended."""
 
+import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -86,6 +87,10 @@ class Result(NamedTuple):
     outcome: Literal["succeeded", "failed", "unreachable", "interrupted"]
     detail: str = ""
     output: bytes = b""
+    # The destination has asked not to be tried again for so long.
+    wait: float = 0.0
+    # The job ended so by itself, whatever it was told afterwards.
+    final: bool = False
 
 
 class Batching(NamedTuple):
@@ -97,17 +102,22 @@ class Batching(NamedTuple):
     in_environment: bool = False
     # A batch with room left waits for the source's earlier runs.
     follow_up: bool = False
+    # The run's JSON must fit into one as well.
+    as_json: bool = False
 
     def weight(self, path: bytes) -> int:
         """How much of a batch's `BATCH_BYTES` this absolute path takes."""
         if not self.in_environment:
             return 0
-        return BATCH_BYTES if b"\n" in path else len(path) + 1
+        if b"\n" in path:
+            return BATCH_BYTES
+        return 2 * len(json.dumps(names.from_bytes(path))) + _JSON_FOR_A_FILE if self.as_json else len(path) + 1
 
 
 # Linux takes 128 KiB in one environment variable.
 BATCH_BYTES = 120_000
 BATCH_FILES = 50_000
+_JSON_FOR_A_FILE = 220
 
 
 def retry_in(run: Run, result: Result, retries: int, backoff: float, jitter: float) -> float | None:

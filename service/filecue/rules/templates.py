@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, cached_property
 from typing import Any
@@ -27,15 +27,27 @@ _PLACEHOLDER = re.compile(rf"\{{[{{%]|{FILE_NAME}")
 _MAY_BE_ABSOLUTE = re.compile(r"""\{%|%FileName%|\{\{(\W*(params|file\.(dir|path))|[^}]*['"]/)""")
 _ONE_FIELD = re.compile(r"\{\{\s*file\.(\w+)\s*\}\}")
 
-_jinja = ImmutableSandboxedEnvironment(
-    undefined=StrictUndefined,
-    keep_trailing_newline=True,
-    # `${#name}` is shell, not the start of a comment.
-    comment_start_string="\0#",
-    comment_end_string="#\0",
-    finalize=lambda value: "" if value is None else value,
-)
-_jinja.globals["timedelta"] = timedelta
+# Makes a placeholder's value safe for where it lands.
+Escape = Callable[[str], str]
+
+
+@cache
+def _jinja(escape: Escape | None) -> ImmutableSandboxedEnvironment:
+    environment = ImmutableSandboxedEnvironment(
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        # `${#name}` is shell, not the start of a comment.
+        comment_start_string="\0#",
+        comment_end_string="#\0",
+        finalize=lambda value: _as_text(value, escape),
+    )
+    environment.globals["timedelta"] = timedelta
+    return environment
+
+
+def _as_text(value: object, escape: Escape | None) -> str:
+    text = "" if value is None else str(value)
+    return escape(text) if escape else text
 
 
 class RenderError(ValueError):
@@ -91,8 +103,9 @@ class Context:
 
 
 class Template:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, escape: Escape | None = None) -> None:
         self.text = text
+        self._escape = escape
         self.fixed_start = _PLACEHOLDER.split(text, maxsplit=1)[0]
         self.variables: frozenset[str] = frozenset()
         # The keys of `params` that it reads without a fallback.
@@ -104,9 +117,9 @@ class Template:
         self._compiled = None
         if self.fixed_start != text:
             try:
-                tree = _jinja.parse(text.replace(FILE_NAME, f"{{{{ {_FILE_NAME_VARIABLE} }}}}"))
+                tree = _jinja(escape).parse(text.replace(FILE_NAME, f"{{{{ {_FILE_NAME_VARIABLE} }}}}"))
                 self._check(tree)
-                self._compiled = _jinja.from_string(tree)
+                self._compiled = _jinja(escape).from_string(tree)
             except TemplateError as error:
                 raise ValueError(
                     f"bad template: {error}; to keep braces as they are, write {{% raw %}}…{{% endraw %}}"
@@ -125,7 +138,7 @@ class Template:
         if self._field:
             described = file or context.run["files"][0]
             value = (described if self._field in described else context.files[0])[self._field]
-            return "" if value is None else str(value)
+            return _as_text(value, self._escape)
         try:
             return self._compiled.render(context.variables | {"file": file} if file else context.variables)
         except Exception as error:  # An expression can raise anything, and must fail only its own run.
@@ -153,5 +166,5 @@ class Template:
 
 
 @cache
-def template(text: str) -> Template:
-    return Template(text)
+def template(text: str, escape: Escape | None = None) -> Template:
+    return Template(text, escape)

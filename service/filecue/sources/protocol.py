@@ -116,6 +116,9 @@ class Source(Protocol):
     def refocus(self) -> None:
         """Its selection has changed."""
 
+    def close(self) -> None:
+        """Give no more hints. Runs and disposals that are under way can still use it."""
+
     async def survey(self) -> Survey:
         """Find the root, before a full pass."""
 

@@ -71,9 +71,11 @@ class Runs(FiringVerbs):
         tx.execute(f"UPDATE runs SET detail = ? WHERE {_OWNED}", json.dumps(run.detail), run.key, self.database.owner)
 
     @writes
-    def postpone(self, tx: Transaction, run: Run, delay: float, reason: str | None) -> None:
+    def postpone(
+        self, tx: Transaction, run: Run, delay: float, reason: str | None, held_for: str | None = None
+    ) -> None:
         """Give back a run whose attempt never began."""
-        self._requeue(tx, run, delay, reason, obstructed=reason and (run.obstructed or tx.now))
+        self._requeue(tx, run, delay, reason, obstructed=reason and (run.obstructed or tx.now), held_for=held_for)
 
     @writes
     def hold_source(self, tx: Transaction, run: Run, reason: str) -> None:
@@ -105,9 +107,7 @@ class Runs(FiringVerbs):
         """Record an attempt after which the run goes on."""
         if not self._record(tx, run, result):
             return
-        self._requeue(tx, run, delay, None)
-        if held_for:
-            tx.execute("UPDATE runs SET state = 'held', reason = ? WHERE key = ?", held_for, run.key)
+        self._requeue(tx, run, delay, None, held_for=held_for)
         for file in run.files:
             tx.then(self.listeners.on_look_again, run.source, file.relative, "worked")
 
@@ -180,10 +180,19 @@ class Runs(FiringVerbs):
             )
         return True
 
-    def _requeue(self, tx: Transaction, run: Run, delay: float, reason: str | None, obstructed: object = None) -> None:
+    def _requeue(
+        self,
+        tx: Transaction,
+        run: Run,
+        delay: float,
+        reason: str | None,
+        obstructed: object = None,
+        held_for: str | None = None,
+    ) -> None:
+        state, reason = ("held", held_for) if held_for else ("delayed" if delay else "waiting", reason)
         tx.execute(
             f"UPDATE runs SET state = ?, not_before = ?, reason = ?, obstructed = ? WHERE {_OWNED}",
-            *("delayed" if delay else "waiting", delay and tx.now + delay, reason and names.printable(reason)),
+            *(state, delay and tx.now + delay, reason and names.printable(reason)),
             *(obstructed, run.key, self.database.owner),
         )
         tx.then(self.listeners.delayed)

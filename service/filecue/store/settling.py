@@ -91,6 +91,11 @@ class Settling:
                 connection.executemany("REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self._count += added
 
+    def clear(self) -> None:
+        with self._transaction() as connection:
+            connection.execute("DELETE FROM changes WHERE source = ?", (self._source,))
+        self._count = 0
+
     def remove(self, paths: Sequence[str]) -> None:
         if not (paths and self._count):
             return

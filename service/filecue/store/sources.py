@@ -65,9 +65,18 @@ class _Stored(NamedTuple):
 class Sources(Verbs):
     @writes
     def reconcile(
-        self, tx: Transaction, triggers: Mapping[str, Declared], since: float, *, resume: bool
+        self,
+        tx: Transaction,
+        triggers: Mapping[str, Declared],
+        since: float,
+        *,
+        resume: bool,
+        going_on: Collection[int] | None = None,
     ) -> dict[tuple[str, str], Record]:
-        """Bring the record in line with the config. Returns each source's record, by trigger and URL."""
+        """Bring the record in line with the config. Returns each source's record, by trigger and URL.
+
+        At a reload, `going_on` are the sources that it leaves alone, and no run is from before a restart.
+        """
         instance = self.database.instance
         stored: dict[str, dict[str, _Stored]] = {}
         for name, url, *rest in tx.rows(
@@ -88,11 +97,14 @@ class Sources(Verbs):
         }
         configured = {record.key for record in records.values()}
         for (source,) in tx.rows("SELECT DISTINCT source FROM runs WHERE ended IS NULL AND instance = ?", instance):
-            if source in configured and resume:
+            if source in (going_on or ()):
+                continue
+            if source in configured and (resume or going_on is not None):
                 tx.execute(
                     f"""UPDATE runs SET state = {READY}, reason = NULL, obstructed = NULL WHERE ended IS NULL
-                    AND instance = ? AND state IN ('gathering', 'held', 'delayed') AND source = ?""",
-                    *(instance, source),
+                    AND instance = ? AND state IN ('gathering', 'held', 'delayed') AND source = ?
+                    AND (? OR coalesce(reason, '') <> ?)""",
+                    *(instance, source, resume, HELD_RESTART),
                 )
             else:
                 runs.hold(

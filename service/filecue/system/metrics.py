@@ -32,4 +32,7 @@ class Metrics:
         )
         self.value = gauge("condition_value", "What a condition last measured.", "trigger", "source")
         self.open_runs = gauge("runs_open", "Runs that have not ended.", "job", "state")
+        self.reloads = counter("reloads_total", "Reloads of the config.", "outcome")
+        self.config_ok = gauge("config_ok", "0 if the last reload failed.")
+        self.config_ok.set(1)
         self.state_up = gauge("state_up", "1 if the state can be written.")

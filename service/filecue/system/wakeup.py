@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from contextlib import suppress
 
 
 class Wakeup:
@@ -11,6 +12,14 @@ class Wakeup:
         self._event = asyncio.Event()
         self.set = self._event.set
         self.is_set = self._event.is_set
+
+    async def was_set(self, seconds: float) -> bool:
+        """As `wait`, and says whether that was cut short."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._event.wait(), None if seconds == math.inf else seconds)
+        is_set = self._event.is_set()
+        self._event.clear()
+        return is_set
 
     async def wait(self, seconds: float = math.inf) -> None:
         if seconds <= 0 or self._event.is_set():

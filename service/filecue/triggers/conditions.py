@@ -65,6 +65,10 @@ class ConditionLoop(PollLoop):
     def fired(self) -> int:
         return self._fired
 
+    def close(self) -> None:
+        super().close()
+        self._shared.metrics.value.remove(self.context.name, self.context.source.url)
+
     def request_pass(self, reason: str, *, even_if_closed: bool = False) -> int:
         if not self._polls:
             # Sizes that were last seen long ago say nothing of how long they have been still.

@@ -59,6 +59,12 @@ class FileLoop(PollLoop):
     def tracked_paths(self) -> list[str]:
         return [*(change.path for some in self.tracker.changes() for change in some), *self.context.source.hints.paths]
 
+    def close(self) -> None:
+        super().close()
+        # What stays is found again under its path, and only makes the count wrong.
+        with suppress(StateError):
+            self.tracker.settling.clear()
+
     def refocus(self) -> None:
         super().refocus()
         self.scanner.refocus()

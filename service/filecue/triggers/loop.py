@@ -138,6 +138,12 @@ class PollLoop(ABC):
     def _owes_pass(self) -> bool:
         return self._answered < (self._requested if self._is_open else self._forced)
 
+    def close(self) -> None:
+        """After its task has ended for good."""
+        self.context.source.close()
+        for listeners in (self.context.store.listeners.look_again, self.context.store.listeners.succeeded):
+            listeners.pop(self.context.key, None)
+
     def accept(self) -> None:
         self.standing.accepted = True
         self._next_pass = 0.0

@@ -49,7 +49,7 @@ class LocalSource:
     @classmethod
     def unwatched(cls, root: str, selection: Selection) -> Self:
         """For a look around, with no hints."""
-        return cls(root, selection, "poll", 0, Notifications(wanted=False), None)
+        return cls(root, selection, "poll", 0, Notifications(), None)
 
     @property
     def listed(self) -> int:
@@ -68,6 +68,9 @@ class LocalSource:
 
     def refocus(self) -> None:
         self._watcher.forget_unselected()
+
+    def close(self) -> None:
+        self._watcher.close()
 
     async def survey(self) -> Survey:
         survey, resolved = await self._read(

@@ -35,10 +35,12 @@ def _stamp(status: os.stat_result) -> tuple[int, int, int, int]:
 class Notifications:
     """The shared inotify instance, if there can be one, and the one warning about its limits."""
 
-    def __init__(self, *, wanted: bool) -> None:
+    def __init__(self) -> None:
         self.inotify: Inotify | None = None
         self._warned = False
-        if wanted and syscalls.LINUX:
+
+    def open(self) -> None:
+        if syscalls.LINUX and not self.inotify:
             from filecue.sources.local import inotify
 
             try:
@@ -128,6 +130,10 @@ class Watcher:
         self._unwatch(folder)
         self._stamps.pop(folder, None)
         self._unsteady.pop(folder, None)
+
+    def close(self) -> None:
+        self._detect = "poll"
+        self.forget_below("")
 
     def forget_unselected(self) -> None:
         for folder in filterfalse(self._selection.enters, [*self._watches.copy(), *self._stamps.copy()]):

@@ -1,0 +1,107 @@
+"""A job whose attempts are Kubernetes Jobs, and the connections that such jobs share."""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+
+from filecue.actions.kubernetes.api import Api, Trouble
+from filecue.actions.kubernetes.attempt import Attempt
+from filecue.actions.kubernetes.watch import Watch
+from filecue.actions.protocol import Execution, environment_of
+from filecue.config.jobs import Job, Kubernetes
+from filecue.rules import delays, manifests
+from filecue.rules.manifests import Manifest
+from filecue.rules.runs import Result
+from filecue.rules.templates import Context
+from filecue.system import logs
+
+_RELEASE_PATIENCE = 600.0
+_CLOSING_SECONDS = 2.0
+
+
+class Clusters:
+    """One watch for each namespace, whatever the number of jobs."""
+
+    def __init__(self) -> None:
+        self._watches: dict[tuple[str | None, str | None, str], Watch] = {}
+        self._asked: dict[tuple[str | None, str | None, str | None], Watch] = {}
+
+    def watch(self, settings: Kubernetes) -> Watch:
+        """Raises ValueError."""
+        asked = settings.kubeconfig, settings.context, settings.place
+        if asked not in self._asked:
+            api = Api(*asked)
+            self._asked[asked] = self._watches.setdefault((*asked[:2], api.namespace), Watch(api))
+        return self._asked[asked]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(watch.close() for watch in self._watches.values()))
+
+
+class KubernetesAction:
+    def __init__(self, name: str, job: Job, clusters: Clusters) -> None:
+        assert job.kubernetes
+        self._name = name
+        self._job = job
+        self._settings = job.kubernetes
+        self._clusters = clusters
+        self._ended: dict[str, Manifest] = {}
+        self._releases: set[asyncio.Task[None]] = set()
+
+    async def check(self) -> str | None:
+        try:
+            self._clusters.watch(self._settings)
+        except ValueError as error:
+            return f"kubernetes: {error}"
+        return None
+
+    async def start(self, context: Context) -> Execution | Result:
+        name = manifests.job_name(self._name, context.run["id"], context.run["attempt"])
+        try:
+            watch = self._clusters.watch(self._settings)
+        except ValueError as error:
+            return Result("unreachable", str(error))
+        return Attempt(watch, name, self._job.max_output, partial(self._build, watch.api, name, context), self._ended)
+
+    def recover(self, run_id: str, attempt: int) -> Execution | None:
+        with suppress(ValueError):
+            name = manifests.job_name(self._name, run_id, attempt)
+            return Attempt(self._clusters.watch(self._settings), name, self._job.max_output, None, self._ended)
+        return None
+
+    def release(self, run_id: str, attempt: int) -> None:
+        if job := self._ended.pop(manifests.job_name(self._name, run_id, attempt), None):
+            task = asyncio.create_task(self._release(job))
+            self._releases.add(task)
+            task.add_done_callback(self._releases.discard)
+
+    async def close(self) -> None:
+        if self._releases:
+            for task in (await asyncio.wait(self._releases, timeout=_CLOSING_SECONDS))[1]:
+                task.cancel()
+
+    async def _build(self, api: Api, name: str, context: Context) -> Manifest:
+        if self._settings.manifest:
+            job = manifests.render(self._settings.manifest, context)
+        else:
+            job = manifests.from_cronjob(await api.cronjob(self._settings.cronjob or ""))
+        return manifests.for_run(job, name, context.run, environment_of(self._job, context))
+
+    async def _release(self, job: Manifest) -> None:
+        """Let the cluster remove the Job in its time."""
+        api, name, began = self._clusters.watch(self._settings).api, job["metadata"]["name"], time.monotonic()
+        while True:
+            try:
+                return await api.patch(name, manifests.release_patch(job))
+            except Trouble as trouble:
+                waited = time.monotonic() - began
+                if trouble.status == 404:
+                    return None
+                if trouble.status == 403 or waited > _RELEASE_PATIENCE:
+                    reason = f"{trouble}; delete it when you no longer need it"
+                    logs.logger().warning(
+                        "kubernetes_job_left", kubernetes_job=f"{api.namespace}/{name}", reason=reason
+                    )
+                    return None
+                await asyncio.sleep(max(delays.retry_delay(waited), trouble.wait))

@@ -1,0 +1,115 @@
+"""The one watch that serves all runs in a namespace."""
+
+import asyncio
+import time
+from contextlib import aclosing, suppress
+
+from filecue.actions.kubernetes.api import Api, Trouble
+from filecue.rules import delays, manifests
+from filecue.rules.manifests import Manifest
+from filecue.system import logs
+from filecue.system.wakeup import Wakeup
+
+# A connection can die without a word, so no watch is trusted for longer.
+_RELIST_SECONDS = 120
+
+
+class Follower:
+    """What is known of one Job."""
+
+    def __init__(self) -> None:
+        self.wakeup = Wakeup()
+        self.job: Manifest | None = None
+        self.deleted = False
+
+    def saw(self, job: Manifest) -> None:
+        # A reply can be older than what the watch has already shown.
+        if not (self.job and manifests.outcome(self.job)):
+            self.job = job
+            self.wakeup.set()
+
+    def lost(self) -> None:
+        self.deleted = True
+        self.wakeup.set()
+
+
+class Watch:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self._followers: dict[str, Follower] = {}
+        self._task: asyncio.Task[None] | None = None
+        self._log = logs.logger(namespace=api.namespace)
+
+    def follow(self, name: str) -> Follower:
+        """Call before the Job is made or read, so that no change falls in between."""
+        if self._task is None:
+            self._task = asyncio.create_task(self._run())
+            self._task.add_done_callback(self._wake_all)
+        return self._followers.setdefault(name, Follower())
+
+    def unfollow(self, name: str) -> None:
+        self._followers.pop(name, None)
+
+    def check(self) -> None:
+        """Raises what has ended the watch, if anything has."""
+        if self._task and self._task.done():
+            self._task.result()
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        await self.api.close()
+
+    def _wake_all(self, _: object) -> None:
+        for follower in self._followers.values():
+            follower.wakeup.set()
+
+    async def _run(self) -> None:
+        troubled: float | None = None
+        told = False
+        while True:
+            try:
+                version = await self._list()
+                began = time.monotonic()
+                if told:
+                    self._log.info("kubernetes_reachable")
+                told = False
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_RELIST_SECONDS), aclosing(self.api.changes(version)) as changes:  # type: ignore[type-var]
+                        async for kind, job in changes:
+                            troubled = None
+                            self._take(kind, job)
+                troubled = None if time.monotonic() > began + 1 else troubled
+            except Trouble as trouble:
+                troubled = troubled or time.monotonic()
+                # A version that has expired only calls for a new listing.
+                if trouble.status != 410 and not told and self._followers:
+                    told = True
+                    self._log.warning("kubernetes_unreachable", reason=f"{trouble}; its Jobs go on meanwhile")
+                await asyncio.sleep(max(delays.retry_delay(time.monotonic() - troubled), trouble.wait))
+
+    async def _list(self) -> str:
+        known = {name: follower for name, follower in self._followers.items() if follower.job}
+        jobs, version = await self.api.open_jobs()
+        for job in jobs:
+            known.pop(job["metadata"]["name"], None)
+            self._take("ADDED", job)
+        for name, follower in known.items():
+            await self._confirm_loss(name, follower)
+        return version
+
+    async def _confirm_loss(self, name: str, follower: Follower) -> None:
+        """It may only have lost its label."""
+        try:
+            follower.saw(await self.api.job(name))
+        except Trouble as trouble:
+            if trouble.status != 404:
+                raise
+            follower.lost()
+
+    def _take(self, kind: str, job: Manifest) -> None:
+        if follower := self._followers.get(job["metadata"].get("name", "")):
+            follower.saw(job)
+            if kind == "DELETED":
+                follower.lost()

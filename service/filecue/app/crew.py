@@ -1,0 +1,39 @@
+"""The tasks of one trigger, which a reload can stop and replace while all others go on."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import anyio
+
+from filecue.triggers.loop import PollLoop
+from filecue.triggers.timekeeper import Timekeeper
+
+
+@dataclass
+class Crew:
+    # All of the config that it was built from.
+    basis: object
+    loops: Sequence[PollLoop]
+    timekeeper: Timekeeper | None
+    started: bool = False
+    _scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    _ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def run(self) -> None:
+        try:
+            with self._scope:
+                async with anyio.create_task_group() as tasks:
+                    for part in (*self.loops, self.timekeeper):
+                        if part:
+                            tasks.start_soon(part.run)
+        finally:
+            self._ended.set()
+
+    async def stop(self) -> None:
+        """At any point, like a crash: what has been sent to the store is committed, and the rest is found again."""
+        self._scope.cancel()
+        if self.started:
+            await self._ended.wait()
+        for loop in self.loops:
+            loop.close()

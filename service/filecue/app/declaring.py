@@ -1,0 +1,45 @@
+"""Bringing the record of sources in line with a config."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from filecue.config.models import Settings
+from filecue.rules.selection import Selection
+from filecue.rules.values import Fingerprint
+from filecue.sources.local.source import LocalSource
+from filecue.sources.protocol import Unreachable
+from filecue.store.sources import HELD_REMOVED, HELD_RESTART, Declared, Record
+from filecue.store.store import Store
+from filecue.system import logs
+
+
+async def declare(
+    settings: Settings, store: Store, since: float, going_on: Collection[int] | None
+) -> dict[tuple[str, str], Record]:
+    declared = {
+        name: Declared(trigger.path, trigger.job, trigger.lasting_spec) for name, trigger in settings.triggers.items()
+    }
+    await _follow_moved_trees(store, declared, since)
+    records = await store.sources.reconcile(declared, since, resume=settings.resume_runs, going_on=going_on)
+    for name, path, held, intents in await store.sources.set_aside({record.key for record in records.values()}):
+        if (name, path) in records and going_on is not None:
+            continue
+        reason = HELD_RESTART if (name, path) in records else HELD_REMOVED
+        logs.logger().warning("work_held", path=path, trigger=name, reason=reason, runs=held, disposals=intents)
+    return records
+
+
+async def _follow_moved_trees(store: Store, declared: Mapping[str, Declared], since: float) -> None:
+    """Where a trigger's new path holds most of the files of an old one, unchanged, let it keep that ledger."""
+    placed: set[object] = set()
+    for name, key, path in await store.sources.replaced(declared):
+        known = {} if placed & {key, (name, path)} else await store.ledger.sample(key, "")
+        with suppress(Unreachable):
+            sights = await LocalSource.unwatched(path, Selection(declared[name].spec)).look(list(known))
+            found = sum(
+                Fingerprint(version, None).matches(sight) for version, sight in zip(known.values(), sights, strict=True)
+            )
+            if 2 * found > len(known):
+                await store.sources.relocate(key, path, since)
+                placed |= {key, (name, path)}
+                logs.logger().info("source_moved", path=path, trigger=name)

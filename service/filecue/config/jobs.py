@@ -1,0 +1,119 @@
+"""What can be configured of a job. docs/configuration.md describes each key."""
+
+import re
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
+
+from filecue.config import fields
+from filecue.config.fields import Duration, Model, OneOrMore, Params, PositiveDuration, Table, TemplateText, Text
+from filecue.rules import commands, manifests
+from filecue.rules.templates import template
+
+_ACTIONS = ("command", "python", "kubernetes")
+
+
+def _need_extra(module: str, extra: str) -> None:
+    if not find_spec(module):
+        raise ValueError(f"needs the extra \"{extra}\"; in filecue's checkout, run: pip install '.[{extra}]'")
+
+
+def _parse_manifest(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    import yaml
+
+    try:
+        return yaml.safe_load(value)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise ValueError(f'not one valid YAML document{where}; a value that starts with {{{{ needs "quotes"') from None
+
+
+_Name = Annotated[Text, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
+_Manifest = Annotated[dict[str, JsonValue], BeforeValidator(_parse_manifest), AfterValidator(manifests.check)]
+
+
+class Kubernetes(Model):
+    manifest: _Manifest | None = Field(None, repr=False)
+    cronjob: _Name | None = None
+    namespace: _Name | None = None
+    kubeconfig: fields.Folder | None = None
+    context: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_installed(cls, table: object) -> object:
+        _need_extra("lightkube", "kubernetes")
+        return table
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.manifest is None) == (self.cronjob is None):
+            raise ValueError("needs exactly one of manifest and cronjob")
+        return self
+
+    @property
+    def place(self) -> str | None:
+        """The namespace, unless the credentials are to say."""
+        metadata: Any = (self.manifest or {}).get("metadata", {})
+        return self.namespace or metadata.get("namespace")
+
+
+class Job(Model):
+    command: OneOrMore[TemplateText] | None = None
+    python: Text | None = None
+    kubernetes: Table[Kubernetes] | None = None
+    concurrency: int = Field(1, ge=1, le=10_000)
+    timeout: PositiveDuration | None = None
+    retries: int = Field(0, ge=0)
+    backoff: Duration = 5.0
+    on_interrupt: Literal["rerun", "fail"] = "rerun"
+    max_output: fields.Size = Field(64 * 1024, le=16 * 1024**2)
+    params: Params = {}
+    env: Table[dict[fields.VariableName, fields.SecretTemplateText]] = Field({}, repr=False)
+    cwd: fields.Folder = Field(".", validate_default=True)
+
+    @field_validator("command")
+    @classmethod
+    def _names_stay_data(cls, command: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        in_scripts = list(commands.scripts(command or ()))
+        for position in in_scripts:
+            if command and template(command[position]).variables:
+                raise ValueError(
+                    f"argument {position} is run as a script, so a placeholder in it would let a file name run "
+                    'as code; read the variable "$FileName" in the script, or pass the value in env'
+                )
+        if command and len(command) == 1 and " " in command[0] and not re.match(r"[./~][^{%]*$", command[0]):
+            raise ValueError('there is no shell to split it into words; write a list, like ["load", "{{ file.path }}"]')
+        if command and {"$FileName", "${FileName}"} & {
+            word for position, word in enumerate(command) if position not in in_scripts
+        }:
+            raise ValueError("there is no shell to expand $FileName; write {{ file.path }}")
+        if command and not command[0]:
+            raise ValueError("the program's name is empty")
+        return command
+
+    @field_validator("python")
+    @classmethod
+    def _names_a_function(cls, target: str | None) -> str | None:
+        if target is not None and (not re.fullmatch(r"[\w.]+:[\w.]+", target) or ".py:" in target):
+            raise ValueError('must be "module:function", like "tasks:load" for load() in tasks.py')
+        return target
+
+    @model_validator(mode="after")
+    def _one_action(self) -> Self:
+        if sum(getattr(self, action) is not None for action in _ACTIONS) != 1:
+            raise ValueError("needs exactly one of command, python and kubernetes")
+        if self.kubernetes and "cwd" in self.model_fields_set:
+            raise ValueError("cwd has no effect on a Kubernetes Job; set its container's workingDir")
+        return self
+
+    @property
+    def templates(self) -> dict[str, str]:
+        """Each template, by its key."""
+        words = {f"command[{position}]": word for position, word in enumerate(self.command or ())}
+        words |= dict(manifests.strings(self.kubernetes and self.kubernetes.manifest, "kubernetes.manifest"))
+        return words | {f"env.{name}": value for name, value in self.env.items()}
