@@ -20,6 +20,15 @@ class Crew:
     _scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     _ended: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def set_mode(self, mode: str | None) -> None:
+        """An operator's paused or stopped."""
+        before = self.loops[0].mode
+        if mode != before:
+            for loop in self.loops:
+                loop.set_mode(mode)
+            if self.timekeeper:
+                self.timekeeper.set_mode(before, mode)
+
     async def run(self) -> None:
         try:
             with self._scope:

@@ -15,11 +15,11 @@ from filecue.rules.runs import Batching
 from filecue.rules.selection import Selection
 from filecue.sources.local.source import LocalSource
 from filecue.sources.local.watching import Detect, Notifications
-from filecue.store import settling, statefile
+from filecue.store import settling
 from filecue.store.firings import Plan
 from filecue.store.sources import Record
 from filecue.store.store import Store
-from filecue.system import logs
+from filecue.system import logs, presence
 from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
 from filecue.triggers.conditions import ConditionLoop
@@ -43,7 +43,7 @@ class Parts:
     ) -> None:
         self._store = store
         self._clock = clock
-        self._shared = shared
+        self.shared = shared
         self._notifications = notifications
         self._settling = settling
         # By trigger.
@@ -88,8 +88,10 @@ class Parts:
                     await self._loop(settings, name, path, records[name, path], selections[name, path])
                     for path in trigger.path
                 ]
+                for path, loop in zip(trigger.path, loops, strict=True):
+                    loop.recall(records[name, path].status)
                 self.crews[name] = Crew(
-                    _basis(settings, name), loops, Timekeeper(loops, self._shared) if trigger.keeps_time else None
+                    _basis(settings, name), loops, Timekeeper(loops, self.shared) if trigger.keeps_time else None
                 )
         self.loops = {loop.context.key: loop for crew in self.crews.values() for loop in crew.loops}
         self._assign_disposers(going_on)
@@ -101,18 +103,16 @@ class Parts:
         for key in self.disposers.keys() & routes.keys() - set(going_on):
             self.disposers[key].serve(routes[key])
         for key in routes.keys() - self.disposers.keys():
-            self.disposers[key] = Disposer(
-                routes[key], self._all_routes, self._store, self._clock, self._shared.metrics
-            )
+            self.disposers[key] = Disposer(routes[key], self._all_routes, self._store, self._clock, self.shared.metrics)
 
     async def _loop(self, settings: Settings, name: str, path: str, record: Record, selection: Selection) -> PollLoop:
-        (key, memory), trigger, once = record, settings.triggers[name], self._shared.once
+        (key, memory, _), trigger, once = record, settings.triggers[name], self.shared.once
         # What was moved into a subfolder stays out of view when the target is edited.
         if selection.targets != set(memory.targets):
             selection = selection.with_targets(selection.targets.union(memory.targets))
             memory = memory._replace(targets=sorted(selection.targets))
             await self._store.sources.remember(key, memory)
-        scratch = statefile.work_folder(settings.state)
+        scratch = presence.work_folder(settings.state)
         detect: Detect = "poll" if once else trigger.detection
         if detect == "auto":
             self._notifications.open()
@@ -123,14 +123,14 @@ class Parts:
             recalled = conditions.Memory.resume(
                 await self._store.conditions.recall(key), trigger.condition, self._clock.wall()
             )
-            return ConditionLoop(context, memory, recalled, plan, self._shared)
+            return ConditionLoop(context, memory, recalled, plan, self.shared)
         standing, changes = Standing(context, memory), self._settling(key, trigger.order)
         if trigger.has_sets:
             params = settings.jobs[trigger.job[0]].params | trigger.params
             tracker: FileTracker = SetTracker(context, standing, plan, changes, params, once=once)
         else:
             tracker = FileTracker(context, standing, plan, changes, once=once)
-        return FileLoop(context, standing, tracker, self._shared)
+        return FileLoop(context, standing, tracker, self.shared)
 
 
 @asynccontextmanager
@@ -146,7 +146,7 @@ async def reconcile(
 ) -> AsyncIterator[Parts]:
     with (
         closing(Notifications()) as notifications,
-        settling.scratch(statefile.work_folder(settings.state)) as scratch,
+        settling.scratch(presence.work_folder(settings.state)) as scratch,
     ):
         parts = Parts(store, clock, Shared(metrics, once), notifications, partial(settling.Settling, scratch))
         await parts.reconcile(settings, selections, since)

@@ -54,6 +54,8 @@ class Reloader:
         self._apply = apply
         self._metrics = metrics
         self._log = logs.logger()
+        # Why the last reload failed.
+        self.problems: list[str] = []
 
     async def run(self, requests: Wakeup) -> None:
         origin, before = self._origin, self._origin.loaded
@@ -73,10 +75,12 @@ class Reloader:
                 return
             await self._apply(settings.model_copy(update=self._fixed))
         except ConfigError as error:
+            self.problems = error.problems
             self._metrics.config_ok.set(0)
             self._metrics.reloads.labels("failed").inc()
             self._log.error("reload_failed", reason="the old config keeps running", output="\n".join(error.problems))
             return
+        self.problems = []
         self._metrics.config_ok.set(1)
         self._metrics.reloads.labels("succeeded").inc()
         if keys := [key for key, value in self._fixed.items() if getattr(settings, key) != value]:

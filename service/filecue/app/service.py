@@ -15,13 +15,14 @@ from filecue.actions.kinds import Actions, open_actions
 from filecue.actions.protocol import Action
 from filecue.app.parts import Parts, reconcile
 from filecue.app.reloading import Origin, Reloader
+from filecue.app.steward import Steward
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
 from filecue.dispatch.dispatcher import Dispatcher
 from filecue.operations.preflight import preflight
-from filecue.store import statefile
+from filecue.operations.scene import Scene
 from filecue.store.store import Store, open_store
-from filecue.system import logs
+from filecue.system import logs, presence
 from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
 from filecue.system.wakeup import Wakeup
@@ -30,7 +31,6 @@ from filecue.triggers.loop import PollLoop
 Companion = Callable[["Service"], Coroutine[Any, Any, None]]
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_COMMAND_CHECK_SECONDS = 1.0
 # Readiness waits this long for first passes, so that in a small tree "ready" means "watching".
 _FIRST_PASS_PATIENCE = 0.5
 _DISPOSAL_PATIENCE = 1.0
@@ -40,7 +40,10 @@ class Service:
     def __init__(self, settings: Settings, *, once: bool, listen: bool, origin: Origin | None = None) -> None:
         """With an `origin`, it reloads its settings from there."""
         self.metrics = Metrics()
+        self.token = ""
+        self.scene: Scene | None = None
         self._origin = origin
+        self._reloader: Reloader | None = None
         self._reload_requests = Wakeup()
         self._parts: Parts | None = None
         self._actions: dict[str, Action] = {}
@@ -77,7 +80,7 @@ class Service:
 
     async def _start_and_work(self, companion: Companion | None) -> bool:
         settings, since = self._settings, self._clock.wall()
-        spool_folder = statefile.work_folder(settings.state)
+        spool_folder = presence.work_folder(settings.state)
         _allow_many_descriptors()
         async with AsyncExitStack() as stack:
             for number in _STOP_SIGNALS:
@@ -96,7 +99,11 @@ class Service:
             if self._listen:
                 from filecue.web.server import serve
 
+                await self._find_token(settings)
                 about["listen"] = str(await stack.enter_async_context(serve(settings.listen, self)))
+            # With a full disk the commands find no service, and use the state.
+            with suppress(OSError):
+                stack.enter_context(presence.announced(spool_folder, {"listen": about.get("listen")}))
             self._parts = await stack.enter_async_context(
                 reconcile(settings, selections, store, self._clock, self.metrics, since=since, once=self._once)
             )
@@ -105,6 +112,27 @@ class Service:
                 settings, store, self.parts.routes, actions, spool_folder, self._clock, self.metrics
             )
             return await self._work(store, dispatcher, maker, companion)
+
+    async def _find_token(self, settings: Settings) -> None:
+        from filecue.web.auth import ensure_token
+
+        try:
+            self.token = await ensure_token(presence.work_folder(settings.state), settings.api_token)
+        except OSError as error:
+            raise ConfigError([f"api_token: can't keep a new one beside the state: {error.strerror}"]) from None
+
+    def _set_scene(self, store: Store) -> None:
+        self.scene = Scene(
+            self._settings, store, self._clock, True, self.parts.loops, self._problems, self._steward.act
+        )
+
+    def _problems(self) -> list[str]:
+        unready = self.not_ready()
+        refused = self._reloader.problems if self._reloader else []
+        return [
+            *([unready] if unready and self._started else []),
+            *(f"the config was not reloaded: {each}" for each in refused),
+        ]
 
     def not_ready(self) -> str | None:
         if self._stop.is_set():
@@ -136,8 +164,10 @@ class Service:
 
     async def _work(self, store: Store, dispatcher: Dispatcher, maker: Actions, companion: Companion | None) -> bool:
         await store.intents.hasten()
-        await self._take_commands(store)
+        steward = self._steward = Steward(store, self.parts, dispatcher)
+        await steward.act()
         await dispatcher.prepare()
+        self._set_scene(store)
         self._working = True
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(dispatcher.run)
@@ -145,11 +175,11 @@ class Service:
             async with anyio.create_task_group() as watching:
                 self._start_new_parts(tasks, watching)
                 if self._origin:
-                    reload = partial(self._reload, dispatcher, maker, tasks, watching)
-                    watching.start_soon(
-                        Reloader(self._origin, self._settings, reload, self.metrics).run, self._reload_requests
-                    )
-                watching.start_soon(self._stop_when_done if self._once else self._stand_by, store)
+                    reload = partial(self._reload, store, dispatcher, maker, tasks, watching)
+                    self._reloader = Reloader(self._origin, self._settings, reload, self.metrics)
+                    watching.start_soon(self._reloader.run, self._reload_requests)
+                watching.start_soon(steward.run)
+                watching.start_soon(partial(self._stop_when_done, store) if self._once else self._stand_by)
                 if companion:
                     watching.start_soon(companion, self)
                 await self._stop.wait()
@@ -157,6 +187,8 @@ class Service:
             await dispatcher.drain(self._hurry)
             await self._until(lambda: all(each.quiet for each in self.parts.disposers.values()), _DISPOSAL_PATIENCE)
             went_well = not self._once or await self._all_done(store, dispatcher)
+            with anyio.move_on_after(_DISPOSAL_PATIENCE):
+                await steward.publish(everything=True)
             tasks.cancel_scope.cancel()
         return went_well
 
@@ -170,21 +202,32 @@ class Service:
                 watching.start_soon(crew.run)
 
     async def _reload(
-        self, dispatcher: Dispatcher, maker: Actions, tasks: TaskGroup, watching: TaskGroup, settings: Settings
+        self,
+        store: Store,
+        dispatcher: Dispatcher,
+        maker: Actions,
+        tasks: TaskGroup,
+        watching: TaskGroup,
+        settings: Settings,
     ) -> None:
         old, since = self._settings.jobs, self._clock.wall()
         fresh = maker.make({name: job for name, job in settings.jobs.items() if job != old.get(name)})
         try:
             selections = await preflight(settings, fresh)
+            if self._listen:
+                await self._find_token(settings)
         except ConfigError:
             await maker.close(fresh.values())
             raise
         dispatcher.let_go([loop.context.key for crew in self.parts.outdated(settings).values() for loop in crew.loops])
+        await self._steward.publish()
         await self.parts.reconcile(settings, selections, since)
+        await self._steward.act()
         retired = {name: self._actions.pop(name) for name in old if name in fresh or name not in settings.jobs}
         self._settings, self._actions = settings, self._actions | fresh
         await dispatcher.reload(settings, self.parts.routes, fresh)
         self._start_new_parts(tasks, watching)
+        self._set_scene(store)
 
         async def retire(under_way: list["asyncio.Task[None]"]) -> None:
             if under_way:
@@ -193,16 +236,9 @@ class Service:
 
         tasks.start_soon(retire, dispatcher.under_way(retired))
 
-    async def _stand_by(self, store: Store) -> None:
+    async def _stand_by(self) -> None:
         await self._until(lambda: all(loop.tried for loop in self.parts.loops.values()), _FIRST_PASS_PATIENCE)
         self._started = True
-        while True:
-            await asyncio.sleep(_COMMAND_CHECK_SECONDS)
-            await self._take_commands(store)
-
-    async def _take_commands(self, store: Store) -> None:
-        for key in await store.sources.accepted() & self.parts.loops.keys():
-            self.parts.loops[key].accept()
 
     async def _stop_when_done(self, store: Store) -> None:
         while True:

@@ -1,14 +1,17 @@
-"""`filecue`, with `run` and `accept`."""
+"""`filecue`, with `run`."""
 
 import click
 
 from filecue.cli.check import check
-from filecue.cli.common import config_option, load_settings, refusals, serve
+from filecue.cli.common import config_option, refusals, serve
+from filecue.cli.operate import COMMANDS
+from filecue.cli.runs import runs
 from filecue.cli.watch import watch
 
 
 @click.group(
-    commands=[watch, check], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    commands=[watch, check, runs, *COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="filecue")
 @click.option("--config", "-c", metavar="FILE", hidden=True)
@@ -20,6 +23,7 @@ def main(context: click.Context, config: str | None) -> None:
     """
     if config:
         context.default_map = {name: {"config": config} for name in main.commands}
+        context.default_map["runs"] = {name: {"config": config} for name in runs.commands}
 
 
 @main.command()
@@ -35,22 +39,3 @@ def run(config: str | None, once: bool) -> None:
     with refusals():
         origin = Origin(config)
         serve(origin.load(), once=once, listen=not once, origin=None if once else origin)
-
-
-@main.command()
-@config_option
-@click.argument("trigger")
-def accept(config: str | None, trigger: str) -> None:
-    """Take a swapped folder or a lost mount as real.
-
-    The files that are missing from TRIGGER's sources then count as deleted.
-    """
-    import asyncio
-
-    from filecue.operations.accept import accept
-
-    with refusals():
-        asyncio.run(accept(load_settings(config), trigger))
-    click.echo(
-        f"Accepted. The service acts on it now, or at its next start; files missing from {trigger} count as deleted."
-    )

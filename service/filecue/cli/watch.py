@@ -1,19 +1,24 @@
 """`filecue watch`: one trigger and one job, from options."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import click
 
+from filecue.cli.client import WATCH_FILE, Client
 from filecue.cli.common import refusals, serve
+from filecue.system import presence
 
 _NAME = "watch"
 _TRIGGER, _JOB = f"triggers.{_NAME}", f"jobs.{_NAME}"
 _SHARED_VARIABLES = (
     "STATE",
     "LISTEN",
+    "API_TOKEN",
     "INSTANCE",
     "RESUME_RUNS",
     "SHUTDOWN_GRACE",
@@ -56,7 +61,7 @@ _OPTIONS = [
     _Option(f"{_JOB}.backoff", "--backoff", "TIME", "The first wait between attempts. Default: 5s."),
     _Option(f"{_JOB}.on_interrupt", "--on-interrupt", "rerun|fail", "A run that a crash cut off."),
     _Option("state", "--state", "FILE", "The SQLite file. Default: one for each DIR and COMMAND."),
-    _Option("listen", "--listen", "ADDRESS", "Serve probes and metrics. Default: don't."),
+    _Option("listen", "--listen", "ADDRESS", "Serve the dashboard, probes and metrics. Default: don't."),
 ]
 
 
@@ -81,6 +86,19 @@ def _default_state(folder: str, command: tuple[str, ...]) -> str:
     return os.path.join(home, "filecue", f"watch-{digest[:16]}.db")
 
 
+def _leave_settings(state: str, overrides: dict[str, Any]) -> None:
+    """For `filecue status --state` and the like, which have no config file to read."""
+    from filecue.system.mounts import mount_of
+
+    folder = presence.work_folder(state)
+    # The start of the service says better what is wrong with the state's place.
+    with suppress(OSError):
+        if presence.find(folder) is None and not os.path.isdir(state) and not mount_of(folder).network:
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+            with open(f"{folder}/{WATCH_FILE}", "w", opener=presence.private) as file:
+                json.dump({"base": os.getcwd(), "settings": overrides}, file)
+
+
 @click.command()
 @click.argument("folder", metavar="DIR")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
@@ -97,11 +115,8 @@ def watch(folder: str, command: tuple[str, ...], once: bool, accept: bool, **giv
     Options go before the --. Quote globs and placeholders, so that the shell leaves them alone:
     filecue watch inbox -p '*.csv' --on-success move:done -- wc -l '{{ file.path }}'
     """
-    import asyncio
-
     from filecue.config.load import load
     from filecue.config.problems import ConfigError
-    from filecue.operations.accept import accept as accept_trigger
 
     folder = os.path.abspath(folder)
     environ = {name: os.environ[name] for key in _SHARED_VARIABLES if (name := f"FILECUE_{key}") in os.environ}
@@ -127,9 +142,9 @@ def watch(folder: str, command: tuple[str, ...], once: bool, accept: bool, **giv
             raise ConfigError(["COMMAND: it is one quoted word, and no shell will split it; drop the outer quotes"])
         if not os.path.isdir(folder):
             raise ConfigError([f"DIR: {folder} is no folder; name one that exists, and choose files with --pattern"])
-        settings = load(
-            None, environ, tables[""] | {"triggers": {_NAME: tables[_TRIGGER]}, "jobs": {_NAME: tables[_JOB]}}
-        )
+        overrides = tables[""] | {"triggers": {_NAME: tables[_TRIGGER]}, "jobs": {_NAME: tables[_JOB]}}
+        settings = load(None, environ, overrides)
+        _leave_settings(settings.state, overrides | {"state": settings.state, "instance": settings.instance})
         if accept:
-            asyncio.run(accept_trigger(settings, _NAME))
+            Client(None, settings.state, None, as_json=False).call("POST", "/triggers/{name}/accept", _NAME)
         serve(settings, once=once, listen="listen" in settings.model_fields_set and not once)

@@ -1,6 +1,7 @@
 """Reading the settings: the TOML file, then secret files, then the environment, each over the last."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -21,17 +22,20 @@ M = TypeVar("M", bound=BaseModel)
 MAX_CONFIG_BYTES = 4 * 1024**2
 
 
-def load(path: str | None, environ: Mapping[str, str], overrides: dict[str, Any] | None = None) -> Settings:
-    """The checked settings, or a ConfigError with every problem found."""
+def load(
+    path: str | None, environ: Mapping[str, str], overrides: dict[str, Any] | None = None, base: str | None = None
+) -> Settings:
+    """The checked settings, or a ConfigError with every problem found. Without a file, paths start at `base`."""
     found: list[str] = []
     secrets_dir = environ.get(variables.SECRETS_DIR)
+    secrets = variables.read_secret_files(secrets_dir, found) if secrets_dir else {}
     raw = _merge(
         overrides or {},
         variables.nest(environ, found),
-        variables.nest(variables.read_secret_files(secrets_dir, found), found) if secrets_dir else {},
+        variables.nest(secrets, found),
         _read_toml(path) if path else {},
     )
-    context = {"base": os.path.dirname(os.path.abspath(path)) if path else os.getcwd()}
+    context = {"base": os.path.dirname(os.path.abspath(path)) if path else base or os.getcwd()}
     try:
         settings = Settings.model_validate(raw, context=context)
         triggers, jobs = settings.triggers, settings.jobs
@@ -48,6 +52,7 @@ def load(path: str | None, environ: Mapping[str, str], overrides: dict[str, Any]
         )
     if found:
         raise ConfigError(found)
+    settings._secret_values = tuple(value for name, value in secrets.items() if re.search("(?i)__(env|params)__", name))
     return settings
 
 

@@ -95,7 +95,7 @@ def _cause(details: ErrorDetails) -> str:
     if kind == "extra_forbidden":
         return unknown_key(location[:-1], str(location[-1]))
     if kind == "missing":
-        return f"missing; {_MISSING[str(location[-1])]}"
+        return f"missing; {_MISSING.get(str(location[-1]), 'it is required')}"
     if kind == "value_error":
         return str(details["ctx"]["error"])
     if kind == "string_pattern_mismatch":

@@ -12,11 +12,12 @@ from filecue.actions.protocol import Action
 from filecue.config.models import Settings
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import OutsideWindows, Runner
-from filecue.dispatch.supervision import Supervisor
+from filecue.dispatch.supervision import CANCELLED, Supervisor
 from filecue.handover.route import Route
 from filecue.rules.runs import Run
 from filecue.rules.units import format_duration
 from filecue.sources.protocol import Unreachable
+from filecue.store.commands import HELD_PAUSED
 from filecue.store.sources import HELD_REMOVED, HELD_RESTART
 from filecue.store.store import Store
 from filecue.system.clock import Clock
@@ -60,6 +61,7 @@ class Dispatcher:
         self._runner.routes = self._routes
         self._concurrency: dict[str, int] = {}
         self._rebuilding: set[int] = set()
+        self._paused: Collection[int] = ()
         self._is_reloading = False
         self._rebuilt = asyncio.Event()
         self._semaphores: dict[str, asyncio.Semaphore] = {}
@@ -80,8 +82,17 @@ class Dispatcher:
         listeners.claimed = self._queue.put_nowait
         listeners.delayed = self._delays_changed.set
         listeners.withdrawn = self.reporter.withdrawn
+        listeners.cancelled = lambda run: self.reporter.ended(run, "cancelled", CANCELLED)
         self._orphans = await store.runs.adopt_orphans()
         await self._set_limits()
+
+    def pause(self, sources: Collection[int]) -> None:
+        """These, and no others."""
+        self._paused = sources
+
+    def cancel(self, runs: Collection[int]) -> None:
+        for run in runs:
+            self._supervisor.cancel(run)
 
     def let_go(self, sources: Collection[int]) -> None:
         """Before a reload rebuilds or removes these sources. Their runs that come up meanwhile wait for it."""
@@ -171,6 +182,14 @@ class Dispatcher:
         if route is None:
             await runs.hold_source(run, HELD_REMOVED)
             return await self._release_if_rebuilt(run.source, None, HELD_REMOVED)
+        if run.source in self._paused:
+            await runs.hold_source(run, HELD_PAUSED)
+            # It may have been resumed while that was written.
+            return (
+                None
+                if await self._store.commands.is_paused(run.source)
+                else await runs.release_source(run.source, HELD_PAUSED)
+            )
         try:
             async with self._semaphores[run.job]:
                 return await self._runner.attempt(route, run)
@@ -222,7 +241,7 @@ class Dispatcher:
                 self.reporter.log.warning("run_waiting", **self.reporter.about(run), reason=reason, processes=processes)
             else:
                 timeout = None
-        result = await self._supervisor.wait(execution, timeout, max(self._clock.wall() - started, 0))
+        result = await self._supervisor.wait(execution, run.key, timeout, max(self._clock.wall() - started, 0))
         route = self._routes.get(run.source)
         if route and action and self._settings.resume_runs:
             await self._runner.conclude(route, run, result)

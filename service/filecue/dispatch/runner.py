@@ -10,7 +10,7 @@ from filecue.config.jobs import Job
 from filecue.dispatch.controls import with_overrides
 from filecue.dispatch.lastlook import last_look
 from filecue.dispatch.reporter import Reporter
-from filecue.dispatch.supervision import Supervisor
+from filecue.dispatch.supervision import CANCELLED, Supervisor
 from filecue.handover import disposal
 from filecue.handover.route import Route
 from filecue.rules import delays, runs
@@ -75,9 +75,11 @@ class Runner:
                 obstacle = route.locate_file(run.files[0]), str(error)
         if problem := problem or run.detail.get("problem"):
             return await self.end(route, run, "failed", problem)
-        if obstacle:
+        if obstacle and run.key not in self._supervisor.cancelled:
             return await self._postpone(run, obstacle[1], obstacle[0])
         self._keep_to_windows(route, run)
+        if run.key in self._supervisor.cancelled:
+            return await self.end(route, run, "cancelled", CANCELLED)
         if self.draining:
             return await self._store.runs.postpone(run, 0, None)
 
@@ -91,7 +93,9 @@ class Runner:
     async def conclude(self, route: Route, run: Run, result: Result, seconds: float | None = None) -> None:
         job = self._jobs[run.job]
         delay = runs.retry_in(run, result, job.retries, job.backoff, random.random())
-        if delay is None:
+        if run.key in self._supervisor.cancelled and (delay is not None or result.outcome == "cancelled"):
+            await self.end(route, run, "cancelled", result, seconds)
+        elif delay is None:
             await self.end(route, run, "succeeded" if result.outcome == "succeeded" else "failed", result, seconds)
         else:
             await self._store.runs.try_again(run, result, delay)
@@ -102,9 +106,9 @@ class Runner:
     ) -> None:
         route = self.routes.get(run.source, route)
         then: str | Dispose | None = None
-        if outcome != "failed":
+        if outcome not in ("failed", "cancelled"):
             then = runs.next_job(_jobs_of(route, run), (*run.done, run.job))
-        if then is None:
+        if then is None and outcome != "cancelled":
             try:
                 context, refused = partial(self._context, route, run), "refused" in run.detail
                 then = disposal.plan(route.trigger, run.files, context, failed=outcome == "failed", refused=refused)
@@ -118,6 +122,7 @@ class Runner:
             await asyncio.gather(self._store.timetable.succeeded(run), self._store.runs.end(run, outcome, result, then))
         else:
             await self._store.runs.end(run, outcome, result, then)
+        self._supervisor.cancelled.discard(run.key)
         # The same commit has claimed the next runs, which need three turns of the loop to start. They go first.
         soon = asyncio.get_running_loop().call_soon
         soon(soon, soon, self._reporter.ended, run, outcome, result, seconds)
@@ -141,7 +146,7 @@ class Runner:
             return started
         announcement = asyncio.get_running_loop().call_later(_ANNOUNCE_AFTER, self._reporter.started, run)
         try:
-            return await self._supervisor.wait(started, job.timeout)
+            return await self._supervisor.wait(started, run.key, job.timeout)
         finally:
             announcement.cancel()
 

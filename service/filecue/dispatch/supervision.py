@@ -7,19 +7,26 @@ from filecue.actions.protocol import Execution
 from filecue.rules.runs import Result
 from filecue.rules.units import format_duration
 
+CANCELLED = "an operator has cancelled it"
+
 
 class Supervisor:
     def __init__(self) -> None:
         self._watched: dict[Execution, Result | None] = {}
         self._timers: dict[Execution, asyncio.TimerHandle] = {}
         self._interrupting = False
+        self._by_run: dict[int, Execution] = {}
+        # The keys of the runs that an operator has cancelled, until they end.
+        self.cancelled: set[int] = set()
         self._leavable: dict[Execution, asyncio.Task[object] | None] = {}
 
-    async def wait(self, execution: Execution, timeout: float | None, elapsed: float = 0.0) -> Result:  # noqa: ASYNC109
-        self._watched[execution] = None
+    async def wait(self, execution: Execution, run: int, timeout: float | None, elapsed: float = 0.0) -> Result:  # noqa: ASYNC109
+        self._watched[execution], self._by_run[run] = None, execution
         if execution.outlives_service:
             self._leavable[execution] = asyncio.current_task()
-        if self._interrupting:
+        if run in self.cancelled:
+            self.cancel(run)
+        elif self._interrupting:
             self._interrupt(execution)
         elif timeout is not None:
             verdict = Result("failed", f"timed out after {format_duration(timeout)}")
@@ -30,6 +37,7 @@ class Supervisor:
             result = await execution.wait()
         finally:
             imposed = self._watched.pop(execution)
+            self._by_run.pop(run, None)
             self._leavable.pop(execution, None)
             if timer := self._timers.pop(execution, None):
                 timer.cancel()
@@ -39,6 +47,11 @@ class Supervisor:
             if imposed and result.outcome != "unreachable" and not result.final
             else result
         )
+
+    def cancel(self, run: int) -> None:
+        self.cancelled.add(run)
+        if execution := self._by_run.get(run):
+            self._end(execution, Result("cancelled", CANCELLED))
 
     def leave_to_next_service(self) -> None:
         """Stop waiting for the attempts that go on without us. Their runs stay as they are, to be recovered."""

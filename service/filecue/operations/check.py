@@ -15,6 +15,7 @@ from filecue.rules.selection import Selection
 from filecue.sources.local.source import LocalSource
 from filecue.sources.protocol import Unreachable, walk
 from filecue.store import statefile
+from filecue.system import presence
 from filecue.system.clock import Clock
 
 _EXAMPLES = 10
@@ -40,7 +41,7 @@ class Preview:
 
 async def check(settings: Settings) -> list[Preview]:
     """Raises ConfigError or StateError."""
-    async with open_actions(statefile.work_folder(settings.state)) as maker:
+    async with open_actions(presence.work_folder(settings.state)) as maker:
         selections = await preflight(settings, maker.make(settings.jobs))
     statefile.vet(settings.state)
     wall = Clock().wall()

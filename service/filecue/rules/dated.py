@@ -130,6 +130,10 @@ class DatedSelection(Selection):
         inner, below = self._find(path)
         return bool(inner and below and inner.is_lead(below))
 
+    def pattern_for(self, path: str) -> str | None:
+        inner, below = self._find(path)
+        return inner.pattern_for(below) if inner else None
+
     def mask(self, folder: str, found: Sequence[str]) -> bytes:
         inner, below = self._find(folder)
         return inner.mask(below, found) if inner else bytes(len(found))

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 from filecue.rules import delays, names
 from filecue.rules.values import Event, Fingerprint
 
-Outcome = Literal["succeeded", "failed", "superseded", "vanished", "skipped"]
+Outcome = Literal["succeeded", "failed", "superseded", "vanished", "skipped", "cancelled"]
+OPEN_STATES = ("gathering", "delayed", "waiting", "held", "running")
 DisposalKind = Literal["delete", "timestamp", "move"]
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -84,7 +85,7 @@ class Run(NamedTuple):
 class Result(NamedTuple):
     """How an attempt ended. `unreachable` means that the job never got the chance to answer."""
 
-    outcome: Literal["succeeded", "failed", "unreachable", "interrupted"]
+    outcome: Literal["succeeded", "failed", "unreachable", "interrupted", "cancelled"]
     detail: str = ""
     output: bytes = b""
     # The destination has asked not to be tried again for so long.

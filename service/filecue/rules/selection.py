@@ -115,6 +115,11 @@ class Selection:
         """As a file or as a companion."""
         return self.reason_against(path) is None or any(each.wants(path) for each in self._companions)
 
+    def pattern_for(self, path: str) -> str | None:
+        """The first pattern that matches it."""
+        name, path = self._fold(names.split(path)[1]), self._fold(path)
+        return next((each.pattern for each in self._patterns if each.match(path if each.on_path else name)), None)
+
     def is_lead(self, path: str) -> bool:
         """It is a file in its own right."""
         return self.reason_against(path) is None and not any(each.wants(path) for each in self._only_companions)
@@ -158,7 +163,11 @@ class Selection:
         if not folder:
             return None
         if self.spec.depth is not None and folder.count("/") >= self.spec.depth:
-            return "it is deeper than max_depth" if self.spec.depth else "the trigger is not recursive"
+            return (
+                "it is deeper than max_depth"
+                if self.spec.depth
+                else "it is in a subfolder, and the trigger is not recursive"
+            )
         path = ""
         for name in folder.split("/"):
             path = names.join(path, name)

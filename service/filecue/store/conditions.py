@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from filecue.rules import names
 from filecue.rules.conditions import Memory
 from filecue.rules.values import Row, Version
-from filecue.store import arrivals, rows
+from filecue.store import activity, arrivals, rows
 from filecue.store.database import Transaction, reads, writes
 from filecue.store.firings import FiringVerbs, Plan
 
@@ -40,6 +40,7 @@ class Conditions(FiringVerbs):
         firing = None
         if alarm:
             firing = self.firings.announce(tx, plan, {"measured": alarm.measured}, alarm.files)
+            activity.count(tx, plan.source, arrivals=1)
             if plan.counts:
                 arrivals.record(tx, plan.source, firing, arrivals.Arrival("", tx.now))
             changes = [(names.to_bytes(path), version and Row(version)) for path, version in alarm.changes]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from filecue.rules import names
 from filecue.rules.runs import BATCH_BYTES, Batching, DisposalKind, Role, Run, RunFile
 from filecue.rules.values import Event, Fingerprint, Row, Version, token
-from filecue.store import holdings, rows
+from filecue.store import activity, holdings, rows
 from filecue.store.database import Database, Transaction, Verbs, among
 from filecue.store.holdings import At
 from filecue.store.news import Listeners, Withdrawal
@@ -85,6 +85,7 @@ class Firings:
         """Give each file a firing, with its first run, and let that hold the file's ledger row."""
         if not files:
             return
+        activity.count(tx, plan.source, arrivals=len(files))
         if plan.batching or any(file.problem for file in files):
             places = [self._place(tx, plan, file) for file in files]
         else:
@@ -370,13 +371,16 @@ class Firings:
 
     def _add_disposal(self, tx: Transaction, at: At, run: Run, file: RunFile, dispose: Dispose) -> None:
         folder = dispose.folders.get(file.lead or file.relative)
+        if file.root and f"{folder}/{file.shown}" == f"{file.root}/{file.present}".rstrip("/"):
+            # A retry has failed again, where on_failure had put the file.
+            return self.end_intent(tx, at, "moved", f"{folder}/{file.shown}")
         tx.execute(
             """INSERT INTO intents (firing, source, path, id, run_id, kind, folder, created, state, lead, turn)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'waiting', ?, ?)""",
             *(*at, new_id(tx.now), run.id, dispose.kind, folder and names.to_bytes(folder), tx.now),
             *(file.lead and names.to_bytes(file.lead), int(file.relative in dispose.last)),
         )
-        tx.then(self._listeners.on_intent, run.source)
+        return tx.then(self._listeners.on_intent, run.source)
 
 
 class FiringVerbs(Verbs):

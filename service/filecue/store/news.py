@@ -36,6 +36,8 @@ class Listeners:
     # A run has been given a not-before time.
     delayed: Callable[[], None] = _nobody
     withdrawn: Callable[[Withdrawal], None] = _nobody
+    # An operator has cancelled a run that wasn't running.
+    cancelled: Callable[[Run], None] = _nobody
     # By source: a disposal is waiting.
     intents: dict[int, Callable[[], None]] = field(default_factory=dict)
     # By source: the disposal of this path, after this run, is off because the file has changed.

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from filecue.rules import names
 from filecue.rules.runs import Outcome, Result, Run
+from filecue.store import activity
 from filecue.store.database import Transaction, among, reads, writes
 from filecue.store.firings import READY, Dispose, FiringVerbs
 
@@ -109,7 +110,8 @@ class Runs(FiringVerbs):
             return
         self._requeue(tx, run, delay, None, held_for=held_for)
         for file in run.files:
-            tx.then(self.listeners.on_look_again, run.source, file.relative, "worked")
+            if not (file.root or file.role == "matched"):
+                tx.then(self.listeners.on_look_again, run.source, file.relative, "worked")
 
     @writes
     def end(
@@ -122,6 +124,8 @@ class Runs(FiringVerbs):
         reason = result.detail if isinstance(result, Result) else result
         if not self._record(tx, run, result if isinstance(result, Result) else None, outcome, reason):
             return
+        if outcome == "failed":
+            activity.count(tx, run.source, failures=1)
         self.firings.offer(tx, run.job)
         if isinstance(then, str):
             done = (*run.done, run.job) if outcome == "succeeded" else run.done
@@ -133,14 +137,15 @@ class Runs(FiringVerbs):
 
     @writes
     def prune(self, tx: Transaction, history: float) -> bool:
-        """Forget some firings that ended more than `history` ago, unless they failed. Says whether more remain."""
+        """Forget some firings that ended more than `history` ago, but no unhandled failure. Says if more remain."""
         old = tx.rows(
             """SELECT key FROM firings
             WHERE key < coalesce((SELECT min(key) FROM firings WHERE created BETWEEN ?1 AND ?2), ?3)
             AND (SELECT instance FROM sources WHERE sources.key = firings.source) = ?4
             AND NOT EXISTS (SELECT 1 FROM intents WHERE firing = firings.key)
             AND NOT EXISTS (
-                SELECT 1 FROM runs WHERE firing = firings.key AND (ended IS NULL OR ended >= ?1 OR state = 'failed')
+                SELECT 1 FROM runs WHERE firing = firings.key AND (ended IS NULL OR ended >= ?1
+                    OR (state IN ('failed', 'missed') AND dismissed IS NULL))
             ) LIMIT ?5""",
             *(tx.now - history, tx.now, 2**62, self.database.instance, _PRUNE_AT_ONCE),
         )
@@ -149,6 +154,12 @@ class Runs(FiringVerbs):
         tx.execute_many("DELETE FROM files WHERE firing = ?", old)
         tx.execute_many("UPDATE conditions SET firing = NULL WHERE firing = ?", old)
         tx.execute_many("DELETE FROM firings WHERE key = ?", old)
+        tx.execute("DELETE FROM activity WHERE minute < ?", (tx.now - activity.KEPT_SECONDS) // 60)
+        tx.execute(
+            """DELETE FROM commands WHERE key IN (SELECT key FROM commands ORDER BY key LIMIT 10000)
+            AND pending = 0 AND instance = ? AND time < ?""",
+            *(self.database.instance, tx.now - history),
+        )
         return len(old) == _PRUNE_AT_ONCE
 
     @writes

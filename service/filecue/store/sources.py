@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from filecue.rules import names
 from filecue.rules.baselines import Baseline
@@ -52,6 +52,8 @@ class Memory(NamedTuple):
 class Record(NamedTuple):
     key: int
     memory: Memory
+    # What the service last said of it.
+    status: Mapping[str, Any] = {}
 
 
 class _Stored(NamedTuple):
@@ -60,6 +62,7 @@ class _Stored(NamedTuple):
     jobs: str
     selection: str
     memory: str
+    status: str | None
 
 
 class Sources(Verbs):
@@ -80,7 +83,8 @@ class Sources(Verbs):
         instance = self.database.instance
         stored: dict[str, dict[str, _Stored]] = {}
         for name, url, *rest in tx.rows(
-            "SELECT trigger_name, url, key, configured, jobs, selection, memory FROM sources WHERE instance = ?",
+            """SELECT trigger_name, url, key, configured, jobs, selection, memory, status
+            FROM sources WHERE instance = ?""",
             instance,
         ):
             stored.setdefault(name, {})[names.from_bytes(url)] = _Stored(*rest)
@@ -149,10 +153,11 @@ class Sources(Verbs):
         if stored:
             sql = "UPDATE sources SET configured = ?, jobs = ?, selection = ?, memory = ? WHERE key = ?"
             tx.execute(sql, *values, stored.key)
-            return Record(stored.key, memory)
+            return Record(stored.key, memory, json.loads(stored.status or "{}"))
         tx.execute(
-            """INSERT INTO sources (instance, trigger_name, url, configured, jobs, selection, memory)
-            VALUES (?, ?, ?, ?, ?, ?, ?)""",
+            """INSERT INTO sources (instance, trigger_name, url, configured, jobs, selection, memory, mode)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
+                (SELECT max(mode) FROM sources WHERE instance = ?1 AND trigger_name = ?2))""",
             *(self.database.instance, name, names.to_bytes(url), *values),
         )
         return Record(tx.row("SELECT max(key) FROM sources")[0], memory)
@@ -200,12 +205,9 @@ class Sources(Verbs):
             tx.execute("UPDATE sources SET accepted = 0 WHERE key = ?", source)
 
     @writes
-    def accept(self, tx: Transaction, trigger: str) -> int:
-        """Take the present state of a trigger's sources and targets as real. Returns the number of sources."""
-        of_trigger = "instance = ? AND trigger_name = ?"
-        values = self.database.instance, trigger
-        tx.execute(f"DELETE FROM target_mounts WHERE source IN (SELECT key FROM sources WHERE {of_trigger})", *values)
-        return tx.execute(f"UPDATE sources SET accepted = 1 WHERE {of_trigger}", *values)
+    def publish(self, tx: Transaction, statuses: Mapping[int, Mapping[str, object]]) -> None:
+        sql = "UPDATE sources SET status = ? WHERE key = ?"
+        tx.execute_many(sql, [(json.dumps(status), key) for key, status in statuses.items()])
 
     @reads
     def accepted(self, tx: Transaction) -> set[int]:

@@ -7,19 +7,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from filecue.store.database import StateError
 from filecue.system.mounts import mount_of
+from filecue.system.presence import work_folder
 
 PAGE_BYTES = 2048
 _APPLICATION_ID = int.from_bytes(b"fcue")
 _IN_USE = b"used\n"
 _RESTORE = "It has been left as it is: restore a backup, or move it away to start afresh"
-
-
-def work_folder(path: str) -> str:
-    """Holds the lock, scratch files and the output of running jobs."""
-    return os.path.realpath(path) + "-work"
 
 
 def own_files(path: str) -> list[str]:
@@ -32,8 +29,8 @@ def migrations() -> list[str]:
     return [script.read_text() for script in sorted(folder.iterdir(), key=lambda script: script.name)]
 
 
-def vet(path: str) -> bool:
-    """Refuse a file that can't hold the state, without changing it. Returns whether it holds any."""
+def vet(path: str, *, thorough: bool = True) -> int:
+    """Refuse a file that can't hold the state, without changing it. Returns its format, or 0 if it holds none."""
     real = os.path.realpath(path)
     mount = mount_of(real)
     if mount.network:
@@ -44,29 +41,29 @@ def vet(path: str) -> bool:
     if os.path.isdir(real):
         raise StateError(f"state: {path} is a folder; name a file, like {os.path.join(path, 'filecue.db')}")
     if not os.path.exists(real):
-        return False
+        return 0
     if os.path.getsize(real) == 0:
         marker = Path(work_folder(path), "lock")
         if marker.exists() and marker.stat().st_size:
             raise StateError(f"state: {path} is damaged: it has been cut to 0 bytes. {_RESTORE}")
-        return False
+        return 0
     # Even a read-only connection makes a -wal and a -shm file, unless it is told that nothing can change.
     mode = "mode=ro" if os.path.exists(f"{real}-wal") else "immutable=1"
     try:
         with closing(sqlite3.connect(f"{Path(real).as_uri()}?{mode}", uri=True)) as connection:
-            return _vet_content(path, connection)
+            return _vet_content(path, connection, thorough)
     except sqlite3.OperationalError as error:
         raise StateError(f"state: can't read {path}: {error}; check its owner, its mode and its disk") from None
     except sqlite3.DatabaseError as error:
         raise StateError(f"state: {path} is damaged: {error}. {_RESTORE}") from None
 
 
-def _vet_content(path: str, connection: sqlite3.Connection) -> bool:
-    def ask(sql: str) -> object:
+def _vet_content(path: str, connection: sqlite3.Connection, thorough: bool) -> int:
+    def ask(sql: str) -> Any:
         return connection.execute(sql).fetchone()[0]
 
     if not ask("SELECT count(*) FROM sqlite_master") and not ask("PRAGMA user_version"):
-        return False
+        return 0
     if ask("PRAGMA application_id") != _APPLICATION_ID:
         raise StateError(f"state: {path} is another program's database; name another file")
     version, known = ask("PRAGMA user_version"), len(migrations())
@@ -75,9 +72,9 @@ def _vet_content(path: str, connection: sqlite3.Connection) -> bool:
             f"state: {path} was written by a newer filecue (format {version}; this one knows {known}). "
             "It has been left as it is: upgrade filecue"
         )
-    if (finding := ask("PRAGMA quick_check(1)")) != "ok":
+    if thorough and (finding := ask("PRAGMA quick_check(1)")) != "ok":
         raise sqlite3.DatabaseError(str(finding).splitlines()[-1])
-    return True
+    return int(version)
 
 
 @contextmanager

@@ -6,8 +6,10 @@ from contextlib import asynccontextmanager
 import anyio
 
 from filecue.store import sqlite, statefile
+from filecue.store.commands import Commands
 from filecue.store.conditions import Conditions
 from filecue.store.database import Database
+from filecue.store.history import History
 from filecue.store.intents import Intents
 from filecue.store.ledger import Ledger
 from filecue.store.news import Listeners
@@ -26,6 +28,8 @@ class Store:
         self.runs = Runs(database, self.listeners)
         self.conditions = Conditions(database, self.listeners)
         self.timetable = Timetable(database, self.listeners)
+        self.history = History(database)
+        self.commands = Commands(database, self.listeners)
         self.intents = Intents(database, self.listeners)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from filecue.rules import names
 from filecue.rules.runs import Run
-from filecue.store import arrivals
+from filecue.store import activity, arrivals
 from filecue.store.arrivals import Arrival
 from filecue.store.database import Transaction, among, reads, writes
 from filecue.store.firings import FiringVerbs, Plan
@@ -68,6 +68,7 @@ class Timetable(FiringVerbs):
         (run_id,) = tx.row("SELECT id FROM runs WHERE firing = ?", firing)
         sql = "UPDATE runs SET state = 'missed', reason = ?, ended = ? WHERE firing = ?"
         tx.execute(sql, names.printable(missed["reason"]), tx.now, firing)
+        activity.count(tx, plan.source, failures=1)
         if on_missed:
             self.firings.add_runs(tx, [firing], plan.source, on_missed, (), None, detail)
         return run_id, missed

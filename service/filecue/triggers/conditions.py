@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from filecue.rules import conditions, delays
 from filecue.rules.baselines import Baseline
@@ -65,6 +66,16 @@ class ConditionLoop(PollLoop):
     def fired(self) -> int:
         return self._fired
 
+    def status(self) -> dict[str, Any]:
+        return super().status() | {"ended": self._memory.ended}
+
+    async def arm(self) -> None:
+        if self._memory.ended:
+            await self._record(self._memory._replace(ended=False, raised=False))
+            self._shared.changed.add(self.context.key)
+            if self._polls:
+                self.request_pass("it has been started")
+
     def close(self) -> None:
         super().close()
         self._shared.metrics.value.remove(self.context.name, self.context.source.url)
@@ -125,7 +136,7 @@ class ConditionLoop(PollLoop):
         self._warming = reading.warming and not reading.holds
         if self._warming and (self._once or not self._polls):
             self._next_pass = now + (self._condition.pace or 0)
-        return {"value": reading.value, "result": _RESULTS[reading.holds]}
+        return {"files": reading.count, "value": reading.value, "result": _RESULTS[reading.holds]}
 
     async def _check(self) -> Reading:
         condition, standing, memory = self._condition, self._standing, self._memory

@@ -27,6 +27,7 @@ class Deadlines:
         # The deadlines whose last pass is under way.
         self.pending: list[float] = []
         self.missed = 0
+        self._forgotten = False
 
     @property
     def upcoming(self) -> float:
@@ -35,7 +36,16 @@ class Deadlines:
     def resume(self, since: float) -> None:
         self._since, self._next = since, self._expectation.deadline_after(since)
 
+    def go_on(self, *, forget: bool) -> None:
+        """After a pause, whose deadlines are judged like those of downtime; or after a stop, which had none."""
+        self._started = self._context.clock.wall()
+        self._forgotten = self._forgotten or forget
+
     async def step(self, wall: float, *, may_begin: bool) -> None:
+        if self._forgotten:
+            self._forgotten, self.pending = False, []
+            self.resume(wall)
+            await self._context.store.timetable.mark([loop.context.key for loop in self._loops], self.mark, wall)
         if self._since > wall + CORRECTION and not self.pending:
             self.resume(wall)
         if may_begin and not self.pending and wall >= self._next:
@@ -87,7 +97,7 @@ class Deadlines:
         if len(short) > 1:
             reasons.append(f"{len(short)} deadlines were missed in all, from {times[0]}")
         if self._started > deadlines[number]:
-            reasons.append("the service was down at the time")
+            reasons.append("the service was down, or the trigger paused, at the time")
         return {
             "deadline": times[-1],
             "deadlines": times,

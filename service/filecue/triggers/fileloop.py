@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from filecue.rules import delays
+from filecue.rules.changes import Change
 from filecue.sources.protocol import Unreachable
 from filecue.store.arrivals import Arrival
 from filecue.store.database import StateError
@@ -55,6 +56,9 @@ class FileLoop(PollLoop):
 
     async def arriving(self) -> list[Arrival]:
         return await self.tracker.arriving()
+
+    def change_of(self, path: str) -> Change | None:
+        return self.tracker.settling.get([path]).get(path)
 
     def tracked_paths(self) -> list[str]:
         return [*(change.path for some in self.tracker.changes() for change in some), *self.context.source.hints.paths]

@@ -3,9 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
 from filecue.rules import delays
+from filecue.rules.changes import Change
 from filecue.sources.protocol import SWAPPED, Replaced, Unreachable
 from filecue.store.arrivals import Arrival
 from filecue.store.database import StateError
@@ -13,6 +16,8 @@ from filecue.store.firings import Plan
 from filecue.system.metrics import Metrics
 from filecue.triggers.context import Context
 from filecue.triggers.standing import Standing
+
+_LASTING = ("checks", "last_pass", "last_pass_seconds", "files", "value", "problem_since")
 
 
 @dataclass
@@ -23,6 +28,8 @@ class Shared:
     once: bool
     # The full passes that are under way, which the adaptive delay multiplies by.
     running: int = 0
+    # The sources whose status has yet to reach the store.
+    changed: set[int] = field(default_factory=set)
 
 
 class PollLoop(ABC):
@@ -45,7 +52,13 @@ class PollLoop(ABC):
         self._troubled_since: float | None = None
         self._down = False
         self._working = False
-        self._is_open = self._polls = True
+        self._is_open = self._is_in_window = self._polls = True
+        # An operator's paused or stopped.
+        self.mode: str | None = None
+        # The wall time of the next scheduled pass, and why it comes.
+        self.scheduled = math.inf, ""
+        self._facts: dict[str, Any] = {}
+        self._in_pass = False
         self._after_step: Callable[[], None] = lambda: None
         self._reason: str | None = None
         # Tickets: the last request, the last that holds while closed, and the last that a pass has tried and served.
@@ -111,12 +124,18 @@ class PollLoop(ABC):
 
     def put_under(self, after_step: Callable[[], None]) -> None:
         """From now on it does nothing until it is told its times."""
-        self._after_step, self._is_open, self._next_pass = after_step, False, math.inf
+        self._after_step, self._next_pass = after_step, math.inf
+        self._is_open = self._is_in_window = False
 
     def set_times(self, *, is_open: bool, polls: bool) -> None:
+        self._is_in_window, is_open = is_open, is_open and not self.mode
         if (is_open, polls) != (self._is_open, self._polls):
+            self._shared.changed.add(self.context.key)
             self._is_open, self._polls = is_open, polls
             self.context.source.hints.wakeup.set()
+
+    def rest(self) -> None:
+        """Unless a pass has been asked for, the start has nothing to wait for."""
         self.tried = self.tried or not self._requested
 
     def request_pass(self, reason: str, *, even_if_closed: bool = False) -> int:
@@ -136,7 +155,45 @@ class PollLoop(ABC):
         return self._served >= ticket
 
     def _owes_pass(self) -> bool:
-        return self._answered < (self._requested if self._is_open else self._forced)
+        return not self.mode and self._answered < (self._requested if self._is_open else self._forced)
+
+    def recall(self, status: Mapping[str, Any]) -> None:
+        """What it said of itself before a restart or a reload."""
+        self._facts = {key: status[key] for key in _LASTING if key in status}
+
+    def status(self) -> dict[str, Any]:
+        now, wall = self.context.clock.monotonic(), self.context.clock.wall()
+        passes = [self.scheduled]
+        if self._is_open:
+            passes.append(
+                (wall + max(self._next_pass - now, 0), "retry" if self._down else self._reason or "it is owed")
+            )
+            passes += [(wall + max(self._next_poll - now, 0), "poll")] if self._polls and not self._down else []
+        upcoming, why = min(passes)
+        source = self.context.source
+        return {
+            **self._facts,
+            "checking": self._in_pass,
+            "detection": "inotify" if source.notified else "probe" if source.probe_interval < math.inf else "poll",
+            "settling": self.settling,
+            "problem": self.problem,
+            "unreadable": dict(islice(self.unread.items(), 10)),
+            **({"next_pass": upcoming, "next_pass_reason": why} if upcoming < math.inf else {}),
+        }
+
+    def change_of(self, path: str) -> Change | None:
+        """If it is settling or waiting."""
+        return None
+
+    def set_mode(self, mode: str | None) -> None:
+        if self.mode and not mode and self._polls:
+            self._next_pass, self._reason = 0.0, "it has been resumed"
+        self.mode = mode
+        self.set_times(is_open=self._is_in_window, polls=self._polls)
+        self.tried = self.tried or bool(mode)
+
+    async def arm(self) -> None:  # noqa: B027
+        """Undo an end that it has come to by itself."""
 
     def close(self) -> None:
         """After its task has ended for good."""
@@ -164,7 +221,7 @@ class PollLoop(ABC):
 
     async def step(self) -> None:
         """Do what is due."""
-        ticket = self._answered
+        ticket, before = self._answered, (self.passes_begun, self.settling, self.problem)
         self._working = True
         try:
             if self._is_pass_due():
@@ -180,6 +237,8 @@ class PollLoop(ABC):
             self._answered = ticket
             self._go_down(str(error))
         self._working = False
+        if (self.passes_begun, self.settling, self.problem) != before:
+            self._shared.changed.add(self.context.key)
         self._after_step()
 
     def _is_pass_due(self) -> bool:
@@ -219,11 +278,13 @@ class PollLoop(ABC):
         began = context.clock.monotonic()
         self._next_pass = math.inf
         shared.running += 1
+        self._in_pass = True
         try:
             found = await self._scan()
             running = shared.running
         finally:
             shared.running -= 1
+            self._in_pass = False
         now = context.clock.monotonic()
         if not self._once:
             self._next_poll = now + delays.pass_delay(self._poll_interval(now - began), now - began, running)
@@ -237,6 +298,13 @@ class PollLoop(ABC):
         log = context.log.debug if self.last_pass else context.log.info
         log("pass_ended", path=context.source.url, reason=reason, **found, seconds=round(now - began, 3))
         self.tried, self.last_pass = True, context.clock.wall()
+        checks = self._facts.get("checks", 0) + 1
+        self._facts |= {
+            **found,
+            "checks": checks,
+            "last_pass": self.last_pass,
+            "last_pass_seconds": round(now - began, 4),
+        }
 
     def _go_down(self, reason: str) -> None:
         now = self.context.clock.monotonic()
@@ -256,6 +324,7 @@ class PollLoop(ABC):
         elif self.problem and not problem:
             self.context.log.info("source_reachable", path=self.context.source.url)
         self.problem = problem
+        self._facts["problem_since"] = problem and (self._facts.get("problem_since") or self.context.clock.wall())
 
     def _count(self, kind: str, seconds: float) -> None:
         passes, time = self._counters[kind]

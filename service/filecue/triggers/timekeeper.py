@@ -50,8 +50,13 @@ class Timekeeper:
 
     @property
     def quiet(self) -> bool:
-        is_waiting = self._round and self._is_open and not any(loop.problem for loop in self._loops)
+        is_waiting = self._round and self._is_open and not any(loop.problem or loop.mode for loop in self._loops)
         return not (self._working or is_waiting or (self.deadlines and self.deadlines.pending))
+
+    def set_mode(self, before: str | None, mode: str | None) -> None:
+        if self.deadlines and before and not mode:
+            self.deadlines.go_on(forget=before == "stopped")
+        self._wakeup.set()
 
     async def run(self) -> None:
         while True:
@@ -71,14 +76,17 @@ class Timekeeper:
         # A tick that was missed stays owed until a window opens.
         self._since = max(since, wall) if stance.is_open or not self._schedule.cron else since
         await self._finish_round()
-        if self.deadlines:
+        if self.deadlines and not self._loops[0].mode:
             await self.deadlines.step(wall, may_begin=is_first or not self._once)
         self._working = False
 
         times = [self._schedule.next_edge(wall), *(turning.next_step(wall) for turning in self._turnings)]
+        upcoming = self._schedule.pass_after(max(self._since, wall), situation)
+        for loop in self._loops:
+            loop.scheduled = upcoming, "schedule" if stance.is_open or self._schedule.cron else "a window opens"
         if stance.is_open and not self._once:
-            times.append(self._schedule.pass_after(self._since, situation))
-        if self.deadlines and not self._once:
+            times.append(upcoming)
+        if self.deadlines and not (self._once or self._loops[0].mode):
             times.append(self.deadlines.upcoming)
         longest = _LOOK_WHILE_OPEN if stance.is_open else delays.LONGEST_DELAY
         # Timers may fire a little early.
@@ -116,6 +124,7 @@ class Timekeeper:
             self._round = _Round(wall, [loop.request_pass(reason) for loop in self._loops], fired)
         for loop in self._loops:
             loop.set_times(is_open=stance.is_open, polls=stance.polls)
+            loop.rest()
 
     def _announce(self, is_open: bool, wall: float) -> None:
         opens = math.inf if is_open else self._schedule.next_opening(wall)

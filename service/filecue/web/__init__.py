@@ -1,1 +1,1 @@
-"""HTTP: the probes and the metrics."""
+"""HTTP: the probes, the metrics, the API and the dashboard."""

@@ -1,19 +1,38 @@
-"""`/healthz`, `/readyz` and `/metrics`."""
+"""`/healthz`, `/readyz` and `/metrics`; the API; and the dashboard's files, which hold no data."""
 
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Protocol
 
 from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from filecue.config.fields import Address
 from filecue.config.problems import ConfigError
 from filecue.system.metrics import Metrics
+from filecue.web import api
+from filecue.web.openapi import PREFIX
+
+# aiohttp quotes a malformed request in its log, and with it perhaps the token.
+_SILENT = logging.getLogger("filecue.http")
+_SILENT.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+_STATIC = Path(__file__).with_name("static")
+_MOST_REQUEST_BYTES = 64 * 1024
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'; "
+    "form-action 'none'; require-trusted-types-for 'script'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "Server": "filecue",
+}
 
 
-class Observed(Protocol):
+class Observed(api.Operated, Protocol):
     metrics: Metrics
 
     def not_ready(self) -> str | None:
@@ -39,9 +58,18 @@ async def serve(address: Address, service: Observed) -> AsyncIterator[Address]:
         body = generate_latest(service.metrics.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
-    application = web.Application()
+    async def dashboard(_: web.Request) -> web.FileResponse:
+        return web.FileResponse(_STATIC / "index.html")
+
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    application = web.Application(client_max_size=_MOST_REQUEST_BYTES)
+    application.on_response_prepare.append(add_headers)
+    application.add_subapp(PREFIX, api.application(service))
+    application.add_routes([web.get("/", dashboard), web.static("/static", _STATIC)])
     application.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.5)
+    runner = web.AppRunner(application, access_log=None, logger=_SILENT, shutdown_timeout=0.5)
     await runner.setup()
     try:
         try:

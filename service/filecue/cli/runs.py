@@ -1,0 +1,152 @@
+"""`filecue runs`."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from filecue.cli import display
+from filecue.cli.client import Client, fail, with_client
+
+_FOLLOW_SECONDS = 0.25
+_FILTERS = [
+    click.option("--trigger", metavar="NAME"),
+    click.option("--job", metavar="NAME"),
+    click.option("--outcome", metavar="OUTCOMES", help="Like failed, or waiting,running."),
+    click.option("--unhandled", is_flag=True, help="Failed and missed runs that nobody has dismissed."),
+    click.option("--path", metavar="PATH", help="Absolute, or relative to a source; the latter may hold * and ?."),
+    click.option("--since", metavar="TIME", help="Like 2h, or 2027-01-02T08:00:00Z. Without a zone, UTC."),
+    click.option("--until", metavar="TIME"),
+]
+_HANDLING = {
+    "retry": ("retried", "Try failed runs again, where on_failure has put their files; or release held ones."),
+    "cancel": ("cancelled", "End open runs. Their files stay where they are."),
+    "dismiss": ("dismissed", "Take note of failed or missed runs, which may then be pruned."),
+}
+
+
+def _filters(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_FILTERS):
+        command = option(command)
+    return command
+
+
+class _Runs(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`list` is meant unless another command is named. Options may also stand before that."""
+        at = next((at for at, word in enumerate(args) if word in self.commands and not _is_value(args, at)), None)
+        if at is not None:
+            args = [args[at], *args[:at], *args[at + 1 :]]
+        elif not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+def _is_value(args: list[str], at: int) -> bool:
+    before = args[at - 1] if at else ""
+    return before.startswith("-") and "=" not in before and before not in ("--json", "--unhandled", "--all")
+
+
+@click.group(cls=_Runs)
+def runs() -> None:
+    """List, show, retry, cancel and dismiss runs."""
+
+
+@runs.command("list")
+@_filters
+@click.option("--limit", "-n", default=20, type=click.IntRange(1, 500), help="Runs on a page. Default: 20.")
+@click.option("--cursor", metavar="CURSOR", help="Where the page before has ended.")
+@with_client
+def list_(client: Client, limit: int, cursor: str | None, **filters: Any) -> None:
+    """List runs, the latest first."""
+    found: list[Any] = []
+    while True:
+        page = client.call("GET", "/runs", limit=limit - len(found), cursor=cursor, **_located(filters))
+        found, cursor = found + page["runs"], page["next"]
+        if not cursor or len(found) == limit:
+            return client.show({"runs": found, "next": cursor}, display.runs)
+
+
+def _located(filters: dict[str, Any]) -> dict[str, Any]:
+    path = filters["path"]
+    return filters | {"path": os.path.abspath(path)} if path and path.startswith(("./", "../")) else filters
+
+
+@runs.command()
+@click.argument("run_id", metavar="ID")
+@click.option("--follow", "-f", is_flag=True, help="Go on showing its output until it ends; exit 1 unless it succeeds.")
+@with_client
+def show(client: Client, run_id: str, follow: bool) -> None:
+    """Show a run with its attempts and their output."""
+    run = client.call("GET", "/runs/{id}", run_id)
+    if not (follow and client.as_json):
+        client.show(run, display.run)
+    while follow and not run["ended"]:
+        time.sleep(_FOLLOW_SECONDS)
+        before, run = run, client.call("GET", "/runs/{id}", run_id)
+        if not client.as_json:
+            _show_news(before, run)
+    if follow:
+        client.show(run, lambda _: None)
+        sys.exit(run["state"] != "succeeded")
+
+
+def _show_news(before: Any, run: Any) -> None:
+    shown = {attempt["number"]: attempt for attempt in before["attempts"]}
+    for attempt in run["attempts"]:
+        old = shown.get(attempt["number"])
+        if old and old["ended"]:
+            continue
+        if not old:
+            display.attempt_heading(attempt)
+        # Only the end of a long output is kept, so look for where it joins what has been shown.
+        text, joint = attempt["output"], old["output"][-2000:] if old else ""
+        start = (
+            len(old["output"])
+            if old and text.startswith(old["output"])
+            else text.rfind(joint) + len(joint)
+            if joint and joint in text
+            else 0
+        )
+        display.output(text[start:])
+        if old and attempt["ended"]:
+            display.attempt_heading(attempt)
+    if run["state"] != before["state"]:
+        display.run_heading(run)
+
+
+def _handling(verb: str, done: str, description: str) -> click.Command:
+    @click.command(verb, help=f"{description}\n\nName them by ID, or all that match a filter.")
+    @click.argument("ids", nargs=-1, metavar="[ID]...")
+    @_filters
+    @click.option("--all", "everything", is_flag=True, help="All, with no filter.")
+    @with_client
+    def handle(client: Client, ids: tuple[str, ...], everything: bool, **filters: Any) -> None:
+        if ids and (everything or any(filters.values())):
+            fail("give either ids or a filter", 2, as_json=client.as_json)
+        for run_id in ids:
+            client.show(
+                client.call("POST", f"/runs/{{id}}/{verb}", run_id),
+                lambda run: click.echo(f"{'cancelling' if run['cancelling'] else done} {run['id']}"),
+            )
+        if ids:
+            return
+        reply = client.call("POST", f"/runs/{verb}", all=everything, **_located(filters))
+
+        def as_text(_: object) -> None:
+            for refusal in reply["refusals"]:
+                display.say(f"{refusal['id']}: {refusal['reason']}", fg="yellow")
+            refused = f"; {reply['refused']:,} refused" if reply["refused"] else ""
+            click.echo(f"{done} {reply['done']:,} run{'s' * (reply['done'] != 1)}{refused}")
+
+        client.show(reply, as_text)
+        sys.exit(bool(reply["refused"]))
+
+    return handle
+
+
+for _verb, _words in _HANDLING.items():
+    runs.add_command(_handling(_verb, *_words))

@@ -1,0 +1,153 @@
+"""The API as a table. The web layer serves it, and the commands call it directly while no service listens."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+from pydantic import BaseModel, Field, ValidationError, WithJsonSchema
+
+from filecue.config import problems
+from filecue.config.fields import Model, PositiveDuration
+from filecue.operations import replies, runs, status, steering
+from filecue.operations.explain import explain
+from filecue.operations.runs import AnyPath, Page, RunFilter, RunQuery
+from filecue.operations.scene import Refused, Scene
+from filecue.rules.spelling import suggest
+from filecue.store.activity import KEPT_SECONDS
+from filecue.store.commands import TriggerVerb
+
+
+class Request(NamedTuple):
+    scene: Scene
+    # Who asks, for the record.
+    actor: str
+    # What stands for the placeholder in the endpoint's path.
+    subject: str
+    query: Any
+
+
+class _NoQuery(Model):
+    pass
+
+
+class _Stop(Model):
+    cancel: bool = Field(False, description="Cancel its open runs too.")
+
+
+class _Matching(RunFilter):
+    all: bool = Field(False, description="Needed if there is no filter.")
+
+
+class _Explain(Model):
+    path: AnyPath = Field(description="Absolute, or relative to any source.")
+
+
+class _Activity(Model):
+    range: Annotated[PositiveDuration, WithJsonSchema({"type": "string"})] = Field(
+        86400, description="Like 1h or 7d; up to 31d."
+    )
+    trigger: str | None = None
+
+
+class Endpoint(NamedTuple):
+    method: Literal["GET", "POST"]
+    path: str
+    summary: str
+    reply: Any
+    handler: Callable[[Request], Awaitable[object]]
+    query: type[BaseModel] = _NoQuery
+
+    async def call(self, scene: Scene, actor: str, subject: str, query: Mapping[str, object]) -> object:
+        """Raises Refused."""
+        known = list(self.query.model_fields)
+        for key in query.keys() - known:
+            raise Refused(
+                400, f'no parameter "{key}"' + suggest(key, known, f"; there are: {', '.join(known) or 'none'}")
+            )
+        try:
+            parsed = self.query.model_validate(query)
+        except ValidationError as error:
+            raise Refused(400, "; ".join(problems.explain(error))) from None
+        return await self.handler(Request(scene, actor, subject, parsed))
+
+
+async def _trigger(request: Request) -> replies.TriggerStatus:
+    return (await status.status(request.scene, request.subject))["triggers"][0]
+
+
+async def _run(request: Request) -> replies.RunDetail:
+    return await runs.detail(request.scene, await runs.find(request.scene, request.subject))
+
+
+def _steering(verb: TriggerVerb) -> Endpoint:
+    async def handler(request: Request) -> replies.TriggerStatus:
+        cancel = verb == "stop" and request.query.cancel
+        return await steering.steer(request.scene, request.actor, verb, request.subject, cancel=cancel)
+
+    query = _Stop if verb == "stop" else _NoQuery
+    return Endpoint(
+        "POST", f"/triggers/{{name}}/{verb}", f"{verb.capitalize()} a trigger", replies.TriggerStatus, handler, query
+    )
+
+
+def _handling(verb: steering.RunVerb) -> list[Endpoint]:
+    async def one(request: Request) -> replies.RunDetail:
+        return await steering.handle_one(request.scene, request.actor, verb, request.subject)
+
+    async def matching(request: Request) -> replies.Handled:
+        if not any(dict(request.query).values()):
+            raise Refused(400, f"name a run to {verb}, give a filter, or ask for all")
+        return await steering.handle_matching(request.scene, request.actor, verb, request.query)
+
+    return [
+        Endpoint(
+            "POST", f"/runs/{verb}", f"{verb.capitalize()} all runs that match", replies.Handled, matching, _Matching
+        ),
+        Endpoint("POST", f"/runs/{{id}}/{verb}", f"{verb.capitalize()} a run", replies.RunDetail, one),
+    ]
+
+
+ENDPOINTS = [
+    Endpoint(
+        "GET", "/triggers", "The service and all triggers", replies.Status, lambda request: status.status(request.scene)
+    ),
+    Endpoint("GET", "/triggers/{name}", "One trigger", replies.TriggerStatus, _trigger),
+    *map(_steering, get_args(TriggerVerb)),
+    Endpoint(
+        "GET",
+        "/runs",
+        "Runs, the latest first",
+        replies.Runs,
+        lambda request: runs.list_runs(request.scene, request.query),
+        RunQuery,
+    ),
+    *(endpoint for verb in get_args(steering.RunVerb) for endpoint in _handling(verb)),
+    Endpoint("GET", "/runs/{id}", "A run with its attempts, and their output so far", replies.RunDetail, _run),
+    Endpoint(
+        "GET",
+        "/explain",
+        "Why a file has or hasn't run",
+        replies.Explanation,
+        lambda request: explain(request.scene, request.query.path),
+        _Explain,
+    ),
+    Endpoint(
+        "GET",
+        "/activity",
+        "Arrivals and failures over time",
+        replies.Activity,
+        lambda request: status.activity(request.scene, min(request.query.range, KEPT_SECONDS), request.query.trigger),
+        _Activity,
+    ),
+    Endpoint(
+        "GET",
+        "/actions",
+        "What operators have done, the latest first",
+        replies.Actions,
+        lambda request: runs.list_actions(request.scene, request.query),
+        Page,
+    ),
+]
+
+
+def endpoint_for(method: str, path: str) -> Endpoint:
+    return next(each for each in ENDPOINTS if (each.method, each.path) == (method, path))

@@ -1,0 +1,215 @@
+"""What the API answers, and `--json` prints. Times are ISO 8601 in UTC."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+TriggerState = Literal["checking", "sleeping", "paused", "unreachable", "ended", "offline"]
+RunState = Literal[
+    "gathering", "delayed", "waiting", "held", "running",
+    "succeeded", "failed", "cancelled", "missed", "superseded", "vanished", "skipped",
+]  # fmt: skip
+
+
+def timestamp(time: float) -> str:
+    return (
+        datetime.fromtimestamp(min(time, 253_402_300_799), UTC)
+        .isoformat(timespec="milliseconds")
+        .replace("+00:00", "Z")
+    )
+
+
+def optional_time(time: float | None) -> str | None:
+    return timestamp(time) if time else None
+
+
+class Problem(TypedDict):
+    error: str
+
+
+class SourceStatus(TypedDict):
+    path: str
+    state: TriggerState
+    # inotify, probe or poll.
+    detection: str | None
+    checks: int
+    last_pass: str | None
+    last_pass_seconds: float | None
+    next_pass: str | None
+    next_pass_reason: str | None
+    tracked: int
+    settling: int
+    problem: str | None
+    problem_since: str | None
+    # Some of the subfolders that can't be read, with the reason.
+    unreadable: dict[str, str]
+    # What a condition last measured.
+    value: float | None
+
+
+class RunCounts(TypedDict):
+    """`failed` and `missed` are those that nobody has retried or dismissed."""
+
+    waiting: int
+    running: int
+    held: int
+    failed: int
+    missed: int
+
+
+class TriggerStatus(TypedDict):
+    """The figures sum up those of its sources."""
+
+    name: str
+    type: str
+    jobs: list[str]
+    # What it waits for, in a few words.
+    summary: str
+    state: TriggerState
+    reason: str | None
+    detection: str | None
+    checks: int
+    last_pass: str | None
+    last_pass_seconds: float | None
+    next_pass: str | None
+    next_pass_reason: str | None
+    next_deadline: str | None
+    tracked: int
+    settling: int
+    runs: RunCounts
+    sources: list[SourceStatus]
+
+
+class ServiceStatus(TypedDict):
+    running: bool
+    instance: str
+    now: str
+    # Why no runs start, or why the config on disk is not the one in force.
+    problems: list[str]
+
+
+class Status(TypedDict):
+    service: ServiceStatus
+    triggers: list[TriggerStatus]
+
+
+class File(TypedDict):
+    # Where it arrived.
+    path: str
+    relative: str
+    event: str
+    role: str | None
+    size: int
+    sha256: str | None
+    # superseded or vanished.
+    withdrawn: str | None
+    # moved, deleted, left or gone.
+    disposed: str | None
+    # Where filecue has put it, if it has moved it.
+    location: str | None
+    obstacle: str | None
+
+
+class Run(TypedDict):
+    id: str
+    trigger: str
+    job: str
+    state: RunState
+    # The state, once it has ended.
+    outcome: RunState | None
+    reason: str | None
+    created: str
+    started: str | None
+    ended: str | None
+    not_before: str | None
+    attempt: int
+    dismissed: bool
+    cancelling: bool
+    # What a condition measured.
+    value: float | None
+    file_count: int
+    # In a list of runs, the first alone; otherwise up to 200.
+    files: list[File]
+
+
+class Attempt(TypedDict):
+    number: int
+    started: str
+    ended: str | None
+    # running, succeeded, failed, interrupted or cancelled.
+    outcome: str
+    detail: str
+    output: str
+
+
+class Action(TypedDict):
+    time: str
+    actor: str
+    action: str
+    trigger: str
+    run_id: str | None
+
+
+class RunDetail(Run):
+    # While it waits: how many runs of its job go first.
+    ahead: int | None
+    attempts: list[Attempt]
+    actions: list[Action]
+
+
+class Runs(TypedDict):
+    runs: list[Run]
+    # The cursor of the next page. After a wildcard search, a short page may have one too.
+    next: str | None
+
+
+class Actions(TypedDict):
+    actions: list[Action]
+    next: str | None
+
+
+class Refusal(TypedDict):
+    id: str
+    reason: str
+
+
+class Handled(TypedDict):
+    done: int
+    refused: int
+    # The first hundred.
+    refusals: list[Refusal]
+
+
+class Finding(TypedDict):
+    # A stable word for it, such as settling or queued.
+    code: str
+    text: str
+
+
+class TriggerExplanation(TypedDict):
+    trigger: str
+    path: str
+    # The trigger's patterns take it.
+    selected: bool
+    # The weightiest first.
+    findings: list[Finding]
+    runs: list[RunDetail]
+
+
+class Explanation(TypedDict):
+    path: str
+    # Empty if no trigger watches a folder that holds it.
+    triggers: list[TriggerExplanation]
+    watched: list[str]
+
+
+class Bucket(TypedDict):
+    start: str
+    arrivals: int
+    failures: int
+
+
+class Activity(TypedDict):
+    step_seconds: int
+    buckets: list[Bucket]

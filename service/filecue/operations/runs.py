@@ -1,0 +1,205 @@
+"""Finding runs, and showing them."""
+
+import os
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import aiofiles
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
+
+from filecue.actions import spools
+from filecue.config.fields import Model
+from filecue.operations import replies
+from filecue.operations.replies import RunState, optional_time, timestamp
+from filecue.operations.scene import Refused, Scene
+from filecue.operations.status import sources_of
+from filecue.rules import dated, names
+from filecue.rules.units import parse_duration
+from filecue.store.history import FileRecord, Filter, RunRecord
+from filecue.system import presence
+
+_FILES_SHOWN = 200
+_LIVE_BYTES = 256 * 1024
+
+
+def _moment(value: object) -> str:
+    _time_of(str(value), 0)
+    return str(value)
+
+
+def _time_of(text: str, wall: float) -> float:
+    with suppress(ValueError):
+        time = datetime.fromisoformat(text)
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    with suppress(ValueError):
+        return wall - parse_duration(text)
+    raise ValueError('not a time; write it like "2027-01-02T08:00:00Z", or how long ago, like "2h"')
+
+
+def _as_is(value: object) -> str:
+    if "\0" in str(value) or not value:
+        raise ValueError("is no path")
+    return str(value)
+
+
+# A path may hold bytes that are no text, which pydantic's own `str` refuses.
+AnyPath = Annotated[str, PlainValidator(_as_is), WithJsonSchema({"type": "string"})]
+_Moment = Annotated[str, PlainValidator(_moment), WithJsonSchema({"type": "string"})]
+_States = Annotated[
+    tuple[RunState, ...], BeforeValidator(lambda text: text.split(",") if isinstance(text, str) else text)
+]
+
+
+class RunFilter(Model):
+    trigger: str | None = None
+    job: str | None = None
+    outcome: _States = Field((), description="Outcomes or open states, with commas between.")
+    unhandled: bool = Field(False, description="Only failed and missed runs that nobody has dismissed.")
+    path: AnyPath | None = Field(None, description="Absolute, or relative to a source; the latter may hold * and ?.")
+    since: _Moment | None = Field(None, description="When the run was made: ISO 8601, or how long ago, like 2h.")
+    until: _Moment | None = None
+
+
+class Page(Model):
+    limit: int = Field(50, ge=1, le=500)
+    cursor: int | None = Field(None, ge=1, lt=2**62, description="The `next` of the page before.")
+
+
+class RunQuery(RunFilter, Page):
+    pass
+
+
+async def filter_of(scene: Scene, given: RunFilter) -> Filter:
+    wall = scene.clock.wall()
+    since, until = (None if text is None else _time_of(text, wall) for text in (given.since, given.until))
+    wanted = Filter(None, given.job, given.outcome, given.unhandled, since=since, until=until)
+    if given.trigger:
+        wanted = wanted._replace(sources=await sources_of(scene, given.trigger))
+    if not given.path:
+        return wanted
+    if not given.path.startswith("/"):
+        is_glob = re.search(r"[*?]", given.path)
+        return (
+            wanted._replace(glob=given.path.replace("[", "[[]"))
+            if is_glob
+            else wanted._replace(paths=[(None, os.path.normpath(given.path))])
+        )
+    roots = {record.key: dated.root_of(record.url) for record in await scene.store.history.sources()}
+    path = os.path.normpath(given.path)
+    return wanted._replace(
+        paths=[(key, below) for key, root in roots.items() if (below := names.relative_to(path, root))]
+    )
+
+
+async def list_runs(scene: Scene, query: RunQuery) -> replies.Runs:
+    found, following = await scene.store.history.runs(await filter_of(scene, query), query.cursor, query.limit, 1)
+    return {"runs": [summary(scene, run) for run in found], "next": str(following) if following else None}
+
+
+async def find(scene: Scene, run_id: str, files: int = _FILES_SHOWN) -> RunRecord:
+    found, _ = await scene.store.history.runs(Filter(id=names.printable(run_id).strip().lower() or "-"), None, 1, files)
+    if not found:
+        raise Refused(404, f'no run "{run_id}"; it may be older than history, and `filecue runs` lists them')
+    return found[0]
+
+
+def summary(scene: Scene, run: RunRecord) -> replies.Run:
+    state: Any = run.state
+    return {
+        "id": run.id,
+        "trigger": run.trigger,
+        "job": run.job,
+        "state": state,
+        "outcome": state if run.ended else None,
+        "reason": scene.redact(run.reason) if run.reason else _why_waiting(run),
+        "created": timestamp(run.created),
+        "started": optional_time(run.started) if run.attempts or state == "running" else None,
+        "ended": optional_time(run.ended),
+        "not_before": optional_time(run.not_before) if state == "delayed" else None,
+        "attempt": run.attempts + (state == "running"),
+        "dismissed": bool(run.dismissed),
+        "cancelling": bool(run.cancelling and not run.ended),
+        "value": run.detail.get("measured", {}).get("value"),
+        "file_count": run.file_count,
+        "files": [_file(dated.root_of(run.url), each) for each in run.files],
+    }
+
+
+def _why_waiting(run: RunRecord) -> str | None:
+    if run.ended:
+        return None
+    if run.blocked:
+        obstacle = next(filter(None, (each.obstacle for each in run.files)), None)
+        return (
+            f"it can't be claimed: {obstacle}"
+            if obstacle
+            else "it waits for its claim, or for an earlier run of its path"
+        )
+    if run.state == "delayed":
+        return "it waits to be tried again" if run.attempts else "its batch waits for more files"
+    return "its batch is gathering files" if run.state == "gathering" else None
+
+
+def _file(root: str, record: FileRecord) -> replies.File:
+    file = record.file
+    claimed = f"{file.root}/{file.present}".rstrip("/") if file.root and record.disposed != "deleted" else None
+    return {
+        "path": os.path.join(root, file.subject).rstrip("/"),
+        "relative": file.shown,
+        "event": file.event,
+        "role": file.role,
+        "size": file.given.version.size,
+        "sha256": None if file.role == "folder" else file.given.sha256,
+        "withdrawn": record.withdrawn,
+        "disposed": record.disposed,
+        "location": record.location or claimed,
+        "obstacle": record.obstacle,
+    }
+
+
+async def detail(scene: Scene, run: RunRecord) -> replies.RunDetail:
+    history = scene.store.history
+    found: list[tuple[int, float, float | None, str, str, bytes]] = list(await history.attempts(run.key))
+    if run.state == "running" and not (found and found[-1][0] > run.attempts):
+        found.append((run.attempts + 1, run.started or 0, None, "running", "", await _live_output(scene, run.id)))
+    attempts: list[replies.Attempt] = [
+        {
+            "number": number,
+            "started": timestamp(started),
+            "ended": optional_time(ended),
+            "outcome": outcome,
+            "detail": scene.redact(why),
+            "output": scene.redact(output.decode(errors="backslashreplace")),
+        }
+        for number, started, ended, outcome, why, output in found
+    ]
+    return {
+        **summary(scene, run),
+        "ahead": await history.ahead_of(run) if run.state == "waiting" else None,
+        "attempts": attempts,
+        "actions": (await list_actions(scene, Page.model_validate({}), run.id))["actions"],
+    }
+
+
+async def _live_output(scene: Scene, run_id: str) -> bytes:
+    """Its whole lines: part of one could be part of a secret."""
+    try:
+        async with aiofiles.open(spools.find(presence.work_folder(scene.settings.state), run_id), "rb") as file:
+            start = await file.seek(max(await file.seek(0, os.SEEK_END) - _LIVE_BYTES, 0))
+            data = await file.read(_LIVE_BYTES)
+    except OSError:
+        return b""
+    return data[data.find(b"\n") + 1 if start else 0 : max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+
+
+async def list_actions(scene: Scene, page: Page, run_id: str | None = None) -> replies.Actions:
+    found = await scene.store.history.commands(run_id, page.cursor, page.limit + 1)
+    return {
+        "actions": [
+            {"time": timestamp(time), "actor": actor, "action": verb, "trigger": trigger, "run_id": run}
+            for _, time, actor, verb, trigger, run in found[: page.limit]
+        ],
+        "next": str(found[page.limit - 1][0]) if len(found) > page.limit else None,
+    }

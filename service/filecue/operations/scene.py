@@ -1,0 +1,71 @@
+"""What operations work on: the config and the store, with the running loops if this is the service."""
+
+import os
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from filecue.config.models import Settings
+from filecue.config.triggers import Trigger
+from filecue.rules import secrets
+from filecue.rules.spelling import suggest
+from filecue.store import statefile
+from filecue.store.store import Store, open_store, visit_store
+from filecue.system import presence
+from filecue.system.clock import Clock
+from filecue.triggers.loop import PollLoop
+
+
+class Refused(Exception):
+    """`status` is HTTP's: 400 for a bad request, 404 for what doesn't exist, 409 for what can't be done now."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+async def _nothing() -> None:
+    pass
+
+
+@dataclass
+class Scene:
+    settings: Settings
+    store: Store
+    clock: Clock
+    # A service has the state, this process or another.
+    running: bool
+    # By the source's key. Empty outside the service.
+    loops: Mapping[int, PollLoop] = field(default_factory=dict)
+    problems: Callable[[], list[str]] = list
+    # Returns when the service has acted on the commands so far.
+    act: Callable[[], Awaitable[None]] = _nothing
+
+    def trigger(self, name: str) -> Trigger:
+        if name not in self.settings.triggers:
+            raise Refused(404, f'no trigger "{name}"{suggest(name, self.settings.triggers)}')
+        return self.settings.triggers[name]
+
+    @cached_property
+    def redact(self) -> Callable[[str], str]:
+        settings = self.settings
+        tables = [os.environ, *(table for job in settings.jobs.values() for table in (job.env, job.params))]
+        tables += [trigger.params for trigger in settings.triggers.values()]
+        token = presence.token(presence.work_folder(settings.state), settings.api_token)
+        return secrets.redactor([token or "", *settings.from_secret_files, *secrets.by_name(tables)])
+
+
+@asynccontextmanager
+async def visit(settings: Settings) -> AsyncIterator[Scene]:
+    """From outside the service, whether or not it runs. Raises StateError."""
+    clock = Clock()
+    async with AsyncExitStack() as stack:
+        version = statefile.vet(settings.state, thorough=False)
+        path, opener = settings.state, visit_store if version == len(statefile.migrations()) else open_store
+        if not version:
+            # Nothing has happened yet, which an empty state says as well as any.
+            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "empty.db")
+        running = presence.find(presence.work_folder(settings.state)) is not None
+        yield Scene(settings, await stack.enter_async_context(opener(path, settings.instance, clock)), clock, running)

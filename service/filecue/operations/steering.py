@@ -1,0 +1,135 @@
+"""What operators do to triggers and runs. Each takes effect now or, if the service is down, at its next start."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+from filecue.operations import replies, runs, status
+from filecue.operations.runs import RunFilter
+from filecue.operations.scene import Refused, Scene
+from filecue.rules import names
+from filecue.rules.runs import OPEN_STATES, RunFile
+from filecue.rules.selection import Selection, Spec
+from filecue.rules.values import Fingerprint
+from filecue.sources.local.source import LocalSource
+from filecue.sources.protocol import Unreachable
+from filecue.store.commands import TriggerVerb
+from filecue.store.history import FileRecord, Filter, RunRecord
+from filecue.store.sources import HELD_RESTART
+
+RunVerb = Literal["retry", "cancel", "dismiss"]
+
+_AT_ONCE = 100
+_ALL_FILES = 10**9
+_MOST_REFUSALS = 100
+_STATES: dict[RunVerb, Sequence[str]] = {
+    "retry": ("failed", "held"),
+    "cancel": OPEN_STATES,
+    "dismiss": ("failed", "missed"),
+}
+
+
+async def steer(
+    scene: Scene, actor: str, verb: TriggerVerb, name: str, *, cancel: bool = False
+) -> replies.TriggerStatus:
+    (before,) = (await status.status(scene, name))["triggers"]
+    sources, state = await status.sources_of(scene, name), before["state"]
+    if not sources:
+        raise Refused(409, f'trigger "{name}" has never run with the state in {scene.settings.state}')
+    if verb in ("pause", "resume", "scan") and state == "ended":
+        raise Refused(409, f'trigger "{name}" has ended; `filecue start {name}` arms it again')
+    if verb in ("scan", "start") and state == "paused":
+        raise Refused(409, f'trigger "{name}" is paused; `filecue resume {name}` lets it go on')
+    await scene.store.commands.steer(actor, verb, name)
+    await scene.act()
+    if cancel:
+        await _handle_all(scene, actor, "cancel", Filter(sources, states=OPEN_STATES))
+    return (await status.status(scene, name))["triggers"][0]
+
+
+async def handle_one(scene: Scene, actor: str, verb: RunVerb, run_id: str) -> replies.RunDetail:
+    (refusal,) = await _handle(scene, actor, verb, [await runs.find(scene, run_id, _ALL_FILES)])
+    if refusal:
+        raise Refused(409, f"can't {verb} run {run_id}: {refusal}")
+    return await runs.detail(scene, await runs.find(scene, run_id))
+
+
+async def handle_matching(scene: Scene, actor: str, verb: RunVerb, given: RunFilter) -> replies.Handled:
+    wanted = await runs.filter_of(scene, given)
+    return await _handle_all(scene, actor, verb, wanted._replace(states=wanted.states or _STATES[verb]), by_filter=True)
+
+
+async def _handle_all(
+    scene: Scene, actor: str, verb: RunVerb, wanted: Filter, *, by_filter: bool = False
+) -> replies.Handled:
+    """The oldest first, so that retries keep their order; but a cancel begins at the back of the queue."""
+    history, cursors = scene.store.history, list[int | None]([None])
+    while verb == "retry" and (following := (await history.runs(wanted, cursors[-1], _AT_ONCE, 0))[1]):
+        cursors.append(following)
+    handled: replies.Handled = {"done": 0, "refused": 0, "refusals": []}
+    floor = 0
+    while cursors:
+        found, following = await history.runs(wanted, cursors.pop(), _AT_ONCE, _ALL_FILES)
+        if verb == "retry":
+            # Those that fail again meanwhile are not tried a second time.
+            found = [run for run in reversed(found) if run.key > floor]
+            floor = found[-1].key if found else floor
+        elif following:
+            cursors.append(following)
+        found = [run for run in found if not (by_filter and _is_not_meant(verb, run))]
+        for run, refusal in zip(found, await _handle(scene, actor, verb, found), strict=True):
+            handled["refused" if refusal else "done"] += 1
+            if refusal and len(handled["refusals"]) < _MOST_REFUSALS:
+                handled["refusals"].append({"id": run.id, "reason": refusal})
+    return handled
+
+
+def _is_not_meant(verb: RunVerb, run: RunRecord) -> bool:
+    """A filter doesn't reach a failure that has been dismissed, or a run that waits for its window or its source."""
+    return bool(run.dismissed) or (verb == "retry" and run.state == "held" and run.reason != HELD_RESTART)
+
+
+async def _handle(scene: Scene, actor: str, verb: RunVerb, found: Sequence[RunRecord]) -> list[str | None]:
+    commands = scene.store.commands
+    if verb != "retry":
+        refusals = await (commands.cancel if verb == "cancel" else commands.dismiss)(actor, found)
+    else:
+        located = [await _locate(scene, run) for run in found]
+        ready = [(run, moved) for run, moved in zip(found, located, strict=True) if isinstance(moved, dict)]
+        answers = iter(await commands.retry(actor, ready))
+        refusals = [next(answers) if isinstance(moved, dict) else moved for moved in located]
+    await scene.act()
+    return refusals
+
+
+async def _locate(scene: Scene, run: RunRecord) -> dict[str, RunFile] | str:
+    """The run's files that have left their source, as they are now: an operator may have mended them. Or a refusal."""
+    if run.trigger not in scene.settings.triggers:
+        return "its trigger is no longer in the config"
+    moved = {}
+    for record in run.files if run.state in ("failed", "cancelled") else ():
+        if record.disposed == "deleted":
+            return f"on_failure has deleted {record.file.shown}"
+        file = _where(record)
+        if not file.root or record.withdrawn:
+            continue
+        place, source = f"{file.root}/{file.present}", LocalSource.unwatched(file.root, Selection(Spec()))
+        try:
+            (sight,) = await source.inspect([(file.present, None, False)])
+            if file.given.sha256 and sight.version and not sight.sha256:
+                (sight,) = await source.inspect([(file.present, sight.version, True)])
+        except Unreachable as error:
+            return f"{file.root}: {error}"
+        if sight.version is None or sight.writing:
+            return (
+                f"{place}: {sight.problem or ('it is open for writing' if sight.writing else 'it is no longer there')}"
+            )
+        moved[file.relative] = file._replace(given=Fingerprint(sight.version, sight.sha256))
+    return moved
+
+
+def _where(record: FileRecord) -> RunFile:
+    if not record.location:
+        return record.file
+    root, name = os.path.split(record.location)
+    return record.file._replace(root=root, claimed_as=names.join(name, "") if record.file.role == "folder" else name)

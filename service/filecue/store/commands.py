@@ -1,0 +1,188 @@
+"""The verbs of operators. Each leaves a row, which is its record and tells a running service of it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from filecue.rules import names
+from filecue.rules.runs import RunFile
+from filecue.rules.values import Fingerprint, Sight, token
+from filecue.store import holdings, rows, runs
+from filecue.store.database import Transaction, reads, writes
+from filecue.store.firings import READY, FiringVerbs
+from filecue.store.history import RunRecord
+from filecue.store.sources import HELD_RESTART
+
+HELD_PAUSED = "its trigger is paused"
+
+TriggerVerb = Literal["pause", "resume", "stop", "start", "scan", "accept"]
+
+_OF_TRIGGER = "instance = ? AND trigger_name = ?"
+
+
+class News(NamedTuple):
+    """What the service has to act on."""
+
+    # Each verb with its trigger, in order.
+    verbs: list[tuple[str, str]]
+    # By trigger: paused or stopped.
+    modes: dict[str, str]
+    # The keys of open runs that are to be cancelled.
+    cancelling: list[int]
+
+
+class Commands(FiringVerbs):
+    @writes
+    def steer(self, tx: Transaction, actor: str, verb: TriggerVerb, trigger: str) -> None:
+        of_trigger = self.database.instance, trigger
+        sources = [key for (key,) in tx.rows(f"SELECT key FROM sources WHERE {_OF_TRIGGER}", *of_trigger)]
+        if verb == "accept":
+            tx.execute_many("DELETE FROM target_mounts WHERE source = ?", [(key,) for key in sources])
+            tx.execute(f"UPDATE sources SET accepted = 1 WHERE {_OF_TRIGGER}", *of_trigger)
+        elif verb != "scan":
+            mode = {"pause": "paused", "stop": "stopped"}.get(verb)
+            tx.execute(f"UPDATE sources SET mode = ? WHERE {_OF_TRIGGER}", mode, *of_trigger)
+            for source in sources:
+                if verb == "pause":
+                    runs.hold(tx, self.database.instance, source, HELD_PAUSED)
+                else:
+                    self._release(tx, "source = ? AND reason = ?", source, HELD_PAUSED)
+        self._record(tx, actor, verb, trigger)
+
+    @writes
+    def cancel(self, tx: Transaction, actor: str, found: Sequence[RunRecord]) -> list[str | None]:
+        """For each run, why it can't be cancelled."""
+        return [self._noted(tx, actor, "cancel", run, self._cancel(tx, run)) for run in found]
+
+    @writes
+    def dismiss(self, tx: Transaction, actor: str, found: Sequence[RunRecord]) -> list[str | None]:
+        sql = "UPDATE runs SET dismissed = ? WHERE key = ? AND state IN ('failed', 'missed') AND dismissed IS NULL"
+        refusal = "only a failed or missed run can be dismissed, and only once"
+        return [
+            self._noted(tx, actor, "dismiss", run, None if tx.execute(sql, tx.now, run.key) else refusal)
+            for run in found
+        ]
+
+    @writes
+    def retry(
+        self, tx: Transaction, actor: str, found: Sequence[tuple[RunRecord, Mapping[str, RunFile]]]
+    ) -> list[str | None]:
+        """With each run come those of its files that have left their source, as they are now."""
+        return [self._noted(tx, actor, "retry", run, self._retry(tx, run, moved)) for run, moved in found]
+
+    @reads
+    def is_paused(self, tx: Transaction, source: int) -> bool:
+        return bool(tx.row("SELECT 1 FROM sources WHERE key = ? AND mode = 'paused'", source))
+
+    @reads
+    def any_pending(self, tx: Transaction) -> bool:
+        return bool(tx.row("SELECT 1 FROM commands WHERE pending = 1 AND instance = ?", self.database.instance))
+
+    @writes
+    def take(self, tx: Transaction) -> News:
+        instance = self.database.instance
+        pending = "pending = 1 AND instance = ?"
+        verbs = tx.rows(
+            f"SELECT verb, trigger_name FROM commands WHERE {pending} AND run_id IS NULL ORDER BY key", instance
+        )
+        tx.execute(f"UPDATE commands SET pending = 0 WHERE {pending}", instance)
+        # Another process may have made runs ready.
+        for job in self.listeners.jobs:
+            self.firings.offer(tx, job)
+        tx.then(self.listeners.delayed)
+        modes = tx.rows("SELECT trigger_name, mode FROM sources WHERE instance = ? AND mode IS NOT NULL", instance)
+        cancelling = tx.rows(
+            "SELECT key FROM runs WHERE ended IS NULL AND instance = ? AND state = 'running' AND cancelling = 1",
+            instance,
+        )
+        return News(verbs, dict(modes), [key for (key,) in cancelling])
+
+    def _record(self, tx: Transaction, actor: str, verb: str, trigger: str, run_id: str | None = None) -> None:
+        tx.execute(
+            "INSERT INTO commands (instance, time, actor, verb, trigger_name, run_id) VALUES (?, ?, ?, ?, ?, ?)",
+            *(self.database.instance, tx.now, names.printable(actor), verb, trigger, run_id),
+        )
+
+    def _noted(self, tx: Transaction, actor: str, verb: str, run: RunRecord, refusal: str | None) -> str | None:
+        if refusal is None:
+            self._record(tx, actor, verb, run.trigger, run.id)
+        return refusal
+
+    def _release(self, tx: Transaction, condition: str, *values: object) -> None:
+        tx.execute(
+            f"""UPDATE runs SET state = {READY}, reason = NULL
+            WHERE ended IS NULL AND instance = ? AND state = 'held' AND {condition}""",
+            *(self.database.instance, *values),
+        )
+
+    def _cancel(self, tx: Transaction, record: RunRecord) -> str | None:
+        state, ended = tx.row("SELECT state, ended FROM runs WHERE key = ?", record.key) or ("been pruned", 1)
+        if ended:
+            return f"it has ended already: {state}"
+        if state == "running":
+            tx.execute("UPDATE runs SET cancelling = 1 WHERE key = ?", record.key)
+            return None
+        if tx.row("SELECT 1 FROM intents WHERE firing = ?", record.firing):
+            return "its files are being moved to the working folder; try again when they are there"
+        (run,) = self.firings.load(tx, "key = ?2", self.database.instance, record.key)
+        tx.execute(
+            "UPDATE runs SET state = 'cancelled', room = 0, reason = NULL, ended = ? WHERE key = ?", tx.now, run.key
+        )
+        self.firings.hand_back(tx, run, None)
+        self.firings.offer_batch(tx, run.source)
+        tx.then(self.listeners.cancelled, run)
+        return None
+
+    def _retry(self, tx: Transaction, run: RunRecord, moved: Mapping[str, RunFile]) -> str | None:
+        state, reason = tx.row("SELECT state, reason FROM runs WHERE key = ?", run.key) or ("pruned", None)
+        if state == "delayed" or (state == "held" and reason == HELD_RESTART):
+            tx.execute("UPDATE runs SET state = 'waiting', not_before = 0, reason = NULL WHERE key = ?", run.key)
+            return None
+        if state not in ("failed", "cancelled"):
+            return (
+                f"it is held, because {reason}"
+                if state == "held"
+                else f"only a failed, cancelled or held run can be retried, and this one is {state}"
+            )
+        if "problem" in run.detail:
+            return "its set was incomplete; deliver the whole set again"
+        if tx.row("SELECT 1 FROM intents WHERE firing = ?", run.firing):
+            return "its files are still being disposed of; try again in a moment"
+        files = [
+            each.file for each in run.files if not each.withdrawn and each.file.event not in ("deleted", "matched")
+        ]
+        leads_moved = {file.relative for file in files if file.relative in moved}
+        in_place = [
+            file
+            for file in files
+            if file.relative not in moved and not (file.role == "inside" and file.lead in leads_moved)
+        ]
+        paths = [names.to_bytes(file.relative) for file in in_place]
+        held = list(zip(paths, rows.get_many(tx, run.source, paths), strict=True))
+        for file, (_, row) in zip(in_place, held, strict=True):
+            is_same = row and (file.role == "folder" or file.given.matches(Sight(row.version, row.sha256)))
+            if not (row and is_same) or row.gone or row.torn or row.firing is not None:
+                return f"{file.subject} has changed or gone since; a new version has its own run"
+
+        rows.put_many(tx, run.source, [(path, row and row._replace(firing=run.firing)) for path, row in held])
+        blocked = sum(self._take_back(tx, run, file) for file in moved.values())
+        # A control file may have been mended.
+        detail = {key: value for key, value in run.detail.items() if key != "params"}
+        tx.execute(
+            """UPDATE runs SET state = 'waiting', ended = NULL, reason = NULL, obstructed = NULL, not_before = 0,
+            room = 0, failures = 0, interrupted = 0, cancelling = 0, dismissed = NULL,
+            blocked = ?, detail = ? WHERE key = ?""",
+            *(blocked, json.dumps(detail) if detail else None, run.key),
+        )
+        return None
+
+    def _take_back(self, tx: Transaction, run: RunRecord, file: RunFile) -> bool:
+        """Treat the file as claimed where it lies. Says whether the run must wait for a later one of that path."""
+        at = run.firing, run.source, names.to_bytes(file.relative)
+        given: Fingerprint = file.given
+        tx.execute(
+            f"""UPDATE files SET root = ?, claimed_as = ?, version = ?, sha256 = ?, disposed = NULL, location = NULL
+            WHERE {rows.OF_FIRING}""",
+            *(*map(names.to_bytes, (file.root or "", file.present)), token(given.version), given.sha256, *at),
+        )
+        return file.is_lead and holdings.join_line(tx, at)

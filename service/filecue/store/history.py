@@ -1,0 +1,261 @@
+"""The verbs that read what has happened, for operators."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from filecue.rules import names
+from filecue.rules.runs import OPEN_STATES, RunFile
+from filecue.store import holdings
+from filecue.store.database import Transaction, Verbs, among, reads
+from filecue.store.sources import Memory
+
+_UNHANDLED = "state IN ('failed', 'missed') AND dismissed IS NULL"
+# How many runs one page looks through for a wildcard, which no index can serve.
+_SEARCHED_AT_ONCE = 30_000
+_MOST_BY_PATH = 5000
+
+
+class Filter(NamedTuple):
+    sources: Collection[int] | None = None
+    job: str | None = None
+    states: Collection[str] = ()
+    unhandled: bool = False
+    # Each a relative path, with the one source that it applies to or None for all.
+    paths: Collection[tuple[int | None, str]] | None = None
+    glob: str | None = None
+    since: float | None = None
+    until: float | None = None
+    id: str | None = None
+
+
+class FileRecord(NamedTuple):
+    file: RunFile
+    withdrawn: str | None
+    disposed: str | None
+    location: str | None
+    # Why its claim or disposal is waiting.
+    obstacle: str | None
+
+
+class RunRecord(NamedTuple):
+    key: int
+    id: str
+    firing: int
+    source: int
+    trigger: str
+    url: str
+    job: str
+    state: str
+    blocked: int
+    attempts: int
+    reason: str | None
+    not_before: float
+    started: float | None
+    ended: float | None
+    dismissed: float | None
+    cancelling: int
+    detail: dict[str, Any]
+    file_count: int
+    # The first few.
+    files: list[FileRecord]
+
+    @property
+    def created(self) -> float:
+        return int(self.id[:13].replace("-", ""), 16) / 1000
+
+
+class SourceRecord(NamedTuple):
+    key: int
+    trigger: str
+    url: str
+    mode: str | None
+    status: dict[str, Any]
+    memory: Memory
+
+
+def _id_at(time: float) -> str:
+    stamp = f"{min(max(int(time * 1000), 0), 16**12 - 1):012x}"
+    return f"{stamp[:8]}-{stamp[8:]}"
+
+
+class History(Verbs):
+    @reads
+    def sources(self, tx: Transaction) -> list[SourceRecord]:
+        """All that are or ever were configured."""
+        found = tx.rows(
+            "SELECT key, trigger_name, url, mode, status, memory FROM sources WHERE instance = ?",
+            self.database.instance,
+        )
+        return [
+            SourceRecord(key, name, names.from_bytes(url), mode, json.loads(status or "{}"), Memory.parse(memory))
+            for key, name, url, mode, status, memory in found
+        ]
+
+    @reads
+    def run_counts(self, tx: Transaction) -> dict[tuple[int, str], int]:
+        """By source and state: the open runs, and the failed and missed ones that nobody has handled."""
+        found = tx.rows(
+            f"""SELECT source, state, count(*) FROM runs INDEXED BY runs_by_state WHERE ended IS NULL AND instance = ?
+            GROUP BY source, state UNION ALL
+            SELECT source, state, count(*) FROM runs INDEXED BY runs_unhandled WHERE {_UNHANDLED}
+            GROUP BY source, state""",
+            self.database.instance,
+        )
+        return {(source, state): count for source, state, count in found}
+
+    @reads
+    def tracked(self, tx: Transaction, sources: Sequence[int], most: int) -> list[int]:
+        sql = "SELECT count(*) FROM (SELECT 1 FROM ledger WHERE source = ? LIMIT ?)"
+        return [tx.row(sql, source, most)[0] for source in sources]
+
+    @reads
+    def runs(
+        self, tx: Transaction, wanted: Filter, before: int | None, limit: int, files: int
+    ) -> tuple[list[RunRecord], int | None]:
+        """The latest below the key `before`, each with so many of its files; and where the next page begins."""
+        low, high = self._key_range(tx, wanted, before)
+        floor = max(low, high - _SEARCHED_AT_ONCE) if wanted.glob else low
+        conditions, values = self._conditions(tx, wanted)
+        keys: list[int] = []
+        for index, condition, *more in self._ways_in(wanted):
+            keys += [
+                key
+                for (key,) in tx.rows(
+                    f"""SELECT key FROM runs {index} WHERE {" AND ".join([condition, *conditions])}
+                    AND key >= ? AND key < ? ORDER BY key DESC LIMIT ?""",
+                    *(*more, *values, floor, high, limit + 1),
+                )
+            ]
+        keys.sort(reverse=True)
+        following = keys[limit - 1] if len(keys) > limit else floor if floor > low else None
+        return [self._run(tx, key, files) for key in keys[:limit]], following
+
+    def _key_range(self, tx: Transaction, wanted: Filter, before: int | None) -> tuple[int, int]:
+        """Ids begin with the time, and keys rise with it."""
+        low, high = (tx.row(f"SELECT coalesce({end}(key), 0) FROM runs")[0] for end in ("min", "max"))
+        high = min(high + 1, before or high + 1)
+        for time, is_start in ((wanted.since, True), (wanted.until, False)):
+            first = (
+                None if time is None else tx.row("SELECT id FROM runs WHERE id >= ? ORDER BY id LIMIT 1", _id_at(time))
+            )
+            if first:
+                (key,) = tx.row(
+                    "SELECT min(key) FROM runs INDEXED BY runs_by_id WHERE id > ?1 AND id < ?1 || '~'", first[0][:13]
+                )
+                low, high = (key, high) if is_start else (low, min(high, key))
+            elif time is not None and is_start:
+                low = high
+        return low, high
+
+    def _conditions(self, tx: Transaction, wanted: Filter) -> tuple[list[str], list[object]]:
+        conditions: dict[str, Sequence[object]] = {"instance = ?": [self.database.instance]}
+        if wanted.sources is not None:
+            conditions[f"source IN ({among(wanted.sources)})"] = list(wanted.sources)
+        if wanted.job:
+            conditions["job = ?"] = [wanted.job]
+        if wanted.states:
+            conditions[f"state IN ({among(wanted.states)})"] = list(wanted.states)
+        if wanted.unhandled:
+            conditions[_UNHANDLED] = []
+        if wanted.glob:
+            conditions[
+                """EXISTS (SELECT 1 FROM files WHERE firing = runs.firing
+                AND lower(CAST(path AS TEXT)) GLOB lower(CAST(? AS TEXT)))"""
+            ] = [names.to_bytes(wanted.glob)]
+        if wanted.paths is not None:
+            firings = sorted({firing for at in wanted.paths for firing in self._firings_of(tx, *at)})[-_MOST_BY_PATH:]
+            conditions[f"firing IN ({', '.join(map(str, firings))})"] = []
+        return list(conditions), [value for values in conditions.values() for value in values]
+
+    def _firings_of(self, tx: Transaction, source: int | None, path: str) -> list[int]:
+        """Also those for which it is the folder."""
+        exact = names.to_bytes(path)
+        found = tx.rows(
+            """SELECT firing FROM files INDEXED BY files_by_path WHERE path = ?1 AND coalesce(?2, source) = source
+            ORDER BY firing DESC LIMIT ?3""",
+            *(exact, source, _MOST_BY_PATH),
+        )
+        found += tx.rows(
+            """SELECT firing FROM (SELECT * FROM files INDEXED BY files_by_path WHERE path > ?1 AND path < ?2 LIMIT ?4)
+            WHERE role = 'folder' AND coalesce(?3, source) = source""",
+            *(exact + b"/", exact + b"0", source, _MOST_BY_PATH),
+        )
+        return [firing for (firing,) in found]
+
+    def _ways_in(self, wanted: Filter) -> list[tuple[Any, ...]]:
+        """Indexes that lead to few other runs, each with its condition and values. They don't overlap."""
+        if wanted.id:
+            return [("INDEXED BY runs_by_id", "id = ?", wanted.id)]
+        if wanted.paths is not None:
+            return [("", "1")]
+        if wanted.unhandled:
+            states: Collection[str] = ("failed", "missed")
+        elif wanted.states and "succeeded" not in wanted.states:
+            states = set(wanted.states)
+        elif wanted.sources is not None:
+            return [("INDEXED BY runs_of_source", "source = ?", source) for source in set(wanted.sources)]
+        else:
+            return [("INDEXED BY runs_of_job" if wanted.job else "NOT INDEXED", "1")]
+        open_runs = "INDEXED BY runs_by_state", "ended IS NULL AND state = ?"
+        ended_runs = "INDEXED BY runs_by_outcome", "ended IS NOT NULL AND state <> 'succeeded' AND state = ?"
+        return [(*(open_runs if state in OPEN_STATES else ended_runs), state) for state in states]
+
+    def _run(self, tx: Transaction, key: int, most_files: int) -> RunRecord:
+        key, id_, firing, source, trigger, url, *rest, detail = tx.row(
+            """SELECT runs.key, id, firing, source, trigger_name, url, job, state, blocked, attempts, reason,
+                not_before, started, ended, dismissed, cancelling, detail
+            FROM runs JOIN sources ON sources.key = source WHERE runs.key = ?""",
+            key,
+        )
+        found = tx.rows(
+            f"""SELECT withdrawn, disposed, location, intents.reason, {holdings.COLUMNS}
+            FROM files LEFT JOIN intents USING (firing, source, path) WHERE firing = ?
+            ORDER BY position, role IN ('companion', 'inside') LIMIT ?""",
+            *(firing, most_files),
+        )
+        files = [
+            FileRecord(holdings.parse(*held), withdrawn, disposed, location and names.from_bytes(location), obstacle)
+            for withdrawn, disposed, location, obstacle, *held in found
+        ]
+        (count,) = tx.row("SELECT count(*) FROM files WHERE firing = ? AND coalesce(lead, path) = path", firing)
+        return RunRecord._make(
+            (key, id_, firing, source, trigger, names.from_bytes(url), *rest, json.loads(detail or "{}"), count, files)
+        )
+
+    @reads
+    def attempts(self, tx: Transaction, run: int) -> list[tuple[int, float, float, str, str, bytes]]:
+        """The last hundred: number, start, end, outcome, detail and output."""
+        sql = """SELECT number, started, ended, outcome, detail, output FROM attempts WHERE run = ?
+            ORDER BY number DESC LIMIT 100"""
+        return tx.rows(sql, run)[::-1]
+
+    @reads
+    def ahead_of(self, tx: Transaction, run: RunRecord) -> int:
+        """How many runs of its job are running, or will begin before it."""
+        sql = """SELECT count(*) FROM runs WHERE ended IS NULL AND instance = ? AND state = ? AND job = ?
+            AND blocked = 0 AND key < ?"""
+        return sum(
+            tx.row(sql, self.database.instance, state, run.job, key)[0]
+            for state, key in (("running", 2**62), ("waiting", run.key))
+        )
+
+    @reads
+    def activity(self, tx: Transaction, sources: Collection[int], first: int, step: int) -> list[tuple[int, int, int]]:
+        """For each `step` minutes from the minute `first` that had any: its number, its arrivals and its failures."""
+        return tx.rows(
+            f"""SELECT (minute - ?1) / ?2, sum(arrivals), sum(failures) FROM activity
+            WHERE minute >= ?1 AND source IN ({", ".join(map(str, sources))}) GROUP BY 1""",
+            *(first, step),
+        )
+
+    @reads
+    def commands(
+        self, tx: Transaction, run_id: str | None, before: int | None, limit: int
+    ) -> list[tuple[int, float, str, str, str, str | None]]:
+        """The latest first: key, time, actor, verb, trigger and run id."""
+        return tx.rows(
+            f"""SELECT key, time, actor, verb, trigger_name, run_id FROM commands WHERE instance = ?1 AND key < ?2
+            AND {"run_id = ?3" if run_id else "?3 IS NULL"} ORDER BY key DESC LIMIT ?4""",
+            *(self.database.instance, before or 2**62, run_id, limit),
+        )
