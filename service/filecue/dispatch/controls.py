@@ -6,7 +6,9 @@ from filecue.config.models import Job
 from filecue.handover.route import Route
 from filecue.rules import overrides
 from filecue.rules.runs import Run
+from filecue.sources.protocol import Unreachable, Unreadable
 from filecue.store.store import Store
+from filecue.system.threads import in_thread
 
 
 async def with_overrides(route: Route, jobs: Mapping[str, Job], store: Store, run: Run) -> Run:
@@ -21,7 +23,12 @@ async def with_overrides(route: Route, jobs: Mapping[str, Job], store: Store, ru
             raise ValueError(f"it has {file.given.version.size:,} bytes, and the limit is 1 MiB")
         holder = route.holder(file.root, await store.intents.target_mounts(route.key))
         data = await holder.read(file.present, file.given.version)
-        params = overrides.parse(data, declared, ignore_unknown=trigger.unknown_params == "ignore")
+        ignore_unknown = trigger.unknown_params == "ignore"
+        # A large file takes a second or more, which the probes must not wait for.
+        params = await in_thread(lambda: overrides.parse(data, declared, ignore_unknown=ignore_unknown))
+    except Unreachable as error:
+        # It is the working folder that is away, and not the source.
+        raise Unreadable(str(error)) from None
     except ValueError as error:
         return run._replace(detail={"problem": f"bad control file: {error}", "refused": True})
     run = run._replace(detail={"params": params})

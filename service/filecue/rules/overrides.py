@@ -9,7 +9,10 @@ from filecue.rules import text
 from filecue.rules.spelling import suggest
 
 MAX_BYTES = 1024**2
+# The parser's time grows with the square of this.
+_MAX_CONTINUATIONS = 1000
 
+_CONTINUED = re.compile(r"(?<!\\)(?:\\\\)*\\(?:\r\n?|\n)")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.|$)", re.DOTALL)
 # Any other escape gives a control character, or silently drops its backslash.
 _ESCAPABLE = frozenset("\\ :=#!\r\n")
@@ -21,8 +24,11 @@ _SLASHES = "write paths with forward slashes, or double each backslash"
 
 def parse(data: bytes, declared: Collection[str], *, ignore_unknown: bool) -> dict[str, str]:
     """The values of the declared keys. Raises ValueError with the cause."""
+    content = text.decode(data)
+    if len(_CONTINUED.findall(content)) > _MAX_CONTINUATIONS:
+        raise ValueError(f"more than {_MAX_CONTINUATIONS:,} lines end in a backslash; give the path of a list instead")
     try:
-        entries = list(javaproperties.parse(text.decode(data)))
+        entries = list(javaproperties.parse(content))
     except javaproperties.InvalidUEscapeError as error:
         raise ValueError(f'a backslash starts the bad escape "{error.escape}"; {_SLASHES}') from None
     found = {}
@@ -33,6 +39,9 @@ def parse(data: bytes, declared: Collection[str], *, ignore_unknown: bool) -> di
         if written != entry.key and written in declared:
             escaped = javaproperties.escape(written)
             raise ValueError(f'a space or colon ends the key "{written}" early; write it as {escaped}')
+        for line in _CONTINUED.split(entry.source)[1:]:
+            if "=" in line and line.partition("=")[0].strip().replace("\\", "") in declared:
+                raise ValueError(f'in "{entry.key[:100]}", the last backslash would join the next line; {_SLASHES}')
         if entry.key in declared:
             found[entry.key] = _value(entry)
         elif not ignore_unknown:
@@ -51,7 +60,7 @@ def _value(entry: javaproperties.KeyValue) -> str:
         raise ValueError(f'in "{entry.key}", the last backslash would join the next line; {_SLASHES}')
     if _CONTROL_CHARACTER.search(value) or not _is_encodable(value):
         raise ValueError(f'the value of "{entry.key}" holds a control character; {_SLASHES}')
-    return _FILE_PROTOCOL.sub("", value)
+    return _FILE_PROTOCOL.sub("", value).lstrip()
 
 
 def _is_encodable(value: str) -> bool:
