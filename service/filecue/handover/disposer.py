@@ -3,12 +3,11 @@
 import math
 import os
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from filecue.handover.route import Route
 from filecue.rules import delays, names
 from filecue.rules.intents import Intent
-from filecue.sources.protocol import Progress, Unreachable
+from filecue.sources.protocol import Progress, Unreachable, lost_mount
 from filecue.store.intents import Done, Placed, Retry, Step, Taken
 from filecue.store.store import Store
 from filecue.system import logs
@@ -87,17 +86,32 @@ class Disposer:
         except Unreachable as error:
             return [Progress("failed", f"{error}: {root}" if root else str(error))] * len(intents)
 
-    async def _place(self, intent: Intent, mounts: frozenset[str]) -> Placed:
+    async def _place(self, intent: Intent, mounts: frozenset[str]) -> Step:
         """Make way in the working folder. A set whose names are taken keeps them, in a subfolder of its own."""
+        folder, is_set = intent.folder or "", len(intent.unplaced) > 1
+        # What a bare mount point holds says nothing of the working folder.
+        if (intent.replaces or is_set) and (point := await self._lost_mount(folder, mounts)):
+            return self._next(intent, Progress("failed", lost_mount(point)))
         for number, kept in enumerate(intent.replaces):
             removal = Intent(
                 intent.firing, kept, f"{intent.id}-{number}", intent.run_id, "delete", None, intent.created
             )
-            if (await self._move(kept.root, [removal], mounts))[0].state == "taken":
+            (progress,) = await self._move(kept.root, [removal], mounts)
+            if progress.state == "taken":
                 await self._move(kept.root, [removal._replace(taken=True)], mounts)
-        if intent.unplaced[1:] and await self._route.source.occupied(intent.folder or "", intent.unplaced):
-            return Placed(intent, f"{datetime.fromtimestamp(intent.created, UTC):%Y%m%dT%H%M%SZ}-{intent.id[-8:]}")
-        return Placed(intent, "")
+            elif progress.state == "blocked" and kept.root == folder:
+                reason = f"can't replace {self._route.locate_file(kept)}: {progress.reason}"
+                return self._next(intent, Progress("failed", reason))
+        is_taken = is_set and await self._route.source.occupied(folder, intent.unplaced)
+        return Placed(intent, intent.own_subfolder if is_taken else "")
+
+    async def _lost_mount(self, folder: str, mounts: frozenset[str]) -> str | None:
+        source = self._route.source
+        (real,) = await source.resolve([folder])
+        if not (holding := [point for point in mounts if names.within(real, point)]):
+            return None
+        (present,) = await source.target_mounts([real])
+        return next((point for point in holding if not names.within(present, point)), None)
 
     async def _mark_exact(self, intents: list[Intent]) -> list[Intent]:
         """Under another name, a control file might not start the trigger that it is moved to."""
@@ -147,7 +161,7 @@ class Disposer:
         outcome = {"done": "deleted" if intent.kind == "delete" else "moved", "gone": "gone"}.get(state, "left")
         self.failing.discard((file.relative, intent.run_id))
         if not intent.claim:
-            self._report(about, outcome, intent.destination)
+            self._report(about, outcome, intent.destination, claimed=bool(file.root))
         elif outcome == "moved":
             self._log.info("file_claimed", **about, to=intent.destination)
         return Done(intent, outcome, progress.published)
@@ -156,9 +170,12 @@ class Disposer:
         self.failing.discard((path, run_id))
         self._report({"path": self._route.locate(path), "run_id": run_id}, "left", None)
 
-    def _report(self, about: dict[str, str], outcome: str, destination: str | None) -> None:
+    def _report(self, about: dict[str, str], outcome: str, destination: str | None, *, claimed: bool = False) -> None:
         self._metrics.disposals.labels(self._route.name, outcome).inc()
-        if outcome in _SKIPPED:
+        if claimed and outcome == "left":
+            # No trigger will come back to it, and a chain ends here.
+            self._log.warning("disposal_skipped", **about, reason="it has changed, so it stays in the working folder")
+        elif outcome in _SKIPPED:
             self._log.info("disposal_skipped", **about, reason=_SKIPPED[outcome])
         else:
             self._log.info(f"file_{outcome}", **about, **({"to": destination} if destination else {}))

@@ -1,6 +1,7 @@
 """A claim or a disposal that has been decided on and not finished."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from filecue.rules import names
@@ -53,6 +54,11 @@ class Intent(NamedTuple):
     def keeps(self) -> str:
         """The relative path that it keeps in a move."""
         return names.join(self.under, self.file.subject.rstrip("/"))
+
+    @property
+    def own_subfolder(self) -> str:
+        """Where its set goes in the working folder, if one of its names is taken."""
+        return f"{datetime.fromtimestamp(self.created, UTC):%Y%m%dT%H%M%SZ}-{self.id[-8:]}"
 
     @property
     def private_name(self) -> str:

@@ -185,7 +185,8 @@ class Firings:
             plan.source,
         )
         if found and (
-            found[3] + weight > BATCH_BYTES or (plan.working_folder and self._has_any(tx, found[1], plan, file))
+            found[3] + weight > BATCH_BYTES
+            or (plan.working_folder and (self._is_overdue(tx, found[0]) or self._has_any(tx, found[1], plan, file)))
         ):
             self._gather(tx, plan.job, found[0], room=False)
             found = None
@@ -197,6 +198,12 @@ class Firings:
         tx.execute("UPDATE firings SET size = ?, weight = ? WHERE key = ?", size + 1, total + weight, firing)
         self._gather(tx, plan.job, run, room=size + 1 < batching.max_files, not_before=not_before)
         return firing, size
+
+    def _is_overdue(self, tx: Transaction, run: int) -> bool:
+        """It would start but for its claims. If it took more files, a steady stream would put it off for ever."""
+        sql = """SELECT 1 FROM runs WHERE key = ? AND blocked > 0
+            AND (state = 'waiting' OR (not_before > 0 AND not_before <= ?))"""
+        return bool(tx.row(sql, run, tx.now))
 
     def _has_any(self, tx: Transaction, firing: int, plan: Plan, file: Fired) -> bool:
         """A claimed file's name can be delivered again while its batch still gathers."""
@@ -279,12 +286,15 @@ class Firings:
             "SELECT key, id, job, attempts, failures, done FROM runs WHERE firing = ? AND ended IS NULL", firing
         )
         worked_on = bool(failures or done)
+        # What has the name of a claimed file by now is a new delivery, which no job has touched.
+        claimed = tx.row(f"SELECT 1 FROM files WHERE {rows.OF_FIRING} AND root IS NOT NULL", firing, source, path)
+        release = "worked" if worked_on and not claimed else "freed"
         for member, _ in members:
             at = firing, source, member
             self._restore_row(tx, at, gone=outcome == "vanished" and member == path, seen=bool(attempts or done))
             self._call_off_claim(tx, at)
             tx.execute(f"UPDATE files SET withdrawn = ? WHERE {rows.OF_FIRING}", outcome, *at)
-            tx.then(self._listeners.on_look_again, source, names.from_bytes(member), "worked" if worked_on else "freed")
+            tx.then(self._listeners.on_look_again, source, names.from_bytes(member), release)
         self.unblock(tx, holdings.leave_line(tx, (firing, source, members[0][0])))
         empty = not tx.row("SELECT 1 FROM files WHERE firing = ? AND withdrawn IS NULL", firing)
         if empty:

@@ -116,10 +116,21 @@ class Intents(FiringVerbs):
             "DELETE FROM kept WHERE source = ? AND path = ? AND root = ? AND claimed_as = ?",
             [(*at[1:], *map(names.to_bytes, (old.root or "", old.present))) for old in step.intent.replaces],
         )
+        paths, under = [path for path, _ in holdings.set_of(tx, at)], step.under
+        if step.intent.unplaced[1:] and any(self._is_promised(tx, step.intent, path) for path in paths):
+            under = step.intent.own_subfolder
         tx.execute_many(
             f"UPDATE intents SET state = 'waiting', turn = 0, under = ? WHERE {rows.OF_FIRING}",
-            [(step.under, *at[:2], path) for path, _ in holdings.set_of(tx, at)],
+            [(under, *at[:2], path) for path in paths],
         )
+
+    def _is_promised(self, tx: Transaction, intent: Intent, path: bytes) -> bool:
+        """Whether another claim, of any source, is on its way to this path in the working folder."""
+        sql = """SELECT 1 FROM sources CROSS JOIN intents INDEXED BY intents_of_path ON intents.source = sources.key
+            WHERE path = ? AND claim = 1 AND folder = ? AND firing <> ? AND under = '' AND undo = 0 AND turn >= 0
+            AND NOT EXISTS (SELECT 1 FROM intents AS other INDEXED BY intents_of_set
+                WHERE other.firing = intents.firing AND other.lead = intents.lead AND other.turn < 0)"""
+        return bool(tx.row(sql, path, names.to_bytes(intent.folder or ""), intent.firing))
 
     def _retry(self, tx: Transaction, at: At, step: Retry) -> None:
         tx.execute(
@@ -166,9 +177,15 @@ class Intents(FiringVerbs):
         claimed_as = names.join(names.split(intent.keeps)[0], name) + "/" * intent.is_folder
         # Another file system may keep times less exactly.
         version, digest = step.published or intent.given
+        place = names.to_bytes(intent.folder or ""), names.to_bytes(claimed_as)
         tx.execute(
             f"UPDATE files SET root = ?, claimed_as = ?, version = ?, sha256 = ? WHERE {rows.OF_FIRING}",
-            *(*map(names.to_bytes, (intent.folder or "", claimed_as)), token(version), digest, *at),
+            *(*place, token(version), digest, *at),
+        )
+        # The name was free, so a kept file that had it has been taken away. This one must not pass for it.
+        tx.execute(
+            "DELETE FROM kept WHERE source IN (SELECT key FROM sources) AND path = ? AND root = ? AND claimed_as = ?",
+            *(at[2], *place),
         )
         return None
 

@@ -53,6 +53,24 @@ def _remove(intent: Intent, name: str, folder: int) -> None:
         os.unlink(name, dir_fd=folder)
 
 
+@contextmanager
+def _movable(intent: Intent, name: str, parent: int) -> Iterator[None]:
+    """A folder must be writable to get a new parent, and instruments make their results read-only."""
+    if not intent.is_folder or os.access(name, os.W_OK, dir_fd=parent):
+        yield
+        return
+    folder = os.open(name, FOLDER | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        mode = stat.S_IMODE(os.fstat(folder).st_mode)
+        os.fchmod(folder, mode | stat.S_IWUSR)
+        try:
+            yield
+        finally:
+            os.fchmod(folder, mode)
+    finally:
+        os.close(folder)
+
+
 class _NameTaken(Exception):
     pass
 
@@ -142,11 +160,19 @@ class Mover:
                 return Progress("failed", sight.problem) if sight.problem else Progress("changed")
         try:
             self._free_destination(intent, wait=True)
+            if intent.is_folder and intent.kind != "timestamp":
+                self._check_removable(intent)
             if self._needs_copy(intent):
                 self._copy(intent, intent.path)
         except OSError as error:
             return Progress("gone") if self._looker.look(present).absent else Progress("blocked", _explain(error))
         return sight
+
+    def _check_removable(self, intent: Intent) -> None:
+        """Another user's folder can be given its private name even if it can then be neither moved nor emptied."""
+        path = self._tree.real(intent.path)
+        if not os.access(path, os.W_OK) and os.lstat(path).st_uid != os.geteuid():
+            raise PermissionError(errno.EACCES, "can't write to the folder", path)
 
     def _make_private(self, intent: Intent, sight: Sight) -> bool | Progress:
         """Says whether the file that was renamed is known to be the one that was seen."""
@@ -277,7 +303,8 @@ class Mover:
             if _exists(private, source):
                 if not _exists(private + _COPY, target):
                     try:
-                        return syscalls.rename_new(source, private, target, name)
+                        with _movable(intent, private, source):
+                            return syscalls.rename_new(source, private, target, name)
                     except OSError as error:
                         # A union of disks, such as mergerfs, can refuse within one mount.
                         if error.errno != errno.EXDEV:
