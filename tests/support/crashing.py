@@ -1,0 +1,122 @@
+"""The real service, killed at a step of the test's choosing.
+
+A step is a system call that changes a file or a folder, the start or end of a job, or a commit that changes the
+state. Each is logged as a `step`, like "rename 2". This file is also the program that counts them: it imports the
+service once, and forks a `run --once` for each request.
+"""
+
+import inspect
+import json
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from collections import defaultdict
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+
+
+@contextmanager
+def crasher(environment):
+    """Gives `once(filecue, step)`: the exit status of a `run --once` that gets SIGKILL after that step, if any."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, __file__], env=environment, text=True, **pipes) as server:
+
+        def once(filecue, step=None):
+            print(json.dumps([str(filecue.config), step]), file=server.stdin, flush=True)
+            return int(server.stdout.readline())
+
+        yield once
+
+
+def _die_after(last_step):
+    from filecue.actions.command import _Link
+    from filecue.sources.local import syscalls
+    from filecue.store.sqlite import SqliteDatabase
+
+    # Tasks and threads interleave differently from run to run, so each kind of step has a count of its own.
+    counts = defaultdict(lambda: count(1))
+
+    def note(kind):
+        step = f"{kind} {next(counts[kind])}"
+        os.write(2, json.dumps({"event": "step", "step": step}).encode() + b"\n")
+        if step == last_step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def wrap(owner, name, kind=None, is_step=lambda *_: True):
+        real = getattr(owner, name)
+
+        def call(*arguments, **options):
+            result = real(*arguments, **options)
+            if is_step(*arguments):
+                note(kind or name)
+            return result
+
+        setattr(owner, name, call)
+
+    for name in ("rename", "link", "symlink", "unlink", "mkdir", "rmdir", "fchmod", "utime"):
+        wrap(os, name)
+    wrap(os, "open", "create", lambda _, flags, *__: flags & os.O_CREAT)
+    wrap(syscalls, "_rename_exclusive", "publish")
+    wrap(_Link, "_flush", "job_started")
+    wrap(_Link, "data_received", "job_ended")
+    commit = SqliteDatabase._commit
+
+    def commit_and_note(database, connection, group):
+        changers = []
+
+        def noting(verb, tx):
+            before, result = connection.total_changes, verb(tx)
+            if connection.total_changes != before:
+                changers.append(inspect.getclosurevars(verb).nonlocals["verb"].__name__)
+            return result
+
+        result = commit(database, connection, [(partial(noting, verb), future) for verb, future in group])
+        for name in changers:
+            note(f"store.{name}")
+        return result
+
+    SqliteDatabase._commit = commit_and_note
+
+
+def _run(main, config, step):
+    status = 70
+    try:
+        os.chdir(os.path.dirname(config))
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        log = os.open("log.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        # A service that is stuck fails its test.
+        signal.alarm(60)
+        _die_after(step)
+        main(["run", "--once", "--config", config])
+    except SystemExit as end:
+        status = end.code or 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def _serve():
+    import gc
+
+    import anyio._backends._asyncio  # noqa: F401
+    import uvloop  # noqa: F401
+
+    import filecue.app.service
+    import filecue.config.load  # noqa: F401
+    from filecue.cli.main import main
+
+    gc.freeze()
+    for request in sys.stdin:
+        if not (child := os.fork()):
+            _run(main, *json.loads(request))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
