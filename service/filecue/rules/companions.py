@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from filecue.rules import names, selection
@@ -30,6 +31,8 @@ class Wanted(NamedTuple):
     matches: Callable[[str], object]
     # It holds a placeholder, so what it matches belongs to this file in particular.
     particular: bool
+    # As `matches`, to the letter.
+    matches_exactly: Callable[[str], object]
 
 
 def check(text: str) -> str:
@@ -80,10 +83,17 @@ class Pairing:
         parts = _PLACEHOLDER.split(text.removeprefix("./"))
         values = [template(part).render(context) if number % 2 else part for number, part in enumerate(parts)]
         folder, label = names.split(path)[0], "".join(values)
+        home, particular = names.join(folder, ""), len(parts) > 1
         wild = [number for number in range(0, len(parts), 2) if _WILDCARD.search(parts[number])]
         if not wild:
-            key = self.key(names.join(folder, label))
-            return Wanted(label, Anchor(False, key), lambda other: self.key(other) == key, len(parts) > 1)
+            key = self.key(home + label)
+            return Wanted(
+                label,
+                Anchor(False, key),
+                lambda other: other.startswith(home) and self.key(other) == key,
+                particular,
+                lambda other: other == home + label,
+            )
 
         start = "".join(values[: wild[0]]) + _WILDCARD.split(parts[wild[0]])[0]
         end = _WILDCARD.split(parts[wild[-1]])[-1] + "".join(values[wild[-1] + 1 :])
@@ -92,10 +102,20 @@ class Pairing:
         else:
             anchor = Anchor(False, self.key(names.join(folder, start)))
         glob = "".join(selection.escape(value) if number % 2 else value for number, value in enumerate(values))
-        match, skip = selection.matcher(glob, self._case_sensitive), len(names.join(folder, ""))
+        match = selection.matcher(glob, self._case_sensitive)
         return Wanted(
-            label, anchor, lambda other: other.startswith(path[:skip]) and match(other[skip:]), len(parts) > 1
+            label,
+            anchor,
+            lambda other: other.startswith(home) and match(other[len(home) :]),
+            particular,
+            lambda other: other.startswith(home) and selection.matcher(glob, True)(other[len(home) :]),
         )
+
+    def has_twin(self, path: str) -> bool:
+        """Whether a file is present beside this one whose name differs only in case or Unicode form."""
+        key, folder = self.key(path), names.split(path)[0]
+        alike = takewhile(lambda other: self.key(other) == key, self._anchored(Anchor(False, key)))
+        return any(other != path and names.split(other)[0] == folder for other in alike)
 
     def beside(self, path: str) -> list[str]:
         """The other files that are present in this one's folder."""

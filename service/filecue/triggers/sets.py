@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from filecue.rules import changes, names
+from filecue.rules import changes, delays, names
 from filecue.rules.changes import FileRule, Wait, Write
 from filecue.rules.companions import Pairing, Wanted
 from filecue.rules.templates import RenderError
@@ -177,11 +177,14 @@ class SetTracker(FileTracker):
 
     def _matches(self, path: str, wanted: Wanted, used: set[str]) -> list[str]:
         is_lead = self._context.selection.is_lead
-        return [
+        found = [
             other
             for other in self._pairing.find(wanted)
             if other != path and other not in used and (wanted.particular or not is_lead(other))
         ]
+        if found and wanted.particular and self._pairing.has_twin(path):
+            return list(filter(wanted.matches_exactly, found))
+        return found
 
     async def _conclude(self, lead: Judged, members: list[Judged], used: set[str]) -> Outcome:
         """All that is required has settled."""
@@ -191,12 +194,16 @@ class SetTracker(FileTracker):
         if self._by_folder:
             if passed := await self._passed_over(path, lead.verdict.row):
                 return Outcome(lead, Decision(path, lead.row, passed))
-            still = await self._still_folder(path)
+            still = await self._busy_folder(path) or await self._still_folder(path)
             if isinstance(still, Wait):
                 return Outcome(lead, still)
             folder = still
         sums = self._checksum_files(path, members)
-        if sums and (wait := await self._verifier.verify(lead, members, sums, folder)):
+        if sums and (wait := await self._verifier.verify(lead, members, sums, folder, self._requirements(path))):
+            if folder and wait.until == "changed":
+                # What would repair it is no member, so no hint or pass tells of it.
+                now = self._context.clock.monotonic()
+                wait = wait._replace(deadline=now + delays.retry_delay(now - self._folders[path][1]))
             return Outcome(lead, wait)
         if self._by_folder:
             # Further markers in one folder make no further runs.
@@ -229,6 +236,14 @@ class SetTracker(FileTracker):
             return Write(row._replace(own=True), "the trigger has itself put its folder there")
         return None
 
+    async def _busy_folder(self, marker: str) -> Wait | None:
+        """Runs for one folder never overlap, whichever markers start them."""
+        context, folder = self._context, names.split(marker)[0]
+        known = [names.join(folder, name) for name in await context.store.ledger.page(context.key, folder, None)]
+        if known and any(row and row.firing is not None for row in await context.store.ledger.rows(context.key, known)):
+            return Wait("changed", "its folder's last run has not ended", context.clock.monotonic() + 1, quiet=True)
+        return None
+
     async def _still_folder(self, marker: str) -> Fingerprint | Wait:
         context = self._context
         (sight,) = await context.source.look([names.split(marker)[0] + "/"])
@@ -257,7 +272,8 @@ class SetTracker(FileTracker):
             if path in used:
                 continue
             if left > 0 or self._is_arriving(path):
-                outcomes.append(Outcome(lead, wait._replace(deadline=context.clock.monotonic() + max(left, 0.05))))
+                deadline = min(wait.deadline, context.clock.monotonic() + max(left, 0.05))
+                outcomes.append(Outcome(lead, wait._replace(deadline=deadline)))
                 continue
             folder = await self._still_folder(path) if self._by_folder and "/" in path else None
             if isinstance(folder, Wait):

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from filecue.rules import checksums, names
+from filecue.rules import checksums, names, selection
 from filecue.rules.changes import Wait
 from filecue.rules.checksums import Checksum
+from filecue.rules.companions import Wanted
 from filecue.rules.values import Fingerprint
 from filecue.sources.protocol import Unreadable
 from filecue.triggers.context import Context
@@ -23,7 +24,12 @@ class Verifier:
         self._refused.pop(path, None)
 
     async def verify(
-        self, lead: Judged, members: Sequence[Judged], sums: Sequence[Judged], folder: Fingerprint | None
+        self,
+        lead: Judged,
+        members: Sequence[Judged],
+        sums: Sequence[Judged],
+        folder: Fingerprint | None,
+        wants: Sequence[Wanted],
     ) -> Wait | None:
         """What the set waits for, if it doesn't agree."""
         path = lead.change.path
@@ -36,6 +42,8 @@ class Verifier:
             name = names.split(each.change.path)[1]
             try:
                 listed = await self._read(each)
+                if not folder:
+                    _check_all_came(listed, each.change.path, (lead, *members), wants)
                 for subject, checksum in _subjects(listed, each.change.path, path, hashes, in_folder=bool(folder)):
                     await self._compare(subject, checksum, hashes.get(subject))
             except Unreadable as error:
@@ -59,6 +67,18 @@ class Verifier:
             raise ValueError(f"{path} is listed, and isn't there")
         if found != expected.digest:
             raise ValueError(f"{path} has the {expected.algorithm} checksum {found}, not {expected.digest}")
+
+
+def _check_all_came(listed: Sequence[Checksum], sums: str, members: Sequence[Judged], wants: Sequence[Wanted]) -> None:
+    """One match satisfies a glob. Only the checksum file tells that more are on their way."""
+    home = names.split(sums)[0]
+    came = {selection.fold(names.split(each.change.path)[1]).casefold() for each in members}
+    for each in listed:
+        name = checksums.last_part(each.name)
+        if name and selection.fold(name).casefold() not in came:
+            for path in names.join(home, each.name), names.join(home, name):
+                if any(wanted.particular and wanted.matches(path) for wanted in wants):
+                    raise ValueError(f"{path} is listed, and hasn't been delivered")
 
 
 def _subjects(
