@@ -29,7 +29,7 @@ class Reading:
     # The files that meet the condition, and some or all of them.
     matches: int = 0
     listed: list[_Match] = field(default_factory=list)
-    # What differs from the last firing, and whether that concerns the condition.
+    # The changes that a firing would use up, and whether any of them concerns the condition.
     changes: list[tuple[str, Version | None]] = field(default_factory=list)
     is_changed: bool = False
     # A digest of all names and sizes.
@@ -57,9 +57,6 @@ class Gauge:
         """Whether counts and sums are enough to tell if the condition holds."""
         return not (self._of_each or self._condition.changed or self._condition.stable_for)
 
-    def begin_afresh(self) -> None:
-        self._stillness = Stillness(self._condition.stable_for or 0.0)
-
     async def read(self, *, in_full: bool) -> Reading:
         """Only `in_full` does it name the files. Raises Unreachable."""
         context, condition, reading = self._context, self._condition, Reading()
@@ -81,8 +78,10 @@ class Gauge:
             is_still = self._stillness.is_still("", reading.sizes, context.clock.monotonic())
             reading.warming = reading.holds and is_still is None
             reading.holds = reading.holds and is_still
-        if condition.changed and not reading.is_changed and not (self._still_each and reading.warming):
-            reading.holds, reading.warming = False, False
+        if condition.changed and not reading.is_changed:
+            # A changed file may be among those that are not yet known to be stable.
+            reading.warming = reading.warming and self._still_each
+            reading.holds = None if reading.warming else False
         self._stillness.end()
         return reading
 
@@ -125,17 +124,21 @@ class Gauge:
             reading.unread[folder] = "one of its files can't be read"
             return
         reading.used += sum(sizes)
-        changed = await self._changed_names(reading, folder, page, entries) if condition.changed else set()
+        changed = await self._changed_names(reading, folder, page, entries) if condition.changed else {}
         if condition.stable_for and not self._still_each:
             described = (f"{folder}/{name}\0{size}" for name, size in zip(entries, sizes, strict=True))
             reading.sizes += sum(map(crc32, map(names.to_bytes, described)))
         if not self._of_each:
             # The oldest first.
             self._list(reading, ((version[1], names.join(folder, name), version) for name, version in entries.items()))
+            reading.changes += changed.values()
             reading.is_changed = bool(reading.changes)
         elif entries:
             matching = self._match_each(reading, folder, entries, sizes)
-            reading.is_changed = reading.is_changed or not changed.isdisjoint(matching)
+            # One that doesn't match yet keeps its change, for when it has grown old or become stable.
+            counted = [changed[name] for name in matching if name in changed]
+            reading.changes += counted
+            reading.is_changed = reading.is_changed or bool(counted)
 
     def _match_each(self, reading: Reading, folder: str, entries: dict[str, _Triple], sizes: list[int]) -> list[str]:
         condition, clock = self._condition, self._context.clock
@@ -166,12 +169,14 @@ class Gauge:
         if len(reading.listed) > 2 * MOST_FILES:
             reading.listed = heapq.nsmallest(MOST_FILES, reading.listed)
 
-    async def _changed_names(self, reading: Reading, folder: str, page: Page, entries: dict[str, _Triple]) -> set[str]:
+    async def _changed_names(
+        self, reading: Reading, folder: str, page: Page, entries: dict[str, _Triple]
+    ) -> dict[str, tuple[str, Version]]:
         """Those that differ in size or mtime from what was there at activation, or at the last firing."""
         context, baselines = self._context, self._standing.baselines
         digests = context.folders[folder].digests
         if digests.get(page.shard) == page.digest:
-            return set()
+            return {}
         known = await context.store.ledger.page(context.key, folder, page.shard)
         changed, existing, wall = {}, [], context.clock.wall()
         for name, triple in entries.items():
@@ -187,9 +192,9 @@ class Gauge:
         gone = [
             path for name in known.keys() - entries.keys() if context.selection.wants(path := names.join(folder, name))
         ]
-        reading.changes += [*changed.values(), *((path, None) for path in gone)]
+        reading.changes += [(path, None) for path in gone]
         reading.is_changed = reading.is_changed or (bool(gone) and not self._of_each)
         digests.pop(page.shard, None)
         if not (changed or gone):
             digests[page.shard] = page.digest
-        return set(changed)
+        return changed
