@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from filecue.config.load import load
 from filecue.config.jobs import Job
+from filecue.config.load import load
 from filecue.config.models import Settings
 from filecue.config.triggers import Trigger
 from filecue.system.metrics import Metrics

@@ -12,7 +12,11 @@ from tests.support.service import wait_for
 
 def _stop(process):
     process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
+
+    def states():
+        return subprocess.run(["ps", "-L", "-o", "state=", str(process.pid)], capture_output=True, text=True).stdout
+
+    wait_for(lambda: set(states().split()) == {"T"})
 
 
 @contextmanager

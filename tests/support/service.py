@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -12,6 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import forking
 
 SETTLE = 0.2
 # A script that runs until `Filecue.release` is called.
@@ -91,14 +94,13 @@ class Filecue:
 
     def spawn(self, *arguments):
         with self._log.open("ab") as log:
-            self.process = subprocess.Popen(
-                [*self.command, *(arguments or ("run", "--config", self.config))],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=self.env,
-                cwd=self.home,
-            )
+            self.process = self._launch(arguments or ("run", "--config", self.config), self.home, log, log)
+
+    def _launch(self, arguments, cwd, stdout, stderr):
+        if forking.can_fork(self.command, self.env):
+            return forking.Forked(arguments, self.env, cwd, stdout, stderr)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+        return subprocess.Popen([*self.command, *arguments], env=self.env, cwd=cwd, **streams)
 
     def start(self, *arguments):
         """Returns when it is ready."""
@@ -117,9 +119,16 @@ class Filecue:
         self.process.kill()
         self.process.wait()
 
-    def cli(self, *arguments, **options):
-        command = [*self.command, *arguments]
-        return subprocess.run(command, capture_output=True, text=True, env=self.env, timeout=120, **options)
+    def cli(self, *arguments, cwd=None):
+        with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+            process = self._launch(arguments, cwd or os.getcwd(), stdout, stderr)
+            try:
+                status = process.wait(120)
+            finally:
+                process.kill()
+            stdout.seek(0)
+            stderr.seek(0)
+            return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
 
     def once(self):
         """The exit status of `run --once`."""

@@ -1,5 +1,6 @@
 """The verbs of claims and disposal. Each step is recorded before it is taken, so any crash can be resumed."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -187,6 +188,8 @@ class Intents(FiringVerbs):
         claimed_as = names.join(names.split(intent.keeps)[0], name) + "/" * intent.is_folder
         # Another file system may keep times less exactly.
         version, digest = step.published or intent.given
+        # So a blank control file that its job touches is still the same.
+        digest = digest or (None if version.size else hashlib.sha256().hexdigest())
         place = names.to_bytes(intent.folder or ""), names.to_bytes(claimed_as)
         tx.execute(
             f"UPDATE files SET root = ?, claimed_as = ?, version = ?, sha256 = ? WHERE {rows.OF_FIRING}",
@@ -195,7 +198,7 @@ class Intents(FiringVerbs):
         # The name was free, so a kept file that had it has been taken away. This one must not pass for it.
         tx.execute(
             "DELETE FROM kept WHERE source IN (SELECT key FROM sources) AND path = ? AND root = ? AND claimed_as = ?",
-            *(at[2], *place),
+            *(names.to_bytes(intent.file.shown), *place),
         )
         return None
 

@@ -57,6 +57,9 @@ class Gauge:
         """Whether counts and sums are enough to tell if the condition holds."""
         return not (self._of_each or self._condition.changed or self._condition.stable_for)
 
+    def begin_afresh(self) -> None:
+        self._stillness = Stillness(self._condition.stable_for or 0.0)
+
     async def read(self, *, in_full: bool) -> Reading:
         """Only `in_full` does it name the files. Raises Unreachable."""
         context, condition, reading = self._context, self._condition, Reading()
