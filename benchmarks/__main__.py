@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import burst, full_pass, latency, machine, memory, probe, report
+from benchmarks import burst, conditions, full_pass, latency, machine, memory, probe, report, sets
 from benchmarks.workspace import Workspace
 
 BENCHMARKS = {
@@ -21,6 +21,8 @@ BENCHMARKS = {
     "probe": probe.run,
     "latency": latency.run,
     "burst": burst.run,
+    "conditions": conditions.run,
+    "sets": sets.run,
 }
 
 

@@ -22,7 +22,7 @@ from benchmarks.processes import complete
 from benchmarks.recorder import recording
 from benchmarks.report import CPU, Row, Target, Unmeasured
 from benchmarks.rounds import Samples, interleave
-from benchmarks.service import filecue, verify_tracking
+from benchmarks.service import Service, filecue, verify_tracking
 from benchmarks.workspace import Tree, Workspace
 
 FILES = 200_000
@@ -31,7 +31,7 @@ PASSES = 3
 
 def run(workspace: Workspace) -> Iterator[Row]:
     measures = {
-        "filecue": _filecue,
+        "filecue": own_pass,
         "GNU find": _find,
         "watchdog": _watchdog,
         "watchfiles polling": _watchfiles,
@@ -45,19 +45,23 @@ def run(workspace: Workspace) -> Iterator[Row]:
         yield from (results.row(work, CPU, peer, targets.get(peer)) for peer in measures if peer != "filecue")
 
 
-def _filecue(tree: Tree, scratch: Path) -> Samples:
+def own_pass(tree: Tree, scratch: Path) -> Samples:
     with (
         recording(scratch) as recorder,
         filecue(
             scratch, tree.root, recorder, detect="poll", poll="500ms", existing="ignore", recursive=True
         ) as service,
     ):
-        first = service.wait_for_passes(2)
-        start = service.process.cpu()
-        last = service.wait_for_passes(first + PASSES)
-        spent = service.process.cpu() - start
+        spent = cpu_per_pass(service)
         verify_tracking(service, tree, recorder)
-    return {CPU: [spent / (last - first)]}
+    return {CPU: [spent]}
+
+
+def cpu_per_pass(service: Service) -> float:
+    first = service.wait_for_passes(2)
+    start = service.process.cpu()
+    last = service.wait_for_passes(first + PASSES)
+    return (service.process.cpu() - start) / (last - first)
 
 
 def _find(tree: Tree, _scratch: Path) -> Samples:

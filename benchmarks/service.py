@@ -69,14 +69,23 @@ class Service:
 
 @contextmanager
 def filecue(
-    scratch: Path, folder: Path, recorder: Recorder, *, concurrency: int = 1, **trigger: object
+    scratch: Path,
+    folder: Path,
+    recorder: Recorder,
+    *,
+    concurrency: int = 1,
+    job: Mapping[str, object] | None = None,
+    **trigger: object,
 ) -> Iterator[Service]:
-    """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0."""
+    """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0.
+
+    `job` takes the recorder's place. A key that is None is left out.
+    """
     with socket.socket() as free:
         free.bind((_HOST, 0))
         port = free.getsockname()[1]
     trigger = {"path": str(folder), "patterns": ["*.csv"], "job": "record", "settle": 0} | trigger
-    job = {"command": [*recorder.command, "{{ file.path }}"], "concurrency": concurrency}
+    job = job or {"command": [*recorder.command, "{{ file.path }}"], "concurrency": concurrency}
     config = scratch / "filecue.toml"
     config.write_text(
         _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})
@@ -99,4 +108,5 @@ def verify_tracking(service: Service, tree: Tree, recorder: Recorder) -> None:
 
 def _toml(table: Mapping[str, object]) -> str:
     # JSON's strings, numbers, booleans and lists are also TOML's.
-    return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items())
+    given = {key: value for key, value in table.items() if value is not None}
+    return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in given.items())
