@@ -14,18 +14,11 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from filecue.app.parts import reconcile
 from filecue.config.load import load
-from filecue.dispatch.reporter import Reporter
-from filecue.dispatch.runner import Runner
-from filecue.dispatch.supervision import Supervisor
 from filecue.rules.runs import Result
-from filecue.rules.selection import Selection
-from filecue.sources.protocol import Unreachable
-from filecue.store.store import open_store
 from filecue.system import logs
 from filecue.system.clock import Clock
-from filecue.system.metrics import Metrics
+from tests.support.stepped import Service
 
 SETTLE = 10
 paths = st.sampled_from(["a", "b", "sub/c"])
@@ -34,57 +27,6 @@ contents = st.sampled_from(["1", "2", "33"])
 
 class Crash(Exception):
     pass
-
-
-class Service:
-    """The service's parts, moved one step at a time."""
-
-    def __init__(self, config, clock, job):
-        self.config, self.clock, self.job = config, clock, job
-        self.claimed = []
-
-    async def start(self):
-        config, metrics = self.config, Metrics()
-        trigger = config.triggers["t"]
-        opened, self.closing = asyncio.Future(), asyncio.Event()
-
-        async def own():
-            selections = {("t", trigger.path[0]): Selection(trigger.spec)}
-            async with (
-                open_store(config.state, "default", self.clock) as store,
-                reconcile(config, selections, store, self.clock, metrics, since=0, once=False) as parts,
-            ):
-                opened.set_result((store, parts))
-                await self.closing.wait()
-
-        self.owner = asyncio.create_task(own())
-        self.store, parts = await opened
-        (self.loop,), (self.disposer,) = parts.loops.values(), parts.disposers
-        reporter = Reporter(parts.routes, ["j"], metrics)
-        self.runner = Runner(self.store, config.jobs, {"j": self.job}, Supervisor(), reporter, self.clock)
-        self.store.listeners.claimed = self.claimed.append
-        self.store.listeners.jobs = {"j": 2}
-        for run, _ in await self.store.runs.adopt_orphans():
-            await self.runner.conclude(self.loop.context, run, Result("interrupted"))
-        await self.store.runs.claim()
-
-    async def crash(self):
-        self.closing.set()
-        await self.owner
-
-    async def step(self, full_pass):
-        if full_pass:
-            self.loop.context.source.hints.everything("the test asks")
-        await self.loop.step()
-
-    async def run_one(self):
-        await self.store.runs.wake_due()
-        if self.claimed:
-            run = self.claimed.pop(0)
-            try:
-                await self.runner.attempt(self.loop.context, run)
-            except Unreachable:
-                await self.store.runs.postpone(run, 1, "unreachable")
 
 
 class Machine(RuleBasedStateMachine):

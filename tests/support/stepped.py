@@ -1,0 +1,76 @@
+"""The service's real parts, moved one step at a time. Only the clock and the jobs are stand-ins."""
+
+import asyncio
+
+from filecue.app.parts import reconcile
+from filecue.dispatch.reporter import Reporter
+from filecue.dispatch.runner import OutsideWindows, Runner
+from filecue.dispatch.supervision import Supervisor
+from filecue.rules.runs import Result
+from filecue.sources.protocol import Unreachable
+from filecue.store.store import open_store
+from filecue.system.metrics import Metrics
+
+_CLOSED = "closed"
+
+
+class Service:
+    """For a config with one trigger, `t`. `job` is the action of all jobs."""
+
+    def __init__(self, config, clock, job):
+        self.config, self.clock, self.job = config, clock, job
+        self.trigger = config.triggers["t"]
+        self.claimed = []
+        self._held = set()
+
+    async def start(self):
+        config, metrics, trigger = self.config, Metrics(), self.trigger
+        opened, self.closing = asyncio.Future(), asyncio.Event()
+
+        async def own():
+            selections = {("t", path): trigger.selection(path, (), (), self.clock.wall()) for path in trigger.path}
+            async with (
+                open_store(config.state, "default", self.clock) as store,
+                reconcile(config, selections, store, self.clock, metrics, since=0, once=False) as parts,
+            ):
+                opened.set_result((store, parts))
+                await self.closing.wait()
+
+        self.owner = asyncio.create_task(own())
+        await asyncio.wait([opened, self.owner], return_when=asyncio.FIRST_COMPLETED)
+        self.store, self.parts = opened.result() if opened.done() else self.owner.result()
+        self.loops = list(self.parts.loops.values())
+        self.loop, self.disposer = self.loops[0], self.parts.disposers[0]
+        reporter = Reporter(self.parts.routes, list(config.jobs), metrics)
+        actions = dict.fromkeys(config.jobs, self.job)
+        self.runner = Runner(self.store, config.jobs, actions, Supervisor(), reporter, self.clock)
+        self.store.listeners.claimed = self.claimed.append
+        self.store.listeners.jobs = dict.fromkeys(config.jobs, 2)
+        for run, _ in await self.store.runs.adopt_orphans():
+            await self.runner.conclude(self.parts.routes[run.source], run, Result("interrupted"))
+        await self.store.runs.claim()
+
+    async def crash(self):
+        self.closing.set()
+        await self.owner
+
+    async def step(self, full_pass):
+        if full_pass:
+            self.loop.context.source.hints.everything("the test asks")
+        await self.loop.step()
+
+    async def run_one(self):
+        await self.store.runs.wake_due()
+        if self.claimed:
+            run = self.claimed.pop(0)
+            try:
+                await self.runner.attempt(self.parts.routes[run.source], run)
+            except Unreachable:
+                await self.store.runs.postpone(run, 1, "unreachable")
+            except OutsideWindows:
+                self._held.add(run.source)
+                await self.store.runs.hold_unbegun(run, _CLOSED, self.trigger.on_missed)
+
+    async def release_if_open(self):
+        while self._held and self.trigger.schedule.is_open(self.clock.wall()):
+            await self.store.runs.release_source(self._held.pop(), _CLOSED)
