@@ -139,6 +139,13 @@ def foresee(rule: FileRule, change: Change, row: Row | None, wall: float) -> Eve
     return event if event in rule.events and not (known and known.version.looks_like(version)) else None
 
 
+def lay_whole(rule: FileRule, change: Change, now: float, wall: float) -> bool:
+    """It was at rest when it was seen, and has long waited for a window. Another version is then another delivery."""
+    waited = now - change.since
+    is_at_rest = change.version is not None and wall - waited - change.version.mtime / 1e9 >= rule.settle
+    return is_at_rest and change.reason is None and waited > rule.patience
+
+
 def arrival_time(change: Change, now: float, wall: float) -> float:
     """When it came, in wall time: when it was first seen, unless its ctime shows that it was there before."""
     seen = wall - (now - change.first)

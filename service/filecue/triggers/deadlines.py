@@ -47,7 +47,7 @@ class Deadlines:
     async def _judge(self) -> None:
         context, last = self._context, self.pending[-1]
         # What the last pass of a running service finds is in time; after downtime, a file's own times have to tell.
-        cutoff = last if self._started > last else max(last, min(loop.pass_began for loop in self._loops))
+        cutoff = last if self._started > last else max(last, context.clock.wall())
         expect = context.trigger.expect
         missed = await context.store.timetable.meet_deadlines(
             self._loops[0].plan,

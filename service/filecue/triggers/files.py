@@ -112,12 +112,12 @@ class FileTracker:
         """Start the guard window of each file that has a new version. Without a wave, they came by a hint."""
         if not files:
             return
-        now = self._context.clock.monotonic()
+        now, wall = self._context.clock.monotonic(), self._context.clock.wall()
         tracked = self.settling.get(path for path, _ in files)
         restarted, woken = [], []
         for path, version in files:
             change = tracked.get(path)
-            if change is None:
+            if change is None or (change.version != version and changes.lay_whole(self._rule, change, now, wall)):
                 restarted.append(Change(path, version, now, now))
             elif change.version != version:
                 restarted.append(self._report_if_stalled(change._replace(version=version, since=now, reason=None), now))

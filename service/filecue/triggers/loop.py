@@ -53,8 +53,6 @@ class PollLoop(ABC):
         self._served_at = 0.0
         # How many full passes have begun, and the number of the last that could read everything.
         self.passes_begun = self.whole_passes = 0
-        # The wall time at which the last one began.
-        self.pass_began = 0.0
         # Why the source isn't whole.
         self.problem: str | None = None
         # The first full pass has ended, one way or the other.
@@ -208,7 +206,7 @@ class PollLoop(ABC):
         hints = context.source.hints
         reason = self._reason or hints.full_pass or ("it is due" if self.tried else "start-up")
         self._reason = hints.full_pass = None
-        self.passes_begun, self.pass_began = self.passes_begun + 1, context.clock.wall()
+        self.passes_begun += 1
         hints.folders.clear()
         began = context.clock.monotonic()
         self._next_pass = math.inf
