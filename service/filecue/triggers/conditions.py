@@ -66,7 +66,7 @@ class ConditionLoop(PollLoop):
         return self._fired
 
     def request_pass(self, reason: str, *, even_if_closed: bool = False) -> int:
-        if not self._polls:
+        if not (self._polls or (self._is_open and self._warming)):
             # Sizes that were last seen long ago say nothing of how long they have been still.
             self._gauge.begin_afresh()
         # What a check finds would have to wait for a window, and be stale by then.
