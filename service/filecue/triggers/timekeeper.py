@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from filecue.rules import delays, localtime
 from filecue.rules.dated import DatedSelection
 from filecue.rules.schedules import CORRECTION, Situation, Stance
+from filecue.store.database import StateError
 from filecue.store.timetable import SUCCEEDED
 from filecue.system.wakeup import Wakeup
 from filecue.triggers.deadlines import Deadlines
@@ -16,6 +17,7 @@ from filecue.triggers.turning import Turning
 _TICKED = "ticked"
 # A wall clock can be set, so it is looked at this often even if nothing is due.
 _LOOK_WHILE_OPEN = 60.0
+_RETRY = 5.0
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Timekeeper:
         self._is_open: bool | None = None
         self._round: _Round | None = None
         self._working = True
+        self._trouble: str | None = None
         for loop in loops:
             loop.put_under(self._after_step)
             context.store.listeners.succeeded[loop.context.key] = self._on_success
@@ -59,11 +62,23 @@ class Timekeeper:
 
     async def step(self) -> float:
         """Do what is due. Returns how long until more is."""
+        try:
+            delay, self._trouble = await self._step(), None
+        except StateError as error:
+            if self._trouble != str(error):
+                self._context.log.warning("schedule_waiting", reason=str(error))
+            delay, self._trouble, self._working = _RETRY, str(error), False
+        return delay
+
+    async def _step(self) -> float:
         self._working = True
         is_first = self._since is None
         since = await self._resume() if self._since is None else self._since
         wall = self._context.clock.wall()
         since = wall if since > wall + CORRECTION else since
+        if self._succeeded > wall + CORRECTION:
+            self._succeeded = 0.0
+            await self._context.store.timetable.mark(self._keys, SUCCEEDED, 0.0)
         situation = Situation(all(loop.has_notifications for loop in self._loops), self._succeeded)
         stance = self._schedule.stance(since, wall, situation)
         turned = [await turning.step(wall) for turning in self._turnings]
