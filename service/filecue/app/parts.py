@@ -76,6 +76,7 @@ async def reconcile(
                 loops = [parts.loops[records[name, path].key] for path in trigger.path]
                 parts.timekeepers.append(Timekeeper(loops, builder.shared))
         routes = list(parts.routes.values())
+        await store.timetable.forget([route.key for route in routes if not route.trigger.keeps_time])
         parts.disposers = [Disposer(route, routes, store, clock, metrics) for route in routes]
         yield parts
 

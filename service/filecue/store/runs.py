@@ -13,11 +13,13 @@ _OWNED = "key = ? AND owner = ? AND state = 'running'"
 _PRUNE_AT_ONCE = 500
 
 
-def hold(tx: Transaction, instance: str, source: int, reason: str, *, over_others: bool = False) -> None:
-    """`over_others` also gives this reason to the runs that are already held."""
+def hold(
+    tx: Transaction, instance: str, source: int, reason: str, *, over_others: bool = False, but: str = "0"
+) -> None:
+    """`over_others` also gives this reason to the runs that are already held. `but` is SQL for those to spare."""
     tx.execute(
         f"""UPDATE runs SET state = 'held', room = 0, reason = ?
-        WHERE {_OPEN} AND state IN ('gathering', 'delayed', 'waiting', ?) AND source = ?""",
+        WHERE {_OPEN} AND state IN ('gathering', 'delayed', 'waiting', ?) AND source = ? AND NOT ({but})""",
         *(reason, instance, "held" if over_others else None, source),
     )
 
@@ -79,7 +81,8 @@ class Runs(FiringVerbs):
     def hold_source(self, tx: Transaction, run: Run, reason: str) -> None:
         """Give back a run, and set aside all of its source's runs so that they stand in nobody's way."""
         self._requeue(tx, run, 0, None)
-        hold(tx, self.database.instance, run.source, reason)
+        # The report of a missed deadline needs no source, and may be about this very outage.
+        hold(tx, self.database.instance, run.source, reason, but="json_extract(detail, '$.missed') IS NOT NULL")
 
     @writes
     def hold_unbegun(self, tx: Transaction, run: Run, reason: str, but_of_jobs: Collection[str]) -> None:

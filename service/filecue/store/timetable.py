@@ -27,6 +27,12 @@ class Timetable(FiringVerbs):
         return {**wanted, **found}
 
     @writes
+    def forget(self, tx: Transaction, sources: Collection[int]) -> None:
+        """These keep no times now, so if they come to again, they owe nothing for the days between."""
+        for table in ("marks", "arrivals"):
+            tx.execute_many(f"DELETE FROM {table} WHERE source = ?", [(source,) for source in sources])
+
+    @writes
     def mark(self, tx: Transaction, sources: Collection[int], name: str, time: float) -> None:
         tx.execute_many(_MARK, [(source, name, time) for source in sources])
 
@@ -40,8 +46,8 @@ class Timetable(FiringVerbs):
     def run_empty(self, tx: Transaction, plan: Plan) -> None:
         """Unless the last such run is still waiting to begin."""
         if not tx.row(
-            """SELECT 1 FROM runs WHERE ended IS NULL AND instance = ? AND state = 'waiting' AND job = ? AND source = ?
-            AND attempts = 0 AND NOT EXISTS (SELECT 1 FROM files WHERE firing = runs.firing)""",
+            """SELECT 1 FROM runs WHERE ended IS NULL AND instance = ? AND state IN ('waiting', 'held') AND job = ?
+            AND source = ? AND attempts = 0 AND NOT EXISTS (SELECT 1 FROM files WHERE firing = runs.firing)""",
             *(self.database.instance, plan.job, plan.source),
         ):
             self.firings.announce(tx, plan, {"event": "scheduled"})
