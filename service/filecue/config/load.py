@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
-from filecue.config import fields, relations, variables
+from filecue.config import fields, relations, times, variables
 from filecue.config.models import Job, Settings
 from filecue.config.problems import ConfigError, explain
 from filecue.config.triggers import Trigger
@@ -53,6 +53,8 @@ def load(path: str | None, environ: Mapping[str, str], overrides: dict[str, Any]
 def _merge(*layers: dict[str, Any]) -> dict[str, Any]:
     """Merge key by key; earlier layers win. Validation comes later, when the base of relative paths is known."""
 
+    _number_windows(layers)
+
     class Layered(BaseSettings):
         model_config = SettingsConfigDict(extra="allow", case_sensitive=True)
 
@@ -63,6 +65,20 @@ def _merge(*layers: dict[str, Any]) -> dict[str, Any]:
             return tuple(InitSettingsSource(settings_cls, layer) for layer in layers)
 
     return dict(Layered().model_extra or {})
+
+
+def _number_windows(layers: Sequence[dict[str, Any]]) -> None:
+    """Where variables name a window by its number, make the lists below them tables, which merge key by key."""
+    numbered = set()
+    for layer in layers:
+        for name in _table(layer, "triggers"):
+            trigger = _table(layer["triggers"], name)
+            if times.is_numbered(trigger.get("windows")):
+                numbered.add(name)
+            elif name in numbered and "windows" in trigger:
+                with suppress(ValueError):
+                    if isinstance(windows := times.as_windows(trigger["windows"]), list):
+                        layer["triggers"][name]["windows"] = {str(number): each for number, each in enumerate(windows)}
 
 
 def _read_toml(path: str) -> dict[str, Any]:

@@ -11,6 +11,11 @@ from filecue.config.triggers import Batch, Disposal, Trigger
 from filecue.rules.spelling import suggest
 
 _MISSING = {"path": "name the folder to watch", "job": "name the job to start, as defined under [jobs.NAME]"}
+_EXAMPLES: dict[type[BaseModel] | None, str] = {
+    Window: '{ from = "08:00", to = "17:00" }',
+    Calendar: '{ holidays = "DE" }',
+    Expect: '{ by = "09:00" }',
+}
 _EXPECTED = {
     "bool": "true or false",
     "int": "a whole number",
@@ -97,6 +102,8 @@ def _cause(details: ErrorDetails) -> str:
         return str(details["ctx"]["error"])
     if kind in ("too_short", "string_too_short"):
         return "can't be empty"
+    if kind == "model_type" and (example := _EXAMPLES.get(model_at(location))):
+        return f"must be a table, like {example}"
     if kind != "string_unicode" and (expected := _EXPECTED.get(kind.partition("_")[0])):
         return f"must be {expected}"
     return details["msg"].replace("Input should be", "must be").replace("'", '"')

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import date, datetime
 from functools import cache
-from typing import Annotated
+from typing import Annotated, TypeGuard
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
@@ -38,16 +38,26 @@ def _date(value: object) -> date:
     raise ValueError("not a date; write it like 2027-12-24")
 
 
+def _split(value: object) -> object:
+    """Variables often hold lists like `DE,XECB`, and neither a code nor a date has a comma of its own."""
+    items = fields.as_list(value)
+    return value.split(",") if isinstance(value, str) and items == [value] else items
+
+
 def _holidays(code: str) -> str:
     calendars.holidays_of(code)
     return code
 
 
-def _windows(value: object) -> object:
+def is_numbered(value: object) -> TypeGuard[dict[str, object]]:
+    """Variables give a list's items by number."""
+    return isinstance(value, dict) and bool(value) and all(key.isdecimal() for key in value)
+
+
+def as_windows(value: object) -> object:
     if isinstance(value, str):
         value = fields.from_json(value, '[{"days": "mon-fri", "from": "08:00", "to": "17:00"}]')
-    # Variables give a list's items by number.
-    if isinstance(value, dict) and value and all(key.isdigit() for key in value):
+    if is_numbered(value):
         return [value[key] for key in sorted(value, key=int)]
     return [value] if isinstance(value, dict) else value
 
@@ -61,11 +71,11 @@ CronText = Annotated[Cron, PlainValidator(_cron)]
 TimeOfDay = Annotated[int, PlainValidator(lambda value: localtime.parse_time(value))]
 _End = Annotated[int, PlainValidator(lambda value: localtime.parse_time(value, as_end=True))]
 _Days = Annotated[frozenset[int], PlainValidator(localtime.parse_days), BeforeValidator(fields.as_list)]
-_Dates = Many[Annotated[date, PlainValidator(_date)]]
+_Dates = Annotated[tuple[Annotated[date, PlainValidator(_date)], ...], BeforeValidator(_split)]
 
 
 class Calendar(Model):
-    holidays: Many[Annotated[Text, AfterValidator(_holidays)]] = ()
+    holidays: Annotated[tuple[Annotated[Text, AfterValidator(_holidays)], ...], BeforeValidator(_split)] = ()
     skip: _Dates = ()
     add: _Dates = ()
 
@@ -105,4 +115,4 @@ class Expect(Model):
         return schedules.Expectation(schedule, self.files, self.by, self.days, calendar.rule)
 
 
-Windows = Annotated[tuple[Table[Window], ...], BeforeValidator(_windows)]
+Windows = Annotated[tuple[Table[Window], ...], BeforeValidator(as_windows)]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
@@ -24,6 +25,8 @@ def is_dated(text: str) -> bool:
 def check(text: str) -> str:
     """Raises ValueError unless its placeholders hold nothing but the time."""
     if is_dated(text):
+        if re.search(r"\{\{\s*now\s*\}\}", text):
+            raise ValueError("""{{ now }} is the time to the microsecond; give a form: {{ now.strftime('%Y%m%d') }}""")
         if template(text).variables - {"now"}:
             raise ValueError("""its placeholders can use only the time, like {{ now.strftime('%Y%m%d') }}""")
         render(text, SOME_DAY, UTC)
