@@ -72,21 +72,31 @@ def filecue(
     scratch: Path, folder: Path, recorder: Recorder, *, concurrency: int = 1, **trigger: object
 ) -> Iterator[Service]:
     """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0."""
+    with serving(scratch, {"arrivals": {"path": str(folder)} | trigger}, recorder, concurrency) as service:
+        service.process.wait_until(service.full_passes, "the first pass")
+        yield service
+
+
+@contextmanager
+def serving(
+    scratch: Path, triggers: Mapping[str, Mapping[str, object]], recorder: Recorder, concurrency: int = 1
+) -> Iterator[Service]:
+    """The service with these triggers, once it is ready."""
     with socket.socket() as free:
         free.bind((_HOST, 0))
         port = free.getsockname()[1]
-    trigger = {"path": str(folder), "patterns": ["*.csv"], "job": "record", "settle": 0} | trigger
+    defaults = {"patterns": ["*.csv"], "job": "record", "settle": 0}
     job = {"command": [*recorder.command, "{{ file.path }}"], "concurrency": concurrency}
     config = scratch / "filecue.toml"
     config.write_text(
         _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})
-        + f"[triggers.arrivals]\n{_toml(trigger)}[jobs.record]\n{_toml(job)}",
+        + "".join(f"[triggers.{name}]\n{_toml({**defaults, **trigger})}" for name, trigger in triggers.items())
+        + f"[jobs.record]\n{_toml(job)}",
         encoding="utf-8",
     )
     with running([sys.executable, "-m", "filecue", "run", "--config", config], scratch) as process:
         service = Service(process, port)
         process.wait_until(lambda: service.get("/readyz") is not None, "/readyz")
-        process.wait_until(service.full_passes, "the first pass")
         yield service
 
 
@@ -98,5 +108,13 @@ def verify_tracking(service: Service, tree: Tree, recorder: Recorder) -> None:
 
 
 def _toml(table: Mapping[str, object]) -> str:
-    # JSON's strings, numbers, booleans and lists are also TOML's.
-    return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items())
+    return "".join(f"{key} = {_value(value)}\n" for key, value in table.items())
+
+
+def _value(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    # JSON's strings, numbers and booleans are also TOML's.
+    return json.dumps(value, ensure_ascii=False)
