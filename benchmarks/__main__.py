@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import burst, conditions, full_pass, latency, machine, memory, probe, report, sets
+from benchmarks import burst, conditions, full_pass, idle, latency, machine, memory, probe, report, sets
 from benchmarks.workspace import Workspace
 
 BENCHMARKS = {
@@ -23,6 +23,7 @@ BENCHMARKS = {
     "burst": burst.run,
     "conditions": conditions.run,
     "sets": sets.run,
+    "idle": idle.run,
 }
 
 

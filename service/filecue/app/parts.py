@@ -94,6 +94,7 @@ class Parts:
                     _basis(settings, name), loops, Timekeeper(loops, self.shared) if trigger.keeps_time else None
                 )
         self.loops = {loop.context.key: loop for crew in self.crews.values() for loop in crew.loops}
+        await self._store.timetable.forget([key for key, route in self.routes.items() if not route.trigger.keeps_time])
         self._assign_disposers(going_on)
 
     def _assign_disposers(self, going_on: Collection[int]) -> None:
