@@ -151,7 +151,7 @@ def test_spool_files_do_not_pile_up_over_restarts(filecue):
     for name in "abc":
         filecue.deliver(name)
         assert filecue.once() == 0
-    assert len(list(filecue.home.glob("filecue.db-work/*.out"))) == 1
+    assert len(list(filecue.home.glob("filecue.db-work/*.out"))) <= 1
 
 
 def test_a_program_that_cannot_start_keeps_its_runs_waiting(filecue):

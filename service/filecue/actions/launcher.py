@@ -48,6 +48,7 @@ class _Job:
         # By process id: the attempts, and the exit status of those whose own process has ended.
         self._attempts: dict[int, _Attempt] = {}
         self._exits: dict[int, int] = {}
+        self._spools: Spools | None = None
 
     def serve(self) -> None:
         signals, wake_up = os.pipe()
@@ -64,6 +65,8 @@ class _Job:
             for descriptor, _ in events.poll(patience * 1000 if self._attempts else None):
                 data = os.read(descriptor, 1 << 16)
                 if not data:
+                    if self._spools:
+                        self._spools.close()
                     return
                 if descriptor != signals:
                     received += data
@@ -80,6 +83,7 @@ class _Job:
         self._environment = _encoded(environment)
 
     def start(self, run_id: str, words: list[str], environment: dict[str, str], run: bytes) -> None:
+        assert self._spools
         try:
             stdin = _input_file(self._spool_folder, run)
             try:

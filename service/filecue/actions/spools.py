@@ -44,12 +44,15 @@ class Spools:
         return spool
 
     def close(self) -> None:
+        is_unused = len(self._idle) + len(self._free) == self._numbers
         while self._idle:
             number, descriptor = self._idle.popitem()
             Spool(_path(self._name, number), descriptor, 0).release()
         if self._index is not None:
             os.close(self._index)
             self._index = None
+            if is_unused:
+                discard(self._name + _INDEX)
 
     def _make(self) -> tuple[int, int]:
         if not self._free:
@@ -98,7 +101,9 @@ def _pools(folder: str) -> Iterator[tuple[str, dict[str, str]]]:
     """Each pool's index, and the run id of each file that it has."""
     for name in os.listdir(folder):
         if name.endswith(_INDEX):
-            with open(f"{folder}/{name}", "rb") as index:
+            lines = []
+            # An earlier service's launcher may be removing it.
+            with suppress(FileNotFoundError), open(f"{folder}/{name}", "rb") as index:
                 lines = list(iter(partial(index.read, _ID_LENGTH + 1), b""))
             pool = f"{folder}/{name.removesuffix(_INDEX)}"
             ids = {_path(pool, number): line.strip(b" \n\0").decode("latin-1") for number, line in enumerate(lines)}
