@@ -1,6 +1,12 @@
 """A new config is taken up while the service runs."""
 
+import os
 import signal
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
 
 from tests.support.service import HOLD, wait_for
 
@@ -134,3 +140,194 @@ def test_a_new_state_file_waits_for_a_restart_and_the_rest_applies(filecue):
     assert "state" in reload(filecue, "restart_needed")["reason"]
     filecue.wait_log("run_succeeded")
     assert not (filecue.home / "other.db").exists()
+
+
+def test_a_renamed_trigger_keeps_its_running_its_waiting_and_its_finished_files(filecue):
+    job = filecue.recorder(HOLD)
+    filecue.configure(job).start()
+    filecue.deliver("a", "b")
+    wait_for(lambda: filecue.attempts() and filecue.metric("runs_open") == 2)
+    filecue.configure(job, {"triggers": {"renamed": filecue.trigger()}})
+    reload(filecue)
+    filecue.release()
+    filecue.deliver("c")
+    filecue.wait_log("run_succeeded", 3)
+    filecue.wait_idle()
+    assert [each["trigger"] for each in filecue.attempts()] == ["t", "renamed", "renamed"]
+
+
+def test_a_path_that_follows_its_moved_folder_frees_the_held_runs_and_repeats_none(filecue):
+    job = filecue.recorder(HOLD)
+    filecue.configure(job).start()
+    filecue.deliver("a", "b")
+    wait_for(lambda: filecue.attempts() and filecue.metric("runs_open") == 2)
+    filecue.inbox = filecue.inbox.rename(filecue.home / "moved")
+    filecue.release()
+    wait_for(lambda: filecue.metric("runs_open", state="held") == 1)
+    filecue.configure(job)
+    reload(filecue)
+    filecue.wait_log("run_succeeded", 2)
+    filecue.wait_idle()
+    assert filecue.seen() == [("created", "a", "a"), ("created", "b", "b")]
+
+
+def test_runs_held_by_an_outage_go_on_when_it_ends_after_a_reload(filecue):
+    job = filecue.recorder(HOLD)
+    filecue.configure(job).start()
+    filecue.deliver("a", "b")
+    wait_for(lambda: filecue.attempts() and filecue.metric("runs_open") == 2)
+    away = filecue.inbox.rename(filecue.home / "away")
+    filecue.release()
+    wait_for(lambda: filecue.metric("runs_open", state="held") == 1)
+    filecue.configure(job, exclude="x")
+    reload(filecue)
+    filecue.wait_log("source_unreachable", 2)
+    wait_for(lambda: filecue.metric("runs_open", state="held") == 1)
+    away.rename(filecue.inbox)
+    filecue.wait_log("run_succeeded", 2)
+
+
+def test_runs_are_held_by_an_edited_window_and_freed_by_the_next_edit(filecue):
+    def window(hours):
+        edges = (datetime.now(UTC) + timedelta(hours=hours + more) for more in (0, 2))
+        return {"timezone": "UTC", "windows": [dict(zip(("from", "to"), (f"{e:%H:%M}" for e in edges), strict=True))]}
+
+    job = filecue.recorder(HOLD)
+    filecue.configure(job, **window(-1)).start()
+    filecue.deliver("a", "b")
+    wait_for(lambda: filecue.attempts() and filecue.metric("runs_open") == 2)
+    for number in (1, 2):
+        filecue.configure(job, **window(3 * number))
+        reload(filecue)
+        filecue.release()
+        filecue.wait_log("runs_held", number)
+    assert len(filecue.attempts()) == 1
+    filecue.configure(job, **window(-1))
+    reload(filecue)
+    filecue.wait_log("run_succeeded", 2)
+
+
+def test_a_file_in_its_guard_window_runs_under_the_new_one(filecue):
+    filecue.configure(settle="1h").start()
+    filecue.deliver("a")
+    wait_for(lambda: filecue.metric("files_settling") == 1)
+    filecue.configure()
+    reload(filecue)
+    filecue.wait_log("run_succeeded")
+    filecue.wait_idle()
+    assert len(filecue.attempts()) == 1
+
+
+def test_claimed_control_files_get_the_new_defaults_and_are_disposed_of(filecue):
+    def configure(default):
+        job = filecue.recorder(HOLD, params={"own": "", "other": default})
+        return filecue.configure(job, type="control", patterns="*.trg", working_folder="work", on_success="delete")
+
+    configure("old").start()
+    for name in "ab":
+        (filecue.inbox / f"{name}.trg").write_text(f"own={name}")
+    filecue.wait_log("file_claimed", 2)
+    filecue.wait_attempts(1)
+    configure("new")
+    reload(filecue)
+    filecue.release()
+    filecue.wait_log("file_deleted", 2)
+    assert sorted(each["params"]["own"] for each in filecue.attempts()) == ["a", "b"]
+    assert [each["params"]["other"] for each in filecue.attempts()] == ["old", "new"]
+
+
+def test_a_condition_that_still_holds_does_not_fire_again_when_its_trigger_is_edited(filecue):
+    condition = {"type": "condition", "settle": None, "check": "file_count", "when": ">= 1", "poll": "50ms"}
+    filecue.configure(**condition | {"path": "missing"}).start()
+    filecue.deliver("a")
+    for exclude in "xy":
+        filecue.configure(**condition, exclude=exclude)
+        reload(filecue)
+        filecue.wait_log("run_succeeded")
+        filecue.wait_passes()
+    assert len(filecue.log("condition_met")) == 1
+
+
+def test_a_python_job_ends_with_its_old_code_and_goes_on_with_the_new(filecue):
+    def configure(version):
+        (filecue.home / "tasks.py").write_text(
+            "import os, time\n"
+            "def work(run):\n"
+            "    open('began', 'w').close()\n"
+            "    while not os.path.exists('go'): time.sleep(0.02)\n"
+            f"    print({version!r})\n"
+        )
+        return filecue.configure({"python": "tasks:work", "env": {"VERSION": version}})
+
+    configure("old").start()
+    filecue.deliver("a", "b")
+    wait_for((filecue.home / "began").exists)
+    configure("newer")
+    reload(filecue)
+    filecue.release()
+    assert [line["output"] for line in filecue.wait_log("run_succeeded", 2)] == ["old\n", "newer\n"]
+
+
+def test_a_job_is_checked_when_a_trigger_begins_to_use_it(filecue):
+    jobs = {"j": filecue.recorder(), "spare": {"command": "no-such-program"}}
+    filecue.configure(top={"jobs": jobs}).start()
+    filecue.configure(top={"jobs": jobs, "triggers": {"t": filecue.trigger(job="spare")}})
+    assert "no-such-program" in reload(filecue, "reload_failed")["output"]
+
+
+def test_a_stop_during_a_reload_is_prompt_and_leaves_no_worker(filecue):
+    (filecue.home / "slow.py").write_text(
+        "import os, time\nopen('new', 'w').write(str(os.getpid()))\nos.rename('new', 'pid')\ntime.sleep(600)\n"
+    )
+    filecue.start().configure({"python": "slow:work"})
+    filecue.process.send_signal(signal.SIGHUP)
+    wait_for((filecue.home / "pid").exists)
+    filecue.stop()
+    assert not filecue.log("reloaded")
+    wait_for(lambda: not is_running((filecue.home / "pid").read_text()), 5)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")
+
+
+def descendants(pid):
+    rows = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True).stdout.splitlines()
+    parents, found = dict(map(str.split, rows)), [str(pid)]
+    for each in found:
+        found += [child for child, parent in parents.items() if parent == each]
+    return found[1:]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_reloads_leave_no_descriptors_watches_processes_or_files_behind(filecue):
+    (filecue.home / "tasks.py").write_text("def work(run): pass")
+
+    def turn(number):
+        filecue.inbox = filecue.home / f"in{number}"
+        (filecue.inbox / "sub").mkdir(parents=True)
+        env = {"env": {"N": number}}
+        jobs = {"j": {"command": "true"} | env, "p": {"python": "tasks:work"} | env}
+        trigger = filecue.trigger(job=["j", "p"], settle=0, recursive=True, on_success="delete")
+        filecue.configure(top={"jobs": jobs, "triggers": {"t": trigger}})
+        reload(filecue) if number else filecue.start()
+        (filecue.home / "new").touch()
+        (filecue.home / "new").rename(filecue.inbox / "a")
+        filecue.wait_log("file_deleted", number + 1)
+
+    def holdings():
+        pid = filecue.process.pid
+        descriptors = subprocess.run(f"cat /proc/{pid}/fdinfo/*", shell=True, capture_output=True, text=True).stdout
+        return {
+            "descriptors": descriptors.count("pos:"),
+            "watches": descriptors.count("inotify wd:"),
+            "processes": len(descendants(pid)),
+            "files": len(os.listdir(f"{filecue.state}-work")),
+        }
+
+    turn(0)
+    first = holdings()
+    for number in range(1, 8):
+        turn(number)
+    wait_for(lambda: all(count <= first[kind] + 3 for kind, count in holdings().items()), 10)

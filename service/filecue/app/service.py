@@ -174,8 +174,11 @@ class Service:
     ) -> None:
         old, since = self._settings.jobs, self._clock.wall()
         fresh = maker.make({name: job for name, job in settings.jobs.items() if job != old.get(name)})
+        # A job that no trigger has named so far has never been checked.
+        used = {job for trigger in self._settings.triggers.values() for job in (*trigger.job, *trigger.on_missed)}
+        unchecked = {name: action for name, action in self._actions.items() if name not in used}
         try:
-            selections = await preflight(settings, fresh)
+            selections = await preflight(settings, unchecked | fresh)
         except ConfigError:
             await maker.close(fresh.values())
             raise
