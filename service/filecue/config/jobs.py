@@ -25,11 +25,14 @@ def _parse_manifest(value: Any) -> Any:
     import yaml
 
     try:
-        return yaml.safe_load(value)
+        parsed = yaml.safe_load(value)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
         raise ValueError(f'not one valid YAML document{where}; a value that starts with {{{{ needs "quotes"') from None
+    if not isinstance(parsed, dict):
+        raise ValueError("must be the Job itself, as YAML or JSON; the name of a file won't do")
+    return parsed
 
 
 _Name = Annotated[Text, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
@@ -109,6 +112,8 @@ class Job(Model):
             raise ValueError("needs exactly one of command, python and kubernetes")
         if self.kubernetes and "cwd" in self.model_fields_set:
             raise ValueError("cwd has no effect on a Kubernetes Job; set its container's workingDir")
+        if self.kubernetes and self.kubernetes.manifest:
+            manifests.check_expansions(self.kubernetes.manifest, self.env)
         return self
 
     @property

@@ -19,7 +19,10 @@ TTL_ANNOTATION = "filecue/ttl-seconds"
 _TTL = 86400
 # What follows a container's own `$(NAME)`.
 _EXPANDED = ("command", "args", "env")
-_FROM_NAMES = re.compile(r"\$\((FileName|TRIGGER_RUN)\)")
+_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+_PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+# Ours to set, or what `kubectl get -o yaml` adds. An owner could remove the Job unread.
+_NOT_PASSED_ON = ("generateName", "namespace", "ownerReferences", "resourceVersion", "uid", "managedFields")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -43,40 +46,79 @@ def check(manifest: Manifest) -> Manifest:
     """Raises ValueError for what is no Job, or would let a file's name run as code."""
     if manifest.get("kind", "Job") != "Job" or manifest.get("apiVersion", "batch/v1") != "batch/v1":
         raise ValueError('must be a Job of batch/v1; for a CronJob that is in the cluster, write cronjob = "NAME"')
+    manifest = dict(_without_nulls(manifest))
     try:
         containers = _containers(manifest)
-        lines = [[*each.get("command", ()), *each.get("args", ())] for each in containers]
-        has_lists = all(isinstance(each.get(key, []), list) for each in containers for key in _EXPANDED)
-        namespace = manifest.get("metadata", {}).get("namespace", "")
     except (KeyError, TypeError, AttributeError):
         containers = []
-    if not containers:
+    if not (containers and all(isinstance(each, dict) for each in containers)):
         raise ValueError("has no containers; list them under spec.template.spec.containers")
-    if not (has_lists and all(isinstance(word, str) for line in lines for word in line)):
-        raise ValueError("a container's command, args and env must be lists, and numbers in the first two be quoted")
-    if "{" in str(namespace):
-        raise ValueError("metadata.namespace can't hold a placeholder")
+    for each in containers:
+        if not all(_is_list_of(str, each.get(key, [])) for key in ("command", "args")):
+            raise ValueError("a container's command and args must be lists, with numbers in quotes")
+        env = each.get("env", [])
+        if not (_is_list_of(dict, env) and all(isinstance(item.get("name"), str) for item in env)):
+            raise ValueError("a container's env must be a list like [{name: MODE, value: fast}]")
+        if not all(isinstance(item.get("value", ""), str) for item in env):
+            raise ValueError("a value in a container's env must be text; put numbers, true and false in quotes")
+    metadata = manifest.get("metadata", {})
+    if not (
+        isinstance(metadata, dict) and _is_list_of(dict, [metadata.get(key, {}) for key in ("labels", "annotations")])
+    ):
+        raise ValueError("metadata, its labels and its annotations must each be a mapping")
+    ttl = manifest["spec"].get("ttlSecondsAfterFinished", 0)
+    if not (type(ttl) is int and 0 <= ttl < 2**31):
+        raise ValueError("spec.ttlSecondsAfterFinished must be a whole number of seconds")
+    namespace = metadata.get("namespace", "default")
+    if not (isinstance(namespace, str) and re.fullmatch(r"[a-z0-9-]*", namespace)):
+        raise ValueError("metadata.namespace must be a namespace's name, with no placeholder")
     for key, text in strings(manifest):
         try:
             template(text)
         except ValueError as error:
             raise ValueError(f"{key.removeprefix('manifest.')}: {error}") from None
-    for line in lines:
-        if any(template(line[at]).variables for at in commands.scripts(line)):
-            raise ValueError(_script_problem("a placeholder"))
-    _check_expansions(manifest)
+    if any(template(script).variables for each in containers for script in _scripts(each)):
+        raise ValueError(_script_problem("a placeholder", "FileName"))
     return manifest
 
 
-def _check_expansions(job: Manifest) -> None:
+def check_expansions(job: Manifest, env: Mapping[str, str], *, is_template: bool = True) -> None:
+    """Raises RenderError if Kubernetes would put a name into a script, by whichever variable. `env` is the job's."""
     for container in _containers(job):
-        line = [*container.get("command", ()), *container.get("args", ())]
-        if any(_FROM_NAMES.search(line[at].replace("$$", "")) for at in commands.scripts(line)):
-            raise RenderError(_script_problem("$(FileName)"))
+        named = {"FileName", "TRIGGER_RUN", *(name for name, text in env.items() if template(text).variables)}
+        for variable in container.get("env", ()):
+            value = variable.get("value", "")
+            if named.intersection(_REFERENCE.findall(value)) or (is_template and template(value).variables):
+                named.add(variable["name"])
+        for script in _scripts(container):
+            for name in sorted(named.intersection(_REFERENCE.findall(script))):
+                raise RenderError(_script_problem(f"$({name})", name))
 
 
-def _script_problem(what: str) -> str:
-    return f'{what} in a container\'s script would let a file name run as code; read the variable "$FileName" there'
+def _scripts(container: Manifest) -> Iterator[str]:
+    """What a shell or another interpreter would run as code, in its command, its probes and its hooks."""
+    lines = [[*container.get("command", ()), *container.get("args", ())]]
+    lifecycle = container.get("lifecycle")
+    for hook in (*map(container.get, _PROBES), *(lifecycle.values() if isinstance(lifecycle, dict) else ())):
+        match hook:
+            case {"exec": {"command": line}} if _is_list_of(str, line):
+                lines.append(line)
+    return (line[at] for line in lines for at in commands.scripts(line))
+
+
+def _script_problem(what: str, variable: str) -> str:
+    return f'{what} in a container\'s script would let a file name run as code; read the variable "${variable}" there'
+
+
+def _is_list_of(kind: type, value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+def _without_nulls(value: Any) -> Any:
+    """To Kubernetes, a key with nothing after it is the same as no key."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _containers(job: Manifest) -> list[Manifest]:
@@ -116,13 +158,13 @@ def render(manifest: Manifest, context: Context) -> Manifest:
     return job
 
 
-def from_cronjob(cronjob: Mapping[str, Any]) -> Manifest:
+def from_cronjob(cronjob: Mapping[str, Any], env: Mapping[str, str]) -> Manifest:
     """As `kubectl create job --from` makes it, but with no owner, whose history limit would remove it unread."""
     source = copy.deepcopy(cronjob["spec"]["jobTemplate"])
     metadata = source.get("metadata") or {}
     annotations = {"cronjob.kubernetes.io/instantiate": "manual", **metadata.get("annotations", {})}
     job = {"metadata": {"labels": metadata.get("labels", {}), "annotations": annotations}, "spec": source["spec"]}
-    _check_expansions(job)
+    check_expansions(job, env, is_template=False)
     return job
 
 
@@ -134,9 +176,7 @@ def for_run(job: Manifest, name: str, run: Mapping[str, Any], environment: Mappi
     for container in _containers(job):
         # First, so that the container's own variables can refer to them.
         container["env"] = ours + [each for each in container.get("env", ()) if each.get("name") not in environment]
-    metadata = {
-        key: value for key, value in job.get("metadata", {}).items() if key not in ("generateName", "namespace")
-    }
+    metadata = {key: value for key, value in job.get("metadata", {}).items() if key not in _NOT_PASSED_ON}
     labels = {"app.kubernetes.io/managed-by": "filecue", "filecue/run-id": run["id"], OPEN_LABEL: "true"}
     annotations = {TTL_ANNOTATION: str(job["spec"].pop("ttlSecondsAfterFinished", _TTL))}
     metadata |= {
@@ -159,6 +199,16 @@ def outcome(job: Mapping[str, Any]) -> Result | None:
             cause = condition.get("message") or condition.get("reason") or "no reason given"
             return Result("failed", f"its Job {job['metadata']['name']} failed: {cause}")
     return None
+
+
+def failures(pod: Mapping[str, Any]) -> Iterator[str]:
+    """Why its containers have failed, which the Job's own status doesn't say."""
+    status = pod.get("status") or {}
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        end = container.get("state", {}).get("terminated", {})
+        if end.get("exitCode"):
+            cause = "" if end.get("reason", "Error") == "Error" else f" ({end['reason']})"
+            yield f"{container['name']} ended with status {end['exitCode']}{cause}"
 
 
 def release_patch(job: Mapping[str, Any]) -> Manifest:

@@ -26,6 +26,7 @@ class Clusters:
     def __init__(self) -> None:
         self._watches: dict[tuple[str | None, str | None, str], Watch] = {}
         self._asked: dict[tuple[str | None, str | None, str | None], Watch] = {}
+        self._releases: set[asyncio.Task[None]] = set()
 
     def watch(self, settings: Kubernetes) -> Watch:
         """Raises ValueError."""
@@ -35,7 +36,17 @@ class Clusters:
             self._asked[asked] = self._watches.setdefault((*asked[:2], api.namespace), Watch(api))
         return self._asked[asked]
 
+    def release(self, settings: Kubernetes, job: Manifest) -> None:
+        """This goes on after a reload has replaced the job's action."""
+        task = asyncio.create_task(_release(self.watch(settings).api, job))
+        self._releases.add(task)
+        task.add_done_callback(self._releases.discard)
+
     async def close(self) -> None:
+        if self._releases:
+            for task in (await asyncio.wait(self._releases, timeout=_CLOSING_SECONDS))[1]:
+                task.cancel()
+            await asyncio.gather(*self._releases, return_exceptions=True)
         await asyncio.gather(*(watch.close() for watch in self._watches.values()))
 
 
@@ -47,7 +58,6 @@ class KubernetesAction:
         self._settings = job.kubernetes
         self._clusters = clusters
         self._ended: dict[str, Manifest] = {}
-        self._releases: set[asyncio.Task[None]] = set()
 
     async def check(self) -> str | None:
         try:
@@ -72,36 +82,38 @@ class KubernetesAction:
 
     def release(self, run_id: str, attempt: int) -> None:
         if job := self._ended.pop(manifests.job_name(self._name, run_id, attempt), None):
-            task = asyncio.create_task(self._release(job))
-            self._releases.add(task)
-            task.add_done_callback(self._releases.discard)
+            self._clusters.release(self._settings, job)
 
     async def close(self) -> None:
-        if self._releases:
-            for task in (await asyncio.wait(self._releases, timeout=_CLOSING_SECONDS))[1]:
-                task.cancel()
+        """All that it uses is shared."""
 
     async def _build(self, api: Api, name: str, context: Context) -> Manifest:
         if self._settings.manifest:
             job = manifests.render(self._settings.manifest, context)
         else:
-            job = manifests.from_cronjob(await api.cronjob(self._settings.cronjob or ""))
+            job = manifests.from_cronjob(await api.cronjob(self._settings.cronjob or ""), self._job.env)
         return manifests.for_run(job, name, context.run, environment_of(self._job, context))
 
-    async def _release(self, job: Manifest) -> None:
-        """Let the cluster remove the Job in its time."""
-        api, name, began = self._clusters.watch(self._settings).api, job["metadata"]["name"], time.monotonic()
+
+async def _release(api: Api, job: Manifest) -> None:
+    """Let the cluster remove the Job in its time."""
+    name, began = job["metadata"]["name"], time.monotonic()
+    obstacle: str | None = "the service has stopped"
+    try:
         while True:
             try:
-                return await api.patch(name, manifests.release_patch(job))
+                await api.patch(name, manifests.release_patch(job))
             except Trouble as trouble:
                 waited = time.monotonic() - began
-                if trouble.status == 404:
-                    return None
-                if trouble.status == 403 or waited > _RELEASE_PATIENCE:
-                    reason = f"{trouble}; delete it when you no longer need it"
-                    logs.logger().warning(
-                        "kubernetes_job_left", kubernetes_job=f"{api.namespace}/{name}", reason=reason
-                    )
-                    return None
-                await asyncio.sleep(max(delays.retry_delay(waited), trouble.wait))
+                if trouble.status in (403, 422) or waited > _RELEASE_PATIENCE:
+                    obstacle = str(trouble)
+                    return
+                if trouble.status != 404:
+                    await asyncio.sleep(max(delays.retry_delay(waited), trouble.wait))
+                    continue
+            obstacle = None
+            return
+    finally:
+        if obstacle:
+            reason = f"{obstacle}; delete it when you no longer need it"
+            logs.logger().warning("kubernetes_job_left", kubernetes_job=f"{api.namespace}/{name}", reason=reason)
