@@ -223,12 +223,14 @@ class Dispatcher:
             else:
                 timeout = None
         result = await self._supervisor.wait(execution, timeout, max(self._clock.wall() - started, 0))
+        if self._is_reloading and run.source not in self._routes:
+            await self._rebuilt.wait()
         route = self._routes.get(run.source)
         if route and action and self._settings.resume_runs:
             await self._runner.conclude(route, run, result)
             return action.release(run.id, run.attempt)
         held_for = HELD_REMOVED if not route else None if self._settings.resume_runs else HELD_RESTART
-        if result.final:
+        if result.final and result.outcome != "interrupted":
             # It keeps its attempt's number, under which its outcome will be found again.
             return await self._store.runs.postpone(run, 0, None, held_for)
         result = result._replace(outcome="interrupted")

@@ -3,8 +3,9 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
 import httpx2
@@ -20,8 +21,8 @@ T = TypeVar("T")
 
 _CALLS_AT_ONCE = 16
 _TIMEOUT = 15.0
-_WATCH_SECONDS = 60
-_OPEN: dict[str, Any] = {OPEN_LABEL: "true"}
+# A connection can die without a word, so no watch is trusted for longer.
+_WATCH_SECONDS = 120
 
 
 class _Job(GenericNamespacedResource):
@@ -53,42 +54,60 @@ def _troubles() -> Iterator[None]:
     try:
         yield
     except httpx2.HTTPStatusError as error:
-        # An error inside a watch has no response of its own.
-        response, told = error.response, error.status if isinstance(error, ApiError) else None
-        status = response.status_code if response is not None else told.code if told else None
-        after = response.headers.get("Retry-After", "") if response is not None else ""
-        reason = f"the API server answered {status}" + (f": {told.message}" if told and told.message else "")
-        raise Trouble(reason, status, wait=min(int(after), 60) if after.isdigit() else 0) from None
-    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, ConfigError) as error:
-        raise Trouble(f"can't reach the API server: {error or 'no answer'}", sent=False) from None
-    except (httpx2.HTTPError, msgspec.DecodeError, OSError) as error:
-        raise Trouble(f"no answer from the API server: {error or type(error).__name__}") from None
+        after = error.response.headers.get("Retry-After", "")
+        message = error.status.message if isinstance(error, ApiError) else None
+        raise _refusal(error.response.status_code, message, int(after) if after.isdecimal() else 0) from None
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.UnsupportedProtocol) as error:
+        raise Trouble(f"can't reach the API server: {str(error) or 'no answer'}", sent=False) from None
+    except (ConfigError, FileNotFoundError, PermissionError) as error:
+        raise Trouble(f"can't get its credentials: {error}", sent=False) from None
+    except (httpx2.HTTPError, msgspec.DecodeError, OSError, ValueError, KeyError, TypeError) as error:
+        if isinstance(error, httpx2.LocalProtocolError | UnicodeEncodeError):
+            # The error's own text would quote the token.
+            raise Trouble("its token has a line break or another stray character", sent=False) from None
+        if not isinstance(error, httpx2.HTTPError | OSError):
+            raise Trouble("the API server, or the kubeconfig's exec program, gave an answer in no known form") from None
+        raise Trouble(f"no answer from the API server: {str(error) or type(error).__name__}") from None
+
+
+def _refusal(status: int | None, message: str | None, wait: int = 0) -> Trouble:
+    reason = f"the API server answered {status}" + (f": {message.strip()[:1000]}" if message else "")
+    return Trouble(reason, status, wait=min(wait, 60))
+
+
+def _connect(kubeconfig: str | None, context: str | None, namespace: str | None) -> AsyncClient:
+    """Blocks, to read the credentials. Raises ValueError."""
+    path = kubeconfig or os.environ.get("KUBECONFIG", "").partition(":")[0]
+    try:
+        config = (KubeConfig.from_file(path) if path else KubeConfig.from_env()).get(context)
+        if config is None or config.user is None:
+            raise ConfigError("its context names no user")
+        return AsyncClient(config, namespace, httpx2.Timeout(_TIMEOUT), field_manager="filecue")
+    except (yaml.YAMLError, ssl.SSLError, httpx2.InvalidURL, KeyError, TypeError, AttributeError, ValueError) as error:
+        # The error's own text could quote a token.
+        raise ValueError(f"its kubeconfig is not valid ({type(error).__name__}); try it with kubectl") from None
+    except (ConfigError, OSError) as error:
+        way_out = "set kubeconfig or KUBECONFIG or, in a pod, mount its service account's token"
+        raise ValueError(
+            f"no way into a cluster: {error}; {'check kubeconfig and context' if path else way_out}"
+        ) from None
 
 
 class Api:
     def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
-        """Blocks, to read the credentials. Raises ValueError."""
-        path = kubeconfig or os.environ.get("KUBECONFIG", "").partition(":")[0]
-        try:
-            config = (KubeConfig.from_file(path) if path else KubeConfig.from_env()).get(context)
-            if config is None or config.user is None:
-                raise ConfigError("its context names no user")
-            self._client = AsyncClient(config, namespace, httpx2.Timeout(_TIMEOUT), field_manager="filecue")
-        except (yaml.YAMLError, ssl.SSLError, KeyError, TypeError, AttributeError, ValueError) as error:
-            # The error's own text could quote a token.
-            raise ValueError(f"its kubeconfig is not valid ({type(error).__name__}); try it with kubectl") from None
-        except (ConfigError, OSError) as error:
-            way_out = "set kubeconfig or KUBECONFIG or, in a pod, mount its service account's token"
-            raise ValueError(f"no way into a cluster: {error}; {way_out}") from None
+        """Raises ValueError."""
+        self._kubeconfig = kubeconfig
+        self._client = _connect(kubeconfig, context, namespace)
+        # Those with older credentials, which calls may still be using.
+        self._retired: list[AsyncClient] = []
+        self._not_before = self._next_renewal = 0.0
         self.namespace: str = self._client.namespace
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def create(self, job: Manifest) -> Manifest:
         # Without strict validation, which `create` can't ask for, a mistyped key would be dropped in silence.
-        request = self._client._client.request
-        return dict(
-            await self._call(lambda: request("post", obj=_Job.from_dict(job), params={"fieldValidation": "Strict"}))
-        )
+        body, strictly = _Job.from_dict(job), {"fieldValidation": "Strict"}
+        return dict(await self._call(lambda: self._client._client.request("post", obj=body, params=strictly)))
 
     async def job(self, name: str) -> Manifest:
         return dict(await self._call(lambda: self._client.get(_Job, name)))
@@ -110,23 +129,69 @@ class Api:
 
     async def open_jobs(self) -> tuple[list[Manifest], str]:
         """With the version from which to watch them."""
-        listing = self._client.list(_Job, namespace=self.namespace, labels=_OPEN, chunk_size=500)
-        return await self._call(lambda: _all(listing)), listing.resourceVersion
 
-    async def changes(self, version: str) -> AsyncIterator[tuple[str, Manifest]]:
+        async def read() -> tuple[list[Manifest], str]:
+            listing = self._client.list(_Job, namespace=self.namespace, labels={OPEN_LABEL: "true"}, chunk_size=500)
+            return await _all(listing), listing.resourceVersion
+
+        return await self._call(read)
+
+    @asynccontextmanager
+    async def changes(self, version: str) -> AsyncIterator[AsyncIterator[tuple[str, Manifest]]]:
+        """One request. The client's own watch reconnects with no pause, and splits events at a U+0085 in a name."""
+        client: Any = self._client._client
+        params = {"labelSelector": f"{OPEN_LABEL}=true", "resourceVersion": version, "timeoutSeconds": _WATCH_SECONDS}
+        request = client.prepare_request("list", _Job, namespace=self.namespace, watch=True, params=params)
+        request.timeout = httpx2.Timeout(_TIMEOUT, read=_WATCH_SECONDS + _TIMEOUT)
         with _troubles():
-            async for kind, job in self._client.watch(
-                _Job, namespace=self.namespace, labels=_OPEN, resource_version=version, server_timeout=_WATCH_SECONDS
-            ):
-                yield kind, job
+            response = await client.send(client.build_adapter_request(request), stream=True)
+        async with aclosing(response), aclosing(_events(response)) as events:
+            if not response.is_success:
+                with _troubles():
+                    await response.aread()
+                    client.raise_for_status(response)
+            yield events
 
     async def close(self) -> None:
-        await self._client.close()
+        for client in (*self._retired, self._client):
+            await client.close()
 
     async def _call(self, call: Callable[[], Awaitable[T]]) -> T:
         async with self._calls:
-            with _troubles():
-                return await call()
+            # A Retry-After holds for all, or each run of a backlog would have to be told in turn.
+            while (pause := self._not_before - time.monotonic()) > 0:  # noqa: ASYNC110
+                await asyncio.sleep(pause)
+            try:
+                with _troubles():
+                    return await call()
+            except Trouble as trouble:
+                if trouble.status == 429:
+                    self._not_before = max(self._not_before, time.monotonic() + trouble.wait)
+                elif trouble.status in (None, 401):
+                    self._renew()
+                raise
+
+    def _renew(self) -> None:
+        """Take up new credentials for the same server. Another server would not have the Jobs that are under way."""
+        if time.monotonic() < self._next_renewal:
+            return
+        self._next_renewal, old = time.monotonic() + 1, self._client.config
+        with suppress(ValueError):
+            client = _connect(self._kubeconfig, old.context_name, self.namespace)
+            if client.config.user != old.user and client.config.cluster.server == old.cluster.server:
+                self._retired.append(self._client)
+                self._client = client
+
+
+async def _events(response: httpx2.Response) -> AsyncGenerator[tuple[str, Manifest], None]:
+    rest = b""
+    with _troubles():
+        async for chunk in response.aiter_bytes():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for event in map(msgspec.json.decode, lines):
+                if event["type"] == "ERROR":
+                    raise _refusal(event["object"].get("code"), event["object"].get("message"))
+                yield event["type"], event["object"]
 
 
 async def _all(items: Any) -> list[Any]:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from filecue.actions.kubernetes.api import Trouble
@@ -57,13 +56,16 @@ class Attempt:
                 return unbegun
             while not (follower.job and (result := manifests.outcome(follower.job))):
                 if follower.deleted or self._cancelled:
-                    output = await self._output()
+                    output, _ = await self._output()
                     await self._remove()
                     return Result("failed", f"its Job {self._name} was deleted before it had ended", output)
                 await follower.wakeup.wait()
                 self._watch.check()
             self._ended[self._name] = follower.job
-            return result._replace(output=await self._output(), final=True)
+            output, pod = await self._output()
+            if result.outcome == "failed" and pod:
+                result = result._replace(detail="; ".join([result.detail, *manifests.failures(pod)]))
+            return result._replace(output=output, final=True)
         finally:
             self._watch.unfollow(self._name)
 
@@ -95,14 +97,15 @@ class Attempt:
                     return None
                 if self._cancelled:
                     await self._remove()
-                    return Result("failed", f"can't make its Job: {trouble}")
+                    return Result("unreachable", f"can't make its Job: {trouble}", wait=trouble.wait)
                 await asyncio.sleep(max(delays.retry_delay(time.monotonic() - began), trouble.wait))
 
     async def _adopt(self) -> Result | None:
         if not await self._find():
             await asyncio.sleep(_LATE_REQUEST)
             if not await self._find():
-                return Result("interrupted", f"its Job {self._name} is gone, or was never made")
+                await self._await_pods()
+                return Result("interrupted", f"its Job {self._name} is gone, or was never made", final=True)
         return None
 
     async def _find(self) -> bool:
@@ -113,22 +116,27 @@ class Attempt:
         return bool(job)
 
     async def _remove(self) -> None:
-        """It is over only when its pods are, which must not work on beside a retry."""
         await self._insist(lambda: self._api.delete(self._name))
-        began = time.monotonic()
+        await self._await_pods()
+
+    async def _await_pods(self) -> None:
+        """It is over only when its pods are, which must not work on beside a retry."""
+        began = stopping = time.monotonic()
         while True:
             pods = await self._insist(lambda: self._api.pods(self._name)) or []
             live = [pod for pod in pods if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")]
             grace = max((pod["spec"].get("terminationGracePeriodSeconds", 30) for pod in live), default=0)
-            waited = time.monotonic() - began
             if not live:
                 return
-            if waited > grace + _POD_PATIENCE:
+            # `kubectl delete --cascade=orphan` lets them work on.
+            if not (self._cancelled or all("deletionTimestamp" in pod["metadata"] for pod in live)):
+                stopping = time.monotonic()
+            if time.monotonic() > stopping + grace + _POD_PATIENCE:
                 self._log.warning(
                     "kubernetes_pod_lingers", reason="its node doesn't say that it has ended; the run goes on"
                 )
                 return
-            await asyncio.sleep(min(delays.retry_delay(waited), 2.0))
+            await asyncio.sleep(min(delays.retry_delay(time.monotonic() - began), 2.0))
 
     async def _insist(self, call: Callable[[], Awaitable[T]]) -> T | None:
         """Try until there is an answer. None is 404."""
@@ -144,21 +152,25 @@ class Attempt:
                     self._log.warning("kubernetes_unreachable", reason=f"{trouble}; it will be tried again")
                 await asyncio.sleep(max(delays.retry_delay(time.monotonic() - began), trouble.wait))
 
-    async def _output(self) -> bytes:
-        """The end of its last pod's logs. Logs that can't be had must not cost the attempt its outcome."""
-        parts = []
-        with suppress(TimeoutError):
+    async def _output(self) -> tuple[bytes, Manifest | None]:
+        """The end of its last pod's logs, and that pod. What can't be had must not cost the attempt its outcome."""
+        parts: list[str] = []
+        pod = None
+        try:
             async with asyncio.timeout(_LOG_PATIENCE):
-                try:
-                    pods = await self._api.pods(self._name) if self._limit else []
-                    pod = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
-                except Trouble as trouble:
-                    return f"[no log: {trouble}]\n".encode()
-                containers = [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]] if pod else []
-                for container in (each["name"] for each in containers):
-                    parts.append(f"[{container}]\n" if containers[1:] else "")
-                    try:
-                        parts.append(await self._api.log(pod["metadata"]["name"], container, _LOG_LINES) if pod else "")
-                    except Trouble as trouble:
-                        parts.append(f"[no log: {trouble}]\n")
-        return "".join(parts).encode(errors="replace")[-self._limit :]
+                pods = await self._api.pods(self._name)
+                pod = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
+                if pod and self._limit:
+                    await self._read_logs(pod, parts)
+        except (Trouble, TimeoutError) as error:
+            parts.append(f"[no log: {str(error) or 'it took too long'}]\n")
+        return "".join(parts).encode(errors="replace")[-self._limit :] if self._limit else b"", pod
+
+    async def _read_logs(self, pod: Manifest, parts: list[str]) -> None:
+        containers = [each["name"] for each in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])]
+        for container in containers:
+            parts.append(f"[{container}]\n" if containers[1:] else "")
+            try:
+                parts.append(await self._api.log(pod["metadata"]["name"], container, _LOG_LINES))
+            except Trouble as trouble:
+                parts.append(f"[no log: {trouble}]\n")

@@ -2,16 +2,12 @@
 
 import asyncio
 import time
-from contextlib import aclosing, suppress
 
 from filecue.actions.kubernetes.api import Api, Trouble
 from filecue.rules import delays, manifests
 from filecue.rules.manifests import Manifest
 from filecue.system import logs
 from filecue.system.wakeup import Wakeup
-
-# A connection can die without a word, so no watch is trusted for longer.
-_RELIST_SECONDS = 120
 
 
 class Follower:
@@ -68,33 +64,35 @@ class Watch:
     async def _run(self) -> None:
         troubled: float | None = None
         told = False
-        while True:
+        while self._followers:
             try:
                 version = await self._list()
-                began = time.monotonic()
-                if told:
-                    self._log.info("kubernetes_reachable")
-                told = False
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_RELIST_SECONDS), aclosing(self.api.changes(version)) as changes:  # type: ignore[type-var]
+                async with self.api.changes(version) as changes:
+                    if told:
+                        self._log.info("kubernetes_reachable")
+                    told, began = False, time.monotonic()
+                    try:
                         async for kind, job in changes:
-                            troubled = None
-                            self._take(kind, job)
-                troubled = None if time.monotonic() > began + 1 else troubled
+                            await self._take(kind, job)
+                    finally:
+                        troubled = None if time.monotonic() > began + 1 else troubled
+                pause = 0.0
             except Trouble as trouble:
-                troubled = troubled or time.monotonic()
                 # A version that has expired only calls for a new listing.
                 if trouble.status != 410 and not told and self._followers:
                     told = True
                     self._log.warning("kubernetes_unreachable", reason=f"{trouble}; its Jobs go on meanwhile")
-                await asyncio.sleep(max(delays.retry_delay(time.monotonic() - troubled), trouble.wait))
+                pause = trouble.wait
+            troubled = troubled or time.monotonic()
+            await asyncio.sleep(max(delays.retry_delay(time.monotonic() - troubled), pause))
+        self._task = None
 
     async def _list(self) -> str:
         known = {name: follower for name, follower in self._followers.items() if follower.job}
         jobs, version = await self.api.open_jobs()
         for job in jobs:
             known.pop(job["metadata"]["name"], None)
-            self._take("ADDED", job)
+            await self._take("ADDED", job)
         for name, follower in known.items():
             await self._confirm_loss(name, follower)
         return version
@@ -108,8 +106,8 @@ class Watch:
                 raise
             follower.lost()
 
-    def _take(self, kind: str, job: Manifest) -> None:
+    async def _take(self, kind: str, job: Manifest) -> None:
         if follower := self._followers.get(job["metadata"].get("name", "")):
             follower.saw(job)
-            if kind == "DELETED":
-                follower.lost()
+            if kind == "DELETED" and not manifests.outcome(job):
+                await self._confirm_loss(job["metadata"]["name"], follower)
