@@ -177,7 +177,7 @@ def test_a_script_may_read_a_name_from_its_variable(read):
         ("job.yaml", "the Job itself"),
         ("spec:\n  image: {{ file.name }}", 'at line 2; a value that starts with {{ needs "quotes"'),
         ("spec: {}\n---\nspec: {}", "not one valid YAML document"),
-        ("spec: &a [*a]", ""),
+        ("spec: {days: [2027-01-01]}", "manifest.spec.days[0]: must be text"),
         (manifest() | {"kind": "CronJob"}, 'cronjob = "NAME"'),
         ({"spec": {"containers": [{"name": "main"}]}}, "spec.template.spec.containers"),
         ({"spec": {"template": {"spec": {"containers": {"name": "main"}}}}}, "spec.template.spec.containers"),

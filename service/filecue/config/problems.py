@@ -67,6 +67,7 @@ def unknown_key(table: Sequence[str | int], key: str) -> str:
     homes: dict[type[BaseModel], str] = {
         Trigger: "under [triggers.NAME]",
         Job: "under [jobs.NAME]",
+        Kubernetes: "under a job's kubernetes",
         Window: "in one of a trigger's windows",
         Calendar: "in a calendar",
         Expect: "in a trigger's expect",
@@ -86,6 +87,9 @@ def explain(error: ValidationError) -> Iterator[str]:
         # A list whose only item is bad also counts as empty.
         if details["type"] == "too_short" and any(other["loc"][:-1] == location for other in errors):
             continue
+        if location[2:4] == ("kubernetes", "manifest"):
+            # pydantic names the kind of each level of a JSON value.
+            location = tuple(part for part in location if part not in ("dict", "list"))
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location if part != "[key]")
         yield f"{key[1:]}: {_cause(details)}"
 
