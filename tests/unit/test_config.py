@@ -113,7 +113,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ('[triggers.b]\npath = ["b", "b/"]\njob = "load"', "list it once"),
         ('[triggers.My-B]\npath = "b"\njob = "load"', "triggers.My-B: bad name"),
         ('[triggers.b]\npath = "in"\njob = "load"\npatterns = "*.csv"\non_success = "delete"', '"orders" also matches'),
-        ("[jobs.b]\nretries = 1", "jobs.b: needs exactly one of command, python and kubernetes"),
+        ("[jobs.b]\nretries = 1", "jobs.b: needs exactly one of command, python, webhook"),
         ('[jobs.b]\ncommand = "load {{ file.path }}"', "there is no shell"),
         ('[jobs.b]\ncommand = ["sh", "-c", "cat %FileName%"]', '"$FileName"'),
         ('[jobs.b]\ncommand = ["x", "{{ fle.path }}"]', 'did you mean "file"?'),

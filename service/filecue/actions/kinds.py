@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from filecue.actions.command import Command, Launcher
@@ -12,6 +13,9 @@ from filecue.config.jobs import Job
 
 if TYPE_CHECKING:
     from filecue.actions.kubernetes.action import Clusters
+
+# Each is imported only if a job has it.
+_CALLS = {"webhook": "Webhook", "nats": "Nats", "amqp": "Amqp", "email": "Email"}
 
 
 class Actions:
@@ -40,6 +44,10 @@ class Actions:
             from filecue.actions.kubernetes.action import KubernetesAction
 
             return KubernetesAction(name, job, self._clusters)
+        for kind, action in _CALLS.items():
+            if getattr(job, kind):
+                made: Action = getattr(import_module(f"{__package__}.{kind}"), action)(job)
+                return made
         return Command(job, self._spool_folder, self._launcher) if job.command else Python(job, self._spool_folder)
 
     @cached_property

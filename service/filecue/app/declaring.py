@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from filecue.config.models import Settings
+from filecue.rules import dated
 from filecue.rules.selection import Selection
 from filecue.rules.values import Fingerprint
-from filecue.sources.local.source import LocalSource
+from filecue.sources import kinds
 from filecue.sources.protocol import Unreachable
 from filecue.store.sources import HELD_REMOVED, HELD_RESTART, Declared, Record
 from filecue.store.store import Store
@@ -19,7 +20,7 @@ async def declare(
     declared = {
         name: Declared(trigger.path, trigger.job, trigger.lasting_spec) for name, trigger in settings.triggers.items()
     }
-    await _follow_moved_trees(store, declared, since)
+    await _follow_moved_trees(settings, store, declared, since)
     records = await store.sources.reconcile(declared, since, resume=settings.resume_runs, going_on=going_on)
     for name, path, held, intents in await store.sources.set_aside({record.key for record in records.values()}):
         if (name, path) in records and going_on is not None:
@@ -29,13 +30,15 @@ async def declare(
     return records
 
 
-async def _follow_moved_trees(store: Store, declared: Mapping[str, Declared], since: float) -> None:
+async def _follow_moved_trees(settings: Settings, store: Store, declared: Mapping[str, Declared], since: float) -> None:
     """Where a trigger's new path holds most of the files of an old one, unchanged, let it keep that ledger."""
     placed: set[object] = set()
     for name, key, path in await store.sources.replaced(declared):
         known = {} if placed & {key, (name, path)} else await store.ledger.sample(key, "")
         with suppress(Unreachable):
-            sights = await LocalSource.unwatched(path, Selection(declared[name].spec)).look(list(known))
+            sights = await kinds.unwatched(
+                dated.root_of(path), Selection(declared[name].spec), settings.triggers[name]
+            ).look(list(known))
             found = sum(
                 Fingerprint(version, None).matches(sight) for version, sight in zip(known.values(), sights, strict=True)
             )

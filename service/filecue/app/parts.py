@@ -9,12 +9,14 @@ from filecue.app.declaring import declare
 from filecue.config.models import Settings
 from filecue.config.triggers import Trigger
 from filecue.handover.disposer import Disposer
-from filecue.rules import conditions, dated
+from filecue.rules import conditions, dated, places
 from filecue.rules.changes import Order
 from filecue.rules.runs import Batching
 from filecue.rules.selection import Selection
+from filecue.sources import kinds
 from filecue.sources.local.source import LocalSource
 from filecue.sources.local.watching import Detect, Notifications
+from filecue.sources.protocol import Source
 from filecue.store import settling
 from filecue.store.firings import Plan
 from filecue.store.sources import Record
@@ -106,7 +108,7 @@ class Parts:
             self.disposers[key] = Disposer(routes[key], self._all_routes, self._store, self._clock, self.shared.metrics)
 
     async def _loop(self, settings: Settings, name: str, path: str, record: Record, selection: Selection) -> PollLoop:
-        (key, memory, _), trigger, once = record, settings.triggers[name], self.shared.once
+        (key, memory, _), trigger, once = record, settings.triggers[name].at_source(path), self.shared.once
         # What was moved into a subfolder stays out of view when the target is edited.
         if selection.targets != set(memory.targets):
             selection = selection.with_targets(selection.targets.union(memory.targets))
@@ -116,8 +118,16 @@ class Parts:
         detect: Detect = "poll" if once else trigger.detection
         if detect == "auto":
             self._notifications.open()
-        source = LocalSource(dated.root_of(path), selection, detect, trigger.settle, self._notifications, scratch)
-        context = Context(name, trigger, selection, source, key, self._store, self._clock, logs.logger(trigger=name))
+        root = dated.root_of(path)
+        source: Source
+        if places.url(root):
+            source = kinds.unwatched(root, selection, trigger)
+        else:
+            source = LocalSource(root, selection, detect, trigger.settle, self._notifications, scratch)
+        log, subscriptions = logs.logger(trigger=name), settings.subscriptions(trigger)
+        context = Context(
+            name, trigger, selection, source, key, self._store, self._clock, log, subscriptions=subscriptions
+        )
         plan = _plan(settings, context, once)
         if trigger.type == "condition":
             recalled = conditions.Memory.resume(
@@ -158,6 +168,7 @@ def _basis(settings: Settings, name: str) -> object:
     return trigger and (
         trigger,
         _batching(settings, trigger),
+        settings.subscriptions(trigger),
         trigger.has_sets and settings.jobs[trigger.job[0]].params,
     )
 
@@ -165,7 +176,7 @@ def _basis(settings: Settings, name: str) -> object:
 def _batching(settings: Settings, trigger: Trigger) -> Batching | None:
     jobs = [settings.jobs[name] for name in trigger.job]
     return trigger.batching(
-        in_environment=any(not job.python for job in jobs), as_json=any(job.kubernetes for job in jobs)
+        in_environment=any(job.command or job.kubernetes for job in jobs), as_json=any(job.kubernetes for job in jobs)
     )
 
 

@@ -21,6 +21,7 @@ from filecue.config.problems import ConfigError
 from filecue.dispatch.dispatcher import Dispatcher
 from filecue.operations.preflight import preflight
 from filecue.operations.scene import Scene
+from filecue.sources import kinds
 from filecue.store.store import Store, open_store
 from filecue.system import logs, presence
 from filecue.system.clock import Clock
@@ -43,6 +44,7 @@ class Service:
         self.token = ""
         self.scene: Scene | None = None
         self._origin = origin
+        self._dispatcher: Dispatcher | None = None
         self._reloader: Reloader | None = None
         self._reload_requests = Wakeup()
         self._parts: Parts | None = None
@@ -89,6 +91,7 @@ class Service:
                 # Under nohup, a hang-up stays ignored.
                 elif number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                     asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
+            stack.push_async_callback(kinds.disconnect)
             maker = await stack.enter_async_context(open_actions(spool_folder))
             actions = self._actions = maker.make(settings.jobs)
             selections = await preflight(settings, actions)
@@ -144,8 +147,17 @@ class Service:
     async def refresh_metrics(self) -> None:
         metrics = self.metrics
         by_trigger: dict[str, list[PollLoop]] = {}
-        for gauge in (metrics.source_up, metrics.folders_down, metrics.settling, metrics.last_pass):
+        for gauge in (
+            metrics.source_up,
+            metrics.folders_down,
+            metrics.settling,
+            metrics.last_pass,
+            metrics.destination_up,
+        ):
             gauge.clear()
+        for name, job in self._settings.jobs.items():
+            if self._dispatcher and not (job.command or job.python):
+                metrics.destination_up.labels(name).set(name not in self._dispatcher.cut_off)
         for loop in self._parts.loops.values() if self._parts else ():
             by_trigger.setdefault(loop.context.name, []).append(loop)
         for name, loops in by_trigger.items():
@@ -168,7 +180,7 @@ class Service:
         await steward.act()
         await dispatcher.prepare()
         self._set_scene(store)
-        self._working = True
+        self._working, self._dispatcher = True, dispatcher
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(dispatcher.run)
             tasks.start_soon(self._prune, store)
@@ -179,7 +191,7 @@ class Service:
                     self._reloader = Reloader(self._origin, self._settings, reload, self.metrics)
                     watching.start_soon(self._reloader.run, self._reload_requests)
                 watching.start_soon(steward.run)
-                watching.start_soon(partial(self._stop_when_done, store) if self._once else self._stand_by)
+                watching.start_soon(partial(self._stop_when_done, store, dispatcher) if self._once else self._stand_by)
                 if companion:
                     watching.start_soon(companion, self)
                 await self._stop.wait()
@@ -240,10 +252,13 @@ class Service:
         await self._until(lambda: all(loop.tried for loop in self.parts.loops.values()), _FIRST_PASS_PATIENCE)
         self._started = True
 
-    async def _stop_when_done(self, store: Store) -> None:
+    async def _stop_when_done(self, store: Store, dispatcher: Dispatcher) -> None:
         while True:
             await self._until(self.parts.are_quiet)
-            if await store.runs.are_idle() and self.parts.are_quiet():
+            await self._steward.sentinel.look(self.parts.loops, at_once=True)
+            if await store.runs.are_idle(list(dispatcher.cut_off), but_reports=True):
+                await store.notices.hasten()
+            if await store.runs.are_idle(list(dispatcher.cut_off)) and self.parts.are_quiet():
                 self._finished = True
                 return self._stop.set()
             await asyncio.sleep(0.02)

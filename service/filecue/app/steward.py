@@ -3,6 +3,7 @@
 import asyncio
 
 from filecue.app.parts import Parts
+from filecue.app.sentinel import Sentinel
 from filecue.dispatch.dispatcher import Dispatcher
 from filecue.store.store import Store
 from filecue.system import logs
@@ -16,6 +17,7 @@ class Steward:
         self._store = store
         self._parts = parts
         self._dispatcher = dispatcher
+        self.sentinel = Sentinel(store)
         self._lock = asyncio.Lock()
 
     async def run(self) -> None:
@@ -24,6 +26,7 @@ class Steward:
             if await self._store.commands.any_pending():
                 await self.act()
             await self.publish()
+            await self.sentinel.look(self._parts.loops)
 
     async def act(self) -> None:
         """Also before any trigger starts, and before those that a reload has built."""

@@ -8,6 +8,7 @@ import click
 
 from filecue.cli import display
 from filecue.cli.client import Client, fail, with_client
+from filecue.rules import places
 
 _STEERING = {
     "pause": "Suspend a trigger.\n\nNo pass is made and no run starts until `resume`, also after a restart.",
@@ -38,7 +39,7 @@ def explain(client: Client, path: str) -> None:
 
     A PATH that isn't absolute is tried from here, and then in every source.
     """
-    reply = client.call("GET", "/explain", path=os.path.abspath(path))
+    reply = client.call("GET", "/explain", path=places.resolve(os.getcwd(), path))
     if not reply["triggers"] and not os.path.isabs(path) and not os.path.lexists(path):
         reply = client.call("GET", "/explain", path=path)
     client.show(reply, display.explanation)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import permutations
 
 from filecue.config.triggers import KEYS_OF_TYPE, Trigger
-from filecue.rules import names
+from filecue.rules import dated, names, places
 from filecue.rules.conditions import OF_EACH_FILE
 from filecue.rules.dated import SOME_DAY
 from filecue.rules.schedules import Situation
@@ -29,6 +29,7 @@ def incoherences(trigger: Trigger) -> Iterator[str]:
     yield from _reach(trigger)
     yield from _feedback(trigger)
     yield from _times(trigger)
+    yield from _remote(trigger)
     yield from _condition(trigger) if trigger.type == "condition" else _sets(trigger)
 
 
@@ -75,6 +76,30 @@ def _feedback(trigger: Trigger) -> Iterator[str]:
             yield f"{key}: moves files into a subfolder that the trigger watches; choose another, or add it to exclude"
 
 
+def _remote(trigger: Trigger) -> Iterator[str]:
+    urls, schemes = trigger.urls, {url.scheme for url in trigger.urls}
+    for key in ("sftp", "s3"):
+        if getattr(trigger, key) and key not in schemes:
+            yield f"{key}: has no effect, as no path starts with {key}://"
+    if trigger.download_to and not urls:
+        yield "download_to: is for sftp:// and s3:// paths; for a local one, there is working_folder"
+    if trigger.detect == "probe" and len(urls) == len(trigger.path):
+        yield "detect: a remote source can only be polled; set poll"
+    if any(not places.url(dated.root_of(path)) for path in trigger.path if places.url(path)):
+        yield "path: its server or bucket can't hold a placeholder"
+    folders = {key: each.move for key, each in trigger.disposals.items()} | {"working_folder": trigger.working_folder}
+    for key, folder in folders.items():
+        origins = {url.origin if (url := places.url(each)) else "" for each in (*trigger.path, folder or "")}
+        if folder and len(origins) > 1:
+            yield f"{key}: files can be moved only within one server, bucket or machine; download_to copies them"
+    if "s3" not in schemes:
+        return
+    if trigger.type == "condition" and (trigger.check == "free_space" or trigger.condition.when.unit == "percent"):
+        yield "check: a bucket has no size; check used_space against a number of bytes"
+    if trigger.unit == "folder" and (trigger.working_folder or any(each.kind for each in trigger.disposals.values())):
+        yield "unit: a folder in a bucket can't be moved or deleted in one step; keep it, or let the job do that"
+
+
 def _times(trigger: Trigger) -> Iterator[str]:
     given = trigger.model_fields_set
     paces = [key for key in ("cron", "at", "poll") if getattr(trigger, key) is not None]
@@ -108,6 +133,12 @@ def _times(trigger: Trigger) -> Iterator[str]:
 def _sets(trigger: Trigger) -> Iterator[str]:
     if trigger.incomplete_after and not trigger.companions:
         yield "incomplete_after: has no effect without requires or checksum"
+    if (
+        trigger.companions
+        and "patterns" not in trigger.model_fields_set
+        and not Selection(trigger.spec).is_lead("x.dat")
+    ):
+        yield 'patterns: missing; every name could be a companion, so say which are the files, like ["*.csv"]'
     if trigger.unit == "folder":
         if "patterns" not in trigger.model_fields_set:
             yield 'patterns: missing; name the marker that completes a folder, like ["RTAComplete.txt"]'

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from datetime import UTC
+from importlib.util import find_spec
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import (
@@ -16,9 +17,10 @@ from pydantic import (
     JsonValue,
     PlainValidator,
     ValidationInfo,
+    model_validator,
 )
 
-from filecue.rules import dated, selection
+from filecue.rules import dated, places, selection
 from filecue.rules.templates import template
 from filecue.rules.units import parse_duration, parse_size
 
@@ -106,6 +108,38 @@ def glob_template(text: str) -> str:
     return text
 
 
+def matching(pattern: str, otherwise: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(otherwise)
+        return text
+
+    return check
+
+
+def need_extra(module: str, extra: str) -> None:
+    if not find_spec(module):
+        raise ValueError(f"needs the extra \"{extra}\"; in filecue's checkout, run: pip install '.[{extra}]'")
+
+
+def needs_extra(module: str, extra: str) -> Any:
+    """A validator for a table that can't be used without it."""
+
+    def check(table: object) -> object:
+        need_extra(module, extra)
+        return table
+
+    return model_validator(mode="before")(staticmethod(check))
+
+
+def _local_or_remote(place: str) -> str:
+    if url := places.url(place):
+        places.check(url)
+        need_extra(*{"sftp": ("asyncssh", "sftp"), "s3": ("obstore", "s3")}[url.scheme])
+        return place
+    return _refuse_url("give a local folder, sftp://… or s3://…")(place)
+
+
 def _refuse_url(way_out: str) -> Callable[[str], str]:
     def check(path: str) -> str:
         if scheme := re.match(r"([a-zA-Z][a-zA-Z0-9+]*)://", path):
@@ -137,7 +171,7 @@ def base_folder(info: ValidationInfo) -> str:
 
 
 def _absolute(path: str, info: ValidationInfo) -> str:
-    return os.path.normpath(os.path.join(base_folder(info), os.path.expanduser(path)))
+    return places.resolve(base_folder(info), os.path.expanduser(path))
 
 
 class Address(NamedTuple):
@@ -177,6 +211,8 @@ Params = Table[dict[str, JsonValue]]
 
 _Folder = Annotated[Text, AfterValidator(_refuse_url("give a local folder"))]
 Folder = Annotated[_Folder, AfterValidator(_no_placeholder), AfterValidator(_absolute)]
-DatedFolder = Annotated[_Folder, AfterValidator(_dated_folder)]
-FolderTemplate = Annotated[_Folder, AfterValidator(_template)]
+_Place = Annotated[Text, AfterValidator(_local_or_remote)]
+Place = Annotated[_Place, AfterValidator(_no_placeholder), AfterValidator(_absolute)]
+DatedFolder = Annotated[_Place, AfterValidator(_dated_folder)]
+FolderTemplate = Annotated[_Place, AfterValidator(_template)]
 StateFile = Annotated[Text, AfterValidator(_refuse_url("give a file for SQLite")), AfterValidator(_absolute)]

@@ -1,22 +1,19 @@
 """What can be configured of a job. docs/configuration.md describes each key."""
 
 import re
-from importlib.util import find_spec
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
 from filecue.config import fields
+from filecue.config.destinations import Amqp, Email, Nats, NotifyField, Smtp, Webhook, passwords_in, short_for
 from filecue.config.fields import Duration, Model, OneOrMore, Params, PositiveDuration, Table, TemplateText, Text
 from filecue.rules import commands, manifests
 from filecue.rules.templates import template
 
-_ACTIONS = ("command", "python", "kubernetes")
-
-
-def _need_extra(module: str, extra: str) -> None:
-    if not find_spec(module):
-        raise ValueError(f"needs the extra \"{extra}\"; in filecue's checkout, run: pip install '.[{extra}]'")
+_ACTIONS = ("command", "python", "webhook", "kubernetes", "nats", "amqp", "email")
+_CALL_TIMEOUT = 30.0
 
 
 def _parse_manifest(value: Any) -> Any:
@@ -43,11 +40,7 @@ class Kubernetes(Model):
     kubeconfig: fields.Folder | None = None
     context: Text | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_installed(cls, table: object) -> object:
-        _need_extra("lightkube", "kubernetes")
-        return table
+    _is_installed = fields.needs_extra("lightkube", "kubernetes")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -66,6 +59,11 @@ class Job(Model):
     command: OneOrMore[TemplateText] | None = None
     python: Text | None = None
     kubernetes: Table[Kubernetes] | None = None
+    webhook: Annotated[Webhook, short_for("url")] | None = None
+    nats: Table[Nats] | None = None
+    amqp: Table[Amqp] | None = None
+    email: Annotated[Email, short_for("to")] | None = None
+    notify: NotifyField | None = None
     concurrency: int = Field(1, ge=1, le=10_000)
     timeout: PositiveDuration | None = None
     retries: int = Field(0, ge=0)
@@ -75,6 +73,8 @@ class Job(Model):
     params: Params = {}
     env: Table[dict[fields.VariableName, fields.SecretTemplateText]] = Field({}, repr=False)
     cwd: fields.Folder = Field(".", validate_default=True)
+    # The top level's, for a job that sends mail.
+    _smtp: Smtp | None = PrivateAttr(None)
 
     @field_validator("command")
     @classmethod
@@ -106,14 +106,48 @@ class Job(Model):
     @model_validator(mode="after")
     def _one_action(self) -> Self:
         if sum(getattr(self, action) is not None for action in _ACTIONS) != 1:
-            raise ValueError("needs exactly one of command, python and kubernetes")
+            raise ValueError(f"needs exactly one of {', '.join(_ACTIONS[:-1])} and {_ACTIONS[-1]}")
         if self.kubernetes and "cwd" in self.model_fields_set:
             raise ValueError("cwd has no effect on a Kubernetes Job; set its container's workingDir")
+        if self.is_call and (given := {"cwd", "env"} & self.model_fields_set):
+            raise ValueError(f"{min(given)} has no effect here, as this job starts no process")
         return self
+
+    @cached_property
+    def is_call(self) -> bool:
+        """An attempt is one request to another system."""
+        return not (self.command or self.python or self.kubernetes)
+
+    @cached_property
+    def time_limit(self) -> float | None:
+        return self.timeout or (_CALL_TIMEOUT if self.is_call else None)
+
+    @property
+    def smtp(self) -> Smtp | None:
+        return self._smtp
+
+    @property
+    def secrets(self) -> list[str | None]:
+        """Those that its action's settings hold."""
+        found: list[str | None] = [*self.webhook.secrets, *passwords_in(self.webhook.url)] if self.webhook else []
+        found += [self.nats.token, self.nats.password, *passwords_in(*self.nats.url)] if self.nats else []
+        return [
+            *found,
+            *(passwords_in(self.amqp.url) if self.amqp else ()),
+            self._smtp.password if self._smtp else None,
+        ]
 
     @property
     def templates(self) -> dict[str, str]:
         """Each template, by its key."""
         words = {f"command[{position}]": word for position, word in enumerate(self.command or ())}
         words |= dict(manifests.strings(self.kubernetes and self.kubernetes.manifest, "kubernetes.manifest"))
+        words |= {f"webhook.{key}": text for key, text in self.webhook.templates.items()} if self.webhook else {}
+        others = {
+            "nats.subject": self.nats and self.nats.subject,
+            "amqp.routing_key": self.amqp and self.amqp.routing_key,
+            "email.subject": self.email and self.email.subject,
+            "email.body": self.email and self.email.body,
+        }
+        words |= {key: text for key, text in others.items() if isinstance(text, str)}
         return words | {f"env.{name}": value for name, value in self.env.items()}

@@ -45,6 +45,7 @@ def load(
         jobs = _valid(Job, _table(raw, "jobs"), context)
     found += _check_names(raw)
     found += relations.conflicts(triggers, jobs)
+    found += relations.mail_and_notices(triggers, jobs, _table(raw, "jobs"), has_smtp="smtp" in raw)
     if not found and not triggers:
         found.append(
             "triggers: there are none; name a file that has [triggers.NAME] with --config or FILECUE_CONFIG, "

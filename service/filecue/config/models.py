@@ -10,10 +10,12 @@ from pydantic import (
 )
 
 from filecue.config import fields
+from filecue.config.destinations import Smtp
 from filecue.config.fields import Duration, Model, PositiveDuration, Table, Text
 from filecue.config.jobs import Job
 from filecue.config.locating import DEFAULT_STATE
 from filecue.config.triggers import Trigger
+from filecue.rules.notices import MAIL_JOB, Subscription
 from filecue.system import logs
 
 
@@ -33,9 +35,37 @@ class Settings(Model):
     history: PositiveDuration = 30 * 86400.0
     log_level: Annotated[logs.Level, BeforeValidator(lambda level: str(level).lower())] = "info"
     log_format: logs.Format = "auto"
+    smtp: Table[Smtp] | None = None
     triggers: Table[dict[str, Table[Trigger]]] = {}
     jobs: Table[dict[str, Table[Job]]] = {}
     _secret_values: tuple[str, ...] = PrivateAttr(())
+
+    def model_post_init(self, _: object) -> None:
+        if self.smtp:
+            self.jobs[MAIL_JOB] = Job.model_validate({"email": self.smtp.sender})
+        for job in (job for job in self.jobs.values() if job.email):
+            job._smtp = self.smtp
+
+    def subscriptions(self, trigger: Trigger) -> dict[str | None, list[Subscription]]:
+        """Who hears of each of its jobs; under None, who hears of the trigger itself."""
+        found: dict[str | None, list[Subscription]] = {}
+        for name in (*trigger.job, *trigger.on_missed):
+            of_job = self.jobs[name].notify
+            found[name] = [of_job.subscription()] if of_job else []
+            if trigger.notify:
+                added = trigger.notify.subscription(of_job)
+                # For the trigger, success is that of its last job.
+                found[name].append(
+                    added if name == trigger.job[-1] else added._replace(on=set(added.on) - {"succeeded"})
+                )
+        found[None] = [each for name in trigger.job for each in found[name]]
+        return {name: some for name, some in found.items() if some}
+
+    @property
+    def credentials(self) -> list[str]:
+        """Those for sources and destinations."""
+        owners: list[Job | Trigger] = [*self.jobs.values(), *self.triggers.values()]
+        return [secret for owner in owners for secret in owner.secrets if secret]
 
     @property
     def from_secret_files(self) -> tuple[str, ...]:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from filecue.config.destinations import Amqp, Email, Nats, Notify, Smtp, Webhook
 from filecue.config.jobs import Job, Kubernetes
 from filecue.config.models import Settings
+from filecue.config.remotes import S3, Sftp
 from filecue.config.times import Calendar, Expect, Window
 from filecue.config.triggers import Batch, Disposal, Trigger
 from filecue.rules.spelling import suggest
@@ -20,6 +22,17 @@ _EXPECTED = {
     "model": "a table",
     "tuple": "a list",
     "invalid-json-value": "text, a number, true or false; put dates in quotes",
+}
+_TABLES: dict[object, dict[str, type[BaseModel]]] = {
+    "jobs": {
+        "kubernetes": Kubernetes,
+        "webhook": Webhook,
+        "nats": Nats,
+        "amqp": Amqp,
+        "email": Email,
+        "notify": Notify,
+    },
+    "triggers": {"sftp": Sftp, "s3": S3, "notify": Notify},
 }
 
 
@@ -38,8 +51,10 @@ def model_at(location: Sequence[str | int]) -> type[BaseModel] | None:
             return Trigger
         case ["jobs", _]:
             return Job
-        case ["jobs", _, "kubernetes"]:
-            return Kubernetes
+        case ["smtp"]:
+            return Smtp
+        case ["jobs" | "triggers" as kind, _, str(key)] if key in _TABLES[kind]:
+            return _TABLES[kind][key]
         case ["triggers", _, "batch"]:
             return Batch
         case ["triggers", _, "on_success" | "on_failure"]:

@@ -55,6 +55,26 @@ def _with_job(name: str, trigger: Trigger, job_name: str, job: Job) -> Iterator[
             yield f'{key}: no param "{param}"{way_out}'
 
 
+def mail_and_notices(
+    triggers: Mapping[str, Trigger], jobs: Mapping[str, Job], job_names: Collection[str], *, has_smtp: bool
+) -> Iterator[str]:
+    way_out = 'sending mail needs the top-level smtp, like { host = "mail.example.com", from = "filecue@example.com" }'
+    yield from (f"jobs.{name}.email: {way_out}" for name, job in jobs.items() if job.email and not has_smtp)
+    notifies = {f"jobs.{name}.notify": job.notify for name, job in jobs.items()}
+    notifies |= {f"triggers.{name}.notify": trigger.notify for name, trigger in triggers.items()}
+    for key, notify in ((key, notify) for key, notify in notifies.items() if notify):
+        if notify.to and not has_smtp:
+            yield f"{key}.to: {way_out}"
+        if not (notify.to or notify.jobs or key.startswith("jobs.")):
+            yield f"{key}: names nobody; give to or jobs"
+        for job in notify.jobs:
+            if job not in job_names:
+                yield f'{key}.jobs: no job "{job}"{suggest(job, job_names, "; define it under [jobs.NAME]")}'
+            for where, text in jobs[job].templates.items() if job in jobs else ():
+                if "file" in template(text).variables:
+                    yield f"jobs.{job}.{where}: {key} starts this job with no file; use {{{{ run.notices }}}}"
+
+
 def _without_files(name: str, trigger: Trigger, jobs: Mapping[str, Job]) -> Iterator[str]:
     starts_empty = any(window.run_empty for window in trigger.windows)
     for cause, started in (("on_missed", trigger.on_missed), ("run_empty", trigger.job if starts_empty else ())):

@@ -20,8 +20,10 @@ from pydantic import (
 )
 
 from filecue.config import fields, times
+from filecue.config.destinations import NotifyField
 from filecue.config.fields import Duration, Many, Model, OneOrMore, Params, PositiveDuration, Table, Text
-from filecue.rules import companions, dated, delays
+from filecue.config.remotes import S3, Sftp
+from filecue.rules import companions, dated, delays, places
 from filecue.rules.changes import FileRule, Order
 from filecue.rules.conditions import Check, Condition, Repeat, When
 from filecue.rules.cron import Cron
@@ -31,7 +33,17 @@ from filecue.rules.selection import Selection, Spec
 from filecue.rules.templates import template
 from filecue.rules.values import Event
 
-_OF_SETS = {"settle", "order", "requires", "checksum", "incomplete_after", "working_folder", "on_success", "on_failure"}
+_OF_SETS = {
+    "settle",
+    "order",
+    "requires",
+    "checksum",
+    "incomplete_after",
+    "working_folder",
+    "on_success",
+    "on_failure",
+    "download_to",
+}
 # The keys that not every type of trigger takes.
 KEYS_OF_TYPE = {
     "files": _OF_SETS | {"events", "compare", "existing", "batch", "min_size", "max_age", "unit"},
@@ -70,7 +82,7 @@ class Disposal(Model):
         return self._kind
 
     def resolve(self, folder: str) -> str:
-        return os.path.normpath(os.path.join(self._base, folder))
+        return places.resolve(self._base, folder)
 
     @property
     def target(self) -> str:
@@ -100,6 +112,37 @@ def _batch(value: object) -> object:
         raise ValueError('must be true, false or { max_files = 100, max_wait = "30s" }') from None
 
 
+def _with_remote_targets(table: dict[str, Any]) -> dict[str, Any]:
+    """A remote trigger's folders lie on its server, and relative ones start at its source."""
+    try:
+        given = fields.as_list(table.get("path"))
+        paths = (
+            [dated.root_of(path) for path in given if isinstance(path, str)] if isinstance(given, list | tuple) else []
+        )
+        disposals = {key: fields.as_table(table.get(key)) for key in ("on_success", "on_failure")}
+    except ValueError:
+        return table
+    url = places.url(paths[0]) if paths else None
+    if url is None:
+        return table
+
+    def on_server(folder: object) -> object:
+        if not isinstance(folder, str) or "://" in folder or not folder:
+            return folder
+        if not folder.startswith(("/", "~/")) and paths[1:]:
+            raise ValueError(
+                f'with several paths, "{folder}" must be written from the top of the server, starting with "/"'
+            )
+        return f"{url.origin}/{folder.lstrip('/')}" if folder.startswith(("/", "~/")) else f"{url}/{folder}"
+
+    moves = {
+        key: {**each, "move": on_server(each["move"])}
+        for key, each in disposals.items()
+        if isinstance(each, dict) and "move" in each
+    }
+    return table | moves | ({"working_folder": on_server(table["working_folder"])} if "working_folder" in table else {})
+
+
 class Trigger(Model):
     type: Literal["files", "control", "condition"] = "files"
     path: OneOrMore[fields.DatedFolder]
@@ -126,7 +169,7 @@ class Trigger(Model):
     checksum: _Companion | None = None
     incomplete_after: PositiveDuration | None = None
     unit: Literal["file", "folder"] = "file"
-    working_folder: fields.Folder | None = None
+    working_folder: fields.Place | None = None
     unknown_params: Literal["fail", "ignore"] = "fail"
     check: Check | None = None
     when: Text | None = None
@@ -142,12 +185,18 @@ class Trigger(Model):
     timezone: times.Zone | None = None
     calendar: Table[times.Calendar] | None = None
     expect: Table[times.Expect] | None = None
+    notify: NotifyField | None = None
+    sftp: Table[Sftp] | None = None
+    s3: Table[S3] | None = None
+    download_to: fields.Folder | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _default_of_type(cls, table: object) -> object:
-        is_control = isinstance(table, dict) and table.get("type") == "control"
-        return {"settle": _CONTROL_SETTLE, **table} if is_control and isinstance(table, dict) else table
+        if not isinstance(table, dict):
+            return table
+        table = _with_remote_targets(table)
+        return {"settle": _CONTROL_SETTLE, **table} if table.get("type") == "control" else table
 
     @field_validator("when")
     @classmethod
@@ -155,6 +204,30 @@ class Trigger(Model):
         if when is not None and info.data.get("check"):
             When.parse(info.data["check"], when)
         return when
+
+    def at_source(self, path: str) -> "Trigger":
+        """With the defaults of that kind of source."""
+        url = places.url(path)
+        if url is None:
+            return self
+        values = {key: getattr(self, key) for key in type(self).model_fields}
+        values["compare"] = self.compare if "compare" in self.model_fields_set else "metadata"
+        if url.scheme == "sftp":
+            # Its times are whole seconds, so a shorter window could miss a write.
+            values["settle"] = max(self.settle, 1.0)
+        elif "settle" not in self.model_fields_set or (self.type == "control" and self.settle == _CONTROL_SETTLE):
+            # An object is whole when it is listed, though a folder of them isn't.
+            values["settle"] = self.settle if self.unit == "folder" else 0.0
+        return Trigger.model_construct(self.model_fields_set, **values)
+
+    @property
+    def urls(self) -> list[places.Url]:
+        return list(filter(None, map(places.url, self.path)))
+
+    @property
+    def secrets(self) -> list[str | None]:
+        sftp, s3 = self.sftp or Sftp(), self.s3 or S3()
+        return [sftp.password, sftp.key, sftp.passphrase, s3.access_key_id, s3.secret_access_key, s3.session_token]
 
     @property
     def companions(self) -> tuple[str, ...]:
@@ -231,7 +304,7 @@ class Trigger(Model):
     @property
     def detection(self) -> Literal["auto", "probe", "poll"]:
         is_timed = self.schedule.cron is not None and self.detect == "auto"
-        return "poll" if is_timed or not self.takes_hints else self.detect
+        return "poll" if is_timed or len(self.urls) == len(self.path) or not self.takes_hints else self.detect
 
     @cached_property
     def rule(self) -> FileRule:

@@ -75,7 +75,13 @@ def _location(name: str) -> list[str]:
         model = problems.model_at(location)
         if model and word.lower() not in problems.keys_of(model):
             raise ValueError(_unknown(words, position, problems.keys_of(model)))
-        location.append(word if location[2:] in (["env"], ["params"]) else word.lower())
+        location.append(
+            word
+            if location[2:] in (["env"], ["params"])
+            else word.lower().replace("_", "-")
+            if location[2:] == ["webhook", "headers"]
+            else word.lower()
+        )
     return location
 
 

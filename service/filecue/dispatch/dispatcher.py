@@ -14,6 +14,7 @@ from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import OutsideWindows, Runner
 from filecue.dispatch.supervision import CANCELLED, Supervisor
 from filecue.handover.route import Route
+from filecue.rules import secrets
 from filecue.rules.runs import Run
 from filecue.rules.units import format_duration
 from filecue.sources.protocol import Unreachable
@@ -107,12 +108,19 @@ class Dispatcher:
         self._settings = settings
         self._jobs.update(settings.jobs)
         self._actions.update(actions)
+        for job in actions:
+            self._runner.gates.open(job, forced=True)
         self._routes.clear()
         self._routes.update(routes)
         self._rebuilding, self._is_reloading = set(), False
         self._rebuilt.set()
         self._delays_changed.set()
         await self._set_limits()
+
+    @property
+    def cut_off(self) -> Collection[str]:
+        """The jobs whose destinations can't be reached."""
+        return self._runner.gates.outages.keys()
 
     def under_way(self, jobs: Collection[str]) -> list["asyncio.Task[None]"]:
         return [task for task, run in (self._attempts | self._recoveries).items() if run.job in jobs]
@@ -127,9 +135,11 @@ class Dispatcher:
             job: asyncio.Semaphore(limit) for job, limit in concurrency.items() - self._concurrency.items()
         }
         self._concurrency = concurrency
+        self._runner.gates.set_concurrency(concurrency)
+        self.reporter.redact = secrets.redactor(self._settings.credentials)
         self.reporter.introduce(self._settings.jobs)
         if not self._runner.draining:
-            self._store.listeners.jobs = concurrency
+            self._store.listeners.jobs = self._runner.gates.limits
         await self._store.runs.claim()
 
     async def run(self) -> None:
@@ -182,7 +192,7 @@ class Dispatcher:
         if route is None:
             await runs.hold_source(run, HELD_REMOVED)
             return await self._release_if_rebuilt(run.source, None, HELD_REMOVED)
-        if run.source in self._paused:
+        if run.source in self._paused and not run.is_report:
             await runs.hold_source(run, HELD_PAUSED)
             # It may have been resumed while that was written.
             return (
@@ -197,7 +207,7 @@ class Dispatcher:
             await runs.hold_source(run, _HELD_UNREACHABLE)
             reason, waits, wait = _HELD_UNREACHABLE, self.unreachable, self._await_source
         except OutsideWindows:
-            await runs.hold_unbegun(run, _HELD_CLOSED, route.trigger.on_missed)
+            await runs.hold_unbegun(run, _HELD_CLOSED)
             reason, waits, wait = _HELD_CLOSED, self._closed, self._await_window
         await self._release_if_rebuilt(run.source, route, reason)
         if route.key not in waits and self._routes.get(route.key) is route:
@@ -232,7 +242,7 @@ class Dispatcher:
     async def _recover(self, run: Run, started: float) -> None:
         """Wait out an attempt that an earlier service began, and only then let the run go on."""
         job, action = self._jobs.get(run.job), self._actions.get(run.job)
-        execution, timeout = action and action.recover(run.id, run.attempt), job.timeout if job else None
+        execution, timeout = action and action.recover(run.id, run.attempt), job.time_limit if job else None
         if not execution:
             execution = orphan = Orphan(self._spool_folder, run.id, job.max_output if job else _ORPHAN_OUTPUT)
             if orphan.lives():
@@ -243,6 +253,8 @@ class Dispatcher:
                 timeout = None
         result = await self._supervisor.wait(execution, run.key, timeout, max(self._clock.wall() - started, 0))
         route = self._routes.get(run.source)
+        if route:
+            await self._runner.clear_up(route, run)
         if route and action and self._settings.resume_runs:
             await self._runner.conclude(route, run, result)
             return action.release(run.id, run.attempt)

@@ -8,21 +8,25 @@ from functools import partial
 from filecue.actions.protocol import Action
 from filecue.config.jobs import Job
 from filecue.dispatch.controls import with_overrides
+from filecue.dispatch.gates import Gates
 from filecue.dispatch.lastlook import last_look
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.supervision import CANCELLED, Supervisor
-from filecue.handover import disposal
+from filecue.handover import disposal, downloads
 from filecue.handover.route import Route
-from filecue.rules import delays, runs
+from filecue.rules import delays, notices, runs
+from filecue.rules.notices import Notice
 from filecue.rules.runs import Outcome, Result, Run
 from filecue.rules.templates import Context, RenderError
-from filecue.sources.protocol import Unreadable
+from filecue.sources.protocol import Unreachable, Unreadable
 from filecue.store.firings import Dispose
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 
 # An attempt that ends sooner logs only its end.
 _ANNOUNCE_AFTER = 0.1
+# A run that has gone unanswered for this long may itself be the cause, and lets others probe.
+_BENEFIT_OF_DOUBT = 60.0
 
 
 class OutsideWindows(Exception):
@@ -46,12 +50,13 @@ class Runner:
         self._reporter = reporter
         self._clock = clock
         self.draining = False
+        self.gates = Gates(clock, store.runs.claim)
         # By source; a reload may have replaced the one under which a run began.
         self.routes: Mapping[int, Route] = {}
 
     async def attempt(self, route: Route, run: Run) -> None:
         """Raises Unreachable or OutsideWindows, with nothing recorded."""
-        if run.job not in _jobs_of(route, run):
+        if run.job not in _jobs_of(route, run) or run.job not in self._jobs:
             return await self.end(route, run, "skipped", "its trigger no longer names this job")
         job = self._jobs[run.job]
         if run.interrupted and job.on_interrupt == "fail":
@@ -84,11 +89,45 @@ class Runner:
             return await self._store.runs.postpone(run, 0, None)
 
         began, action = self._clock.monotonic(), self._actions[run.job]
-        result = await self._execute(action, route, run, job)
+        try:
+            result = await self._execute(action, route, await self._as_given(route, run), job)
+        except Unreadable as error:
+            result = None
+            reason = f"it can't be downloaded: {error}"
+        except Unreachable:
+            await self.clear_up(route, run)
+            raise
+        await self.clear_up(route, run)
+        if result is None:
+            return await self._postpone(run, reason)
         if result.outcome == "unreachable":
-            return await self._postpone(run, result.detail, least=result.wait)
+            if run.key in self._supervisor.cancelled:
+                return await self.end(route, run, "cancelled", CANCELLED)
+            if not (result.in_doubt and job.on_interrupt == "fail"):
+                return await self._await_destination(run, job, result)
+            return await self.end(
+                route, run, "failed", Result("failed", f'{result.detail}, and on_interrupt is "fail"')
+            )
+        self.gates.open(run.job)
         await self.conclude(route, run, result, self._clock.monotonic() - began)
         return action.release(run.id, run.attempt)
+
+    async def clear_up(self, route: Route, run: Run) -> None:
+        """After an attempt."""
+        if route.downloads:
+            await downloads.discard(route, run)
+
+    async def _as_given(self, route: Route, run: Run) -> Run:
+        if run.detail.get("event") == "notice":
+            return run._replace(detail={**run.detail, "notices": await self._store.notices.of_firing(run.firing)})
+        return await downloads.fetch(route, run) if route.downloads and run.files else run
+
+    async def _await_destination(self, run: Run, job: Job, result: Result) -> None:
+        if job.command or job.python:
+            return await self._postpone(run, result.detail)
+        until_probe = self.gates.close(run.job, result.detail, result.wait)
+        is_suspect = result.in_doubt and run.obstructed and self._clock.wall() - run.obstructed > _BENEFIT_OF_DOUBT
+        return await self._store.runs.postpone(run, 3 * until_probe if is_suspect else 0, result.detail)
 
     async def conclude(self, route: Route, run: Run, result: Result, seconds: float | None = None) -> None:
         job = self._jobs[run.job]
@@ -117,24 +156,36 @@ class Runner:
                     "disposal_failed", **self._reporter.about(run), reason=f"{error}; the file stays"
                 )
                 self._reporter.failures += 1
-        is_success = outcome == "succeeded" and not isinstance(then, str) and "missed" not in run.detail
+        is_success = outcome == "succeeded" and not isinstance(then, str) and not run.is_report
+        ending = self._store.runs.end(run, outcome, result, then, self._notices(route, run, outcome, result))
         if is_success and route.trigger.ends_at_success:
-            await asyncio.gather(self._store.timetable.succeeded(run), self._store.runs.end(run, outcome, result, then))
+            await asyncio.gather(self._store.timetable.succeeded(run), ending)
         else:
-            await self._store.runs.end(run, outcome, result, then)
+            await ending
         self._supervisor.cancelled.discard(run.key)
         # The same commit has claimed the next runs, which need three turns of the loop to start. They go first.
         soon = asyncio.get_running_loop().call_soon
         soon(soon, soon, self._reporter.ended, run, outcome, result, seconds)
 
+    def _notices(self, route: Route, run: Run, outcome: Outcome, result: Result | str) -> list[Notice]:
+        """A notice that fails makes none."""
+        if not route.subscriptions or outcome not in ("failed", "succeeded") or run.detail.get("event") == "notice":
+            return []
+        about = self._reporter.about(run)
+        reason, output = (result.detail, result.output) if isinstance(result, Result) else (result, b"")
+        return route.notices(
+            outcome,
+            self._clock.wall(),
+            run.job,
+            run_id=run.id,
+            path=about.get("path", route.source.url),
+            reason=self._reporter.redact(reason),
+            output=self._reporter.redact(output.decode(errors="backslashreplace"))[-notices.OUTPUT_BYTES :],
+        )
+
     def _keep_to_windows(self, route: Route, run: Run) -> None:
         schedule = route.trigger.schedule
-        if (
-            schedule.windows
-            and run.attempt == 1
-            and "missed" not in run.detail
-            and not schedule.is_open(self._clock.wall())
-        ):
+        if schedule.windows and run.attempt == 1 and not run.is_report and not schedule.is_open(self._clock.wall()):
             raise OutsideWindows
 
     async def _execute(self, action: Action, route: Route, run: Run, job: Job) -> Result:
@@ -146,14 +197,14 @@ class Runner:
             return started
         announcement = asyncio.get_running_loop().call_later(_ANNOUNCE_AFTER, self._reporter.started, run)
         try:
-            return await self._supervisor.wait(started, run.key, job.timeout)
+            return await self._supervisor.wait(started, run.key, job.time_limit)
         finally:
             announcement.cancel()
 
-    async def _postpone(self, run: Run, reason: str, path: str | None = None, least: float = 0.0) -> None:
+    async def _postpone(self, run: Run, reason: str, path: str | None = None) -> None:
         self._reporter.obstructed(run, reason, path)
         waited = self._clock.wall() - run.obstructed if run.obstructed else 0.0
-        await self._store.runs.postpone(run, max(delays.retry_delay(waited), least), reason)
+        await self._store.runs.postpone(run, delays.retry_delay(waited), reason)
 
     def _context(self, route: Route, run: Run) -> Context:
         job = self._jobs.get(run.job)
@@ -166,4 +217,6 @@ class Runner:
 
 
 def _jobs_of(route: Route, run: Run) -> Sequence[str]:
+    if run.detail.get("event") == "notice":
+        return [run.job]
     return route.trigger.on_missed if "missed" in run.detail else route.trigger.job

@@ -1,10 +1,11 @@
 """A source together with the trigger that watches it."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from filecue.config.triggers import Trigger
-from filecue.rules import names
+from filecue.rules import localtime, names, places
+from filecue.rules.notices import Notice, Occasion, Subscription, address
 from filecue.rules.runs import RunFile
 from filecue.rules.selection import Selection
 from filecue.sources.protocol import Source
@@ -18,6 +19,17 @@ class Route:
     source: Source
     # The source's key in the store.
     key: int
+    # Who hears of each job; under None, of the trigger itself.
+    subscriptions: Mapping[str | None, Sequence[Subscription]] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def downloads(self) -> bool:
+        return bool(self.trigger.download_to and places.url(self.source.url))
+
+    def notices(self, event: Occasion, wall: float, job: str | None = None, **more: object) -> list[Notice]:
+        time = localtime.show(wall, self.trigger.schedule.zone)
+        content = {"event": event, "time": time, "trigger": self.name, **({"job": job} if job else {}), **more}
+        return address(self.subscriptions.get(job, ()), content)
 
     def locate(self, path: str) -> str:
         return f"{self.source.url.rstrip('/')}/{path}"

@@ -11,9 +11,8 @@ from filecue.config.triggers import Trigger
 from filecue.operations.preflight import preflight
 from filecue.rules import dated, localtime, names
 from filecue.rules.schedules import Situation
-from filecue.rules.selection import Selection
-from filecue.sources.local.source import LocalSource
-from filecue.sources.protocol import Unreachable, walk
+from filecue.sources import kinds
+from filecue.sources.protocol import Source, Unreachable, walk
 from filecue.store import statefile
 from filecue.system import presence
 from filecue.system.clock import Clock
@@ -46,13 +45,18 @@ async def check(settings: Settings) -> list[Preview]:
     statefile.vet(settings.state)
     wall = Clock().wall()
     previews = [_preview(name, settings.triggers[name], path, wall) for name, path in selections]
-    await asyncio.gather(*map(_fill, previews, (dated.root_of(path) for _, path in selections), selections.values()))
+    sources = [
+        kinds.unwatched(dated.root_of(path), selection, settings.triggers[name])
+        for (name, path), selection in selections.items()
+    ]
+    await asyncio.gather(*map(_fill, previews, sources))
+    await kinds.disconnect()
     return previews
 
 
 def _preview(name: str, trigger: Trigger, path: str, wall: float) -> Preview:
     schedule = trigger.schedule
-    passes = schedule.passes(wall, Situation(notified=trigger.detection != "poll"))
+    passes = schedule.passes(wall, Situation(notified=trigger.detection != "poll" and not trigger.urls))
     deadlines = trigger.expectation.deadlines(wall) if trigger.expect else iter(())
     return Preview(
         name,
@@ -65,14 +69,14 @@ def _preview(name: str, trigger: Trigger, path: str, wall: float) -> Preview:
     )
 
 
-async def _fill(preview: Preview, root: str, selection: Selection) -> None:
-    source = LocalSource.unwatched(root, selection)
+async def _fill(preview: Preview, source: Source) -> None:
     try:
+        await source.survey()
         async for listings in walk(source):
             for listing in listings:
                 preview.matches += listing.size
                 if listing.problem:
-                    preview.unreachable[f"{root}/{listing.folder}"] = listing.problem
+                    preview.unreachable[f"{source.url}/{listing.folder}"] = listing.problem
                 for page in listing.pages:
                     first = [names.join(listing.folder, name) for name in heapq.nsmallest(_EXAMPLES, page.entries())]
                     preview.examples = sorted(preview.examples + first)[:_EXAMPLES]

@@ -12,13 +12,13 @@ from filecue.operations import replies, runs, status
 from filecue.operations.preflight import preflight
 from filecue.operations.replies import Finding, timestamp
 from filecue.operations.scene import Scene
-from filecue.rules import changes, dated, names
+from filecue.rules import changes, dated, names, places
 from filecue.rules.changes import Change, Wait, Withdraw
 from filecue.rules.companions import Pairing
 from filecue.rules.templates import RenderError
 from filecue.rules.units import format_duration
 from filecue.rules.values import Row, Sight, Version
-from filecue.sources.local.source import LocalSource
+from filecue.sources import kinds
 from filecue.sources.protocol import Unreachable
 from filecue.store.history import Filter, RunRecord, SourceRecord
 from filecue.system.threads import in_thread
@@ -35,7 +35,7 @@ def _finding(code: str, text: str) -> Finding:
 
 async def explain(scene: Scene, path: str) -> replies.Explanation:
     """A path that isn't absolute is tried in every source."""
-    records, path = await status.records_of(scene), os.path.normpath(path)
+    records, path = await status.records_of(scene), places.resolve("", path)
     routes = await _routes(scene, records)
     spellings = [path]
     found = []
@@ -56,7 +56,7 @@ async def explain(scene: Scene, path: str) -> replies.Explanation:
             break
         folder, name = os.path.split(path)
         spellings = [os.path.join(await in_thread(lambda: os.path.realpath(folder)), name)]  # noqa: B023
-    if not path.startswith("/"):
+    if not places.is_absolute(path):
         found = [each for each in found if each["runs"] or each["findings"][0]["code"] != "absent"] or found
     found.sort(key=lambda each: (not each["runs"], not each["selected"]))
     return {"path": path, "triggers": found, "watched": list(dict.fromkeys(url for url, _ in routes))}
@@ -70,16 +70,23 @@ async def _routes(scene: Scene, records: Mapping[tuple[str, str], SourceRecord])
     for (name, url), selection in (await preflight(scene.settings, {})).items():
         record = records.get((name, url))
         selection = selection.with_targets(selection.targets.union(record.memory.targets if record else ()))
-        source = LocalSource.unwatched(dated.root_of(url), selection)
+        source = kinds.unwatched(dated.root_of(url), selection, scene.settings.triggers[name])
         source.place = record.memory.place if record else source.place
-        routes.append((url, Route(name, scene.settings.triggers[name], selection, source, record.key if record else 0)))
+        routes.append(
+            (
+                url,
+                Route(
+                    name, scene.settings.triggers[name].at_source(url), selection, source, record.key if record else 0
+                ),
+            )
+        )
     return routes
 
 
 def _relatives(route: Route, spellings: list[str]) -> Iterator[tuple[str, bool]]:
     """The path within the source, and whether it lies there rather than where the trigger moves files."""
     for path in spellings:
-        if not path.startswith("/"):
+        if not places.is_absolute(path):
             yield from [(path, True)] if path.split("/")[0] not in (".", "..") else ()
             continue
         moved = [below for target in route.trigger.targets if (below := names.relative_to(path, target))]

@@ -8,8 +8,10 @@ from typing import Any
 from filecue.actions.protocol import Action
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
-from filecue.rules import dated, names
+from filecue.rules import dated, names, places
+from filecue.rules.notices import MAIL_JOB
 from filecue.rules.selection import Selection
+from filecue.sources import kinds
 from filecue.store import statefile
 from filecue.system import logs
 from filecue.system.clock import Clock
@@ -29,6 +31,8 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
         path for trigger in settings.triggers.values() for path in (*map(dated.root_of, trigger.path), *trigger.targets)
     }
     used = {job for trigger in settings.triggers.values() for job in (*trigger.job, *trigger.on_missed)}
+    notifies = [each.notify for each in settings.jobs.values()] + [each.notify for each in settings.triggers.values()]
+    used |= {job for notify in notifies if notify for job in (*notify.jobs, MAIL_JOB)}
     checks = {name: asyncio.create_task(action.check()) for name, action in actions.items() if name in used}
     vetted = {path: in_thread(lambda path=path: _vet_path(path)) for path in paths}  # type: ignore[misc]
     await asyncio.gather(_wait(vetted.values(), _PATH_PATIENCE), _wait(checks.values(), _ACTION_PATIENCE))
@@ -41,6 +45,11 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
     selections = {}
     for name, trigger in settings.triggers.items():
         targets = [*trigger.targets, *(found[target][0] for target in trigger.targets)]
+        for url in trigger.urls:
+            try:
+                kinds.backend_for(url, trigger)
+            except ValueError as error:
+                problems.append(f"triggers.{name}.{error}")
         for key, disposal in trigger.disposals.items():
             if disposal.fixed_folder and found[disposal.fixed_folder][1] == _IS_A_FILE:
                 problems.append(f"triggers.{name}.{key}: {disposal.fixed_folder} is a file; move into a folder")
@@ -78,6 +87,8 @@ def _inside(roots: Iterable[str], paths: Collection[str]) -> set[str]:
 
 def _vet_path(path: str) -> tuple[str, str | None]:
     """The path with its links resolved, and what makes it a config error."""
+    if places.url(path):
+        return path, _IS_A_WILDCARD if "*" in path else None
     if os.path.exists(path) and not os.path.isdir(path):
         return path, _IS_A_FILE
     if any(char in path for char in "*?[") and not os.path.exists(path):

@@ -15,7 +15,7 @@ from filecue.operations import replies
 from filecue.operations.replies import RunState, optional_time, timestamp
 from filecue.operations.scene import Refused, Scene
 from filecue.operations.status import sources_of
-from filecue.rules import dated, names
+from filecue.rules import dated, names, places
 from filecue.rules.units import parse_duration
 from filecue.store.history import FileRecord, Filter, RunRecord
 from filecue.system import presence
@@ -79,7 +79,7 @@ async def filter_of(scene: Scene, given: RunFilter) -> Filter:
         wanted = wanted._replace(sources=await sources_of(scene, given.trigger))
     if not given.path:
         return wanted
-    if not given.path.startswith("/"):
+    if not places.is_absolute(given.path):
         is_glob = re.search(r"[*?]", given.path)
         return (
             wanted._replace(glob=given.path.replace("[", "[[]"))
@@ -87,7 +87,7 @@ async def filter_of(scene: Scene, given: RunFilter) -> Filter:
             else wanted._replace(paths=[(None, os.path.normpath(given.path))])
         )
     roots = {record.key: dated.root_of(record.url) for record in await scene.store.history.sources()}
-    path = os.path.normpath(given.path)
+    path = places.resolve("", given.path)
     return wanted._replace(
         paths=[(key, below) for key, root in roots.items() if (below := names.relative_to(path, root))]
     )

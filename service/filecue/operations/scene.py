@@ -11,6 +11,7 @@ from filecue.config.models import Settings
 from filecue.config.triggers import Trigger
 from filecue.rules import secrets
 from filecue.rules.spelling import suggest
+from filecue.sources import kinds
 from filecue.store import statefile
 from filecue.store.store import Store, open_store, visit_store
 from filecue.system import presence
@@ -54,7 +55,9 @@ class Scene:
         tables = [os.environ, *(table for job in settings.jobs.values() for table in (job.env, job.params))]
         tables += [trigger.params for trigger in settings.triggers.values()]
         token = presence.token(presence.work_folder(settings.state), settings.api_token)
-        return secrets.redactor([token or "", *settings.from_secret_files, *secrets.by_name(tables)])
+        return secrets.redactor(
+            [token or "", *settings.credentials, *settings.from_secret_files, *secrets.by_name(tables)]
+        )
 
 
 @asynccontextmanager
@@ -62,6 +65,7 @@ async def visit(settings: Settings) -> AsyncIterator[Scene]:
     """From outside the service, whether or not it runs. Raises StateError."""
     clock = Clock()
     async with AsyncExitStack() as stack:
+        stack.push_async_callback(kinds.disconnect)
         version = statefile.vet(settings.state, thorough=False)
         path, opener = settings.state, visit_store if version == len(statefile.migrations()) else open_store
         if not version:

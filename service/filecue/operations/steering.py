@@ -11,7 +11,7 @@ from filecue.rules import names
 from filecue.rules.runs import OPEN_STATES, RunFile
 from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Fingerprint
-from filecue.sources.local.source import LocalSource
+from filecue.sources import kinds
 from filecue.sources.protocol import Unreachable
 from filecue.store.commands import TriggerVerb
 from filecue.store.history import FileRecord, Filter, RunRecord
@@ -113,7 +113,10 @@ async def _locate(scene: Scene, run: RunRecord) -> dict[str, RunFile] | str:
         file = _where(record)
         if not file.root or record.withdrawn:
             continue
-        place, source = f"{file.root}/{file.present}", LocalSource.unwatched(file.root, Selection(Spec()))
+        place, source = (
+            f"{file.root}/{file.present}",
+            kinds.unwatched(file.root, Selection(Spec()), scene.trigger(run.trigger)),
+        )
         try:
             (sight,) = await source.inspect([(file.present, None, False)])
             if file.given.sha256 and sight.version and not sight.sha256:

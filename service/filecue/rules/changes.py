@@ -142,7 +142,8 @@ def foresee(rule: FileRule, change: Change, row: Row | None, wall: float) -> Eve
 def arrival_time(change: Change, now: float, wall: float) -> float:
     """When it came, in wall time: when it was first seen, unless its ctime shows that it was there before."""
     seen = wall - (now - change.first)
-    return min(seen, change.version.ctime / 1e9) if change.version and change.version.ctime else seen
+    # A remote file has only its mtime.
+    return min(seen, (change.version.ctime or change.version.mtime) / 1e9) if change.version else seen
 
 
 def _judge_absence(rule: FileRule, row: Row | None) -> Verdict:

@@ -1,6 +1,6 @@
 """A claim or a disposal that has been decided on and not finished."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -63,3 +63,10 @@ class Intent(NamedTuple):
     @property
     def private_name(self) -> str:
         return names.PRIVATE_PREFIX + self.id
+
+    @property
+    def private_path(self) -> str:
+        return names.join(names.split(self.path)[0], self.private_name)
+
+    def stamped_names(self) -> Iterator[str]:
+        return names.stamped_names(names.split(self.keeps)[1], datetime.fromtimestamp(self.created, UTC))

@@ -10,6 +10,7 @@ from filecue.rules import delays, names
 from filecue.rules.values import Event, Fingerprint
 
 Outcome = Literal["succeeded", "failed", "superseded", "vanished", "skipped", "cancelled"]
+REPORTS = ("missed", "notice")
 OPEN_STATES = ("gathering", "delayed", "waiting", "held", "running")
 DisposalKind = Literal["delete", "timestamp", "move"]
 
@@ -81,6 +82,11 @@ class Run(NamedTuple):
     detail: Mapping[str, Any]
     files: tuple[RunFile, ...]
 
+    @property
+    def is_report(self) -> bool:
+        """It tells of its source, so it goes on while the source's other runs are held."""
+        return self.detail.get("event") in REPORTS
+
 
 class Result(NamedTuple):
     """How an attempt ended. `unreachable` means that the job never got the chance to answer."""
@@ -92,6 +98,8 @@ class Result(NamedTuple):
     wait: float = 0.0
     # The job ended so by itself, whatever it was told afterwards.
     final: bool = False
+    # It was sent and not answered, so it may have been acted on.
+    in_doubt: bool = False
 
 
 class Batching(NamedTuple):
@@ -148,7 +156,7 @@ def describe(run: Run, trigger: str, root: str, params: Mapping[str, Any]) -> di
         "params": params,
         "files": list(files.values()),
         **run.detail.get("measured", {}),
-        **{key: run.detail[key] for key in ("event", "missed") if key in run.detail},
+        **{key: run.detail[key] for key in ("event", "missed", "notices", "to") if key in run.detail},
     }
 
 

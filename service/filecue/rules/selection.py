@@ -93,7 +93,9 @@ class Selection:
         self._only_companions = [each for each in self._companions if not any(map(each.wants, examples(spec)))]
 
     def _of_companions(self, shape: str) -> "Selection":
-        spec = self.spec._replace(patterns=[shape], companions=())
+        # A dotfile's companion is a dotfile too.
+        dotted = ["." + shape] if shape.startswith("*") and any(0 in each.asks_for for each in self._patterns) else []
+        spec = self.spec._replace(patterns=[shape, *(each for each in dotted if "/" not in each)], companions=())
         # Excluding the companions says that they aren't files in their own right, which they never are.
         exclude = [
             each for each in spec.exclude if any(map(Selection(Spec(["*"], [each], depth=None)).admits, examples(spec)))

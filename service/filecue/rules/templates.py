@@ -19,7 +19,7 @@ FILE_FIELDS = ("path", "name", "stem", "suffix", "dir", "relative", "size", "mod
 MEASURED = ("check", "value", "unit", "matches", "source")
 _FIELDS = {
     "file": FILE_FIELDS,
-    "run": ("id", "trigger", "job", "attempt", "params", "files", "event", "missed", *MEASURED),
+    "run": ("id", "trigger", "job", "attempt", "params", "files", "event", "missed", "notices", *MEASURED),
 }
 _VARIABLES = ("file", "files", "params", "run", "trigger", "now")
 _FILE_NAME_VARIABLE = "_file_name"
@@ -46,8 +46,8 @@ def _jinja(escape: Escape | None) -> ImmutableSandboxedEnvironment:
 
 
 def _as_text(value: object, escape: Escape | None) -> str:
-    text = "" if value is None else str(value)
-    return escape(text) if escape else text
+    text = value if isinstance(value, str) else "" if value is None else str(value)
+    return str(escape(text) if escape else text)
 
 
 class RenderError(ValueError):

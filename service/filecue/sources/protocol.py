@@ -1,6 +1,6 @@
 """What triggers, the dispatcher and disposal need of a source."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from filecue.rules.intents import Intent
@@ -165,6 +165,18 @@ class Source(Protocol):
 
     async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
         """Take the next step for each intent; any step can be repeated. `mounts` must not have been lost."""
+
+
+class Downloadable(Protocol):
+    """What a remote source can do besides."""
+
+    def stream(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
+        """Raises Unreadable, at the latest at the end, if it isn't this version throughout."""
+
+    async def contents(self, folder: str) -> dict[str, Version]:
+        """All files below it, by their paths from there."""
+
+    async def look(self, paths: Sequence[str]) -> list[Sight]: ...
 
 
 async def walk(source: Source, detail: Detail = "versions") -> AsyncIterator[list[Listing]]:

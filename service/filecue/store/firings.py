@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from filecue.rules import names
-from filecue.rules.runs import BATCH_BYTES, Batching, DisposalKind, Role, Run, RunFile
+from filecue.rules.runs import BATCH_BYTES, REPORTS, Batching, DisposalKind, Role, Run, RunFile
 from filecue.rules.values import Event, Fingerprint, Row, Version, token
 from filecue.store import activity, holdings, rows
 from filecue.store.database import Database, Transaction, Verbs, among
@@ -162,9 +162,10 @@ class Firings:
         detail: Mapping[str, Any] | None,
     ) -> None:
         alike = source, self._database.instance, job, " ".join(done), batch, json.dumps(detail) if detail else None
+        is_report = bool(detail and detail.get("event") in REPORTS)
         tx.for_rows(
-            "INSERT INTO runs (id, firing, source, instance, job, done, batch, detail) VALUES {rows}",
-            [(new_id(tx.now), firing, *alike) for firing in firings],
+            "INSERT INTO runs (id, firing, source, instance, job, done, batch, detail, exempt) VALUES {rows}",
+            [(new_id(tx.now), firing, *alike, is_report) for firing in firings],
         )
         self.offer(tx, job)
 
@@ -256,6 +257,9 @@ class Firings:
         tx.execute(f"UPDATE runs SET state = {READY} WHERE key = ?", run)
         tx.then(self._listeners.delayed)
         self.offer(tx, job)
+
+    def tell_of_delay(self, tx: Transaction) -> None:
+        tx.then(self._listeners.delayed)
 
     def offer(self, tx: Transaction, job: str) -> None:
         """Claim what the job has room for in this same commit, so that a start costs no commit of its own."""

@@ -1,11 +1,12 @@
 """The verbs of runs: what the dispatcher records. A write about a run takes effect only for its owner."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from filecue.rules import names
+from filecue.rules.notices import Notice
 from filecue.rules.runs import Outcome, Result, Run
-from filecue.store import activity
+from filecue.store import activity, notices
 from filecue.store.database import Transaction, among, reads, writes
 from filecue.store.firings import READY, Dispose, FiringVerbs
 
@@ -15,11 +16,11 @@ _PRUNE_AT_ONCE = 500
 
 
 def hold(tx: Transaction, instance: str, source: int, reason: str, *, over_others: bool = False) -> None:
-    """`over_others` also gives this reason to the runs that are already held."""
+    """`over_others` takes the runs that are already held too, and those that report on the source."""
     tx.execute(
         f"""UPDATE runs SET state = 'held', room = 0, reason = ?
-        WHERE {_OPEN} AND state IN ('gathering', 'delayed', 'waiting', ?) AND source = ?""",
-        *(reason, instance, "held" if over_others else None, source),
+        WHERE {_OPEN} AND state IN ('gathering', 'delayed', 'waiting', ?) AND source = ? AND exempt <= ?""",
+        *(reason, instance, "held" if over_others else None, source, over_others),
     )
 
 
@@ -81,17 +82,17 @@ class Runs(FiringVerbs):
     @writes
     def hold_source(self, tx: Transaction, run: Run, reason: str) -> None:
         """Give back a run, and set aside all of its source's runs so that they stand in nobody's way."""
-        self._requeue(tx, run, 0, None)
+        self._requeue(tx, run, 0, None, held_for=reason)
         hold(tx, self.database.instance, run.source, reason)
 
     @writes
-    def hold_unbegun(self, tx: Transaction, run: Run, reason: str, but_of_jobs: Collection[str]) -> None:
+    def hold_unbegun(self, tx: Transaction, run: Run, reason: str) -> None:
         """Give back a run, and set it aside with its source's other runs that have yet to begin."""
         self._requeue(tx, run, 0, None)
         tx.execute(
             f"""UPDATE runs SET state = 'held', room = 0, reason = ? WHERE {_OPEN} AND state IN ('delayed', 'waiting')
-            AND source = ? AND attempts = 0 AND (key = ? OR job NOT IN ({among(but_of_jobs)}))""",
-            *(reason, self.database.instance, run.source, run.key, *but_of_jobs),
+            AND source = ? AND attempts = 0 AND exempt = 0""",
+            *(reason, self.database.instance, run.source),
         )
 
     @writes
@@ -115,7 +116,13 @@ class Runs(FiringVerbs):
 
     @writes
     def end(
-        self, tx: Transaction, run: Run, outcome: Outcome, result: Result | str, then: str | Dispose | None
+        self,
+        tx: Transaction,
+        run: Run,
+        outcome: Outcome,
+        result: Result | str,
+        then: str | Dispose | None,
+        told: Sequence[Notice] = (),
     ) -> None:
         """End a run with its last attempt, or with the reason for which it had none.
 
@@ -124,6 +131,7 @@ class Runs(FiringVerbs):
         reason = result.detail if isinstance(result, Result) else result
         if not self._record(tx, run, result if isinstance(result, Result) else None, outcome, reason):
             return
+        notices.post(tx, self.firings, run.source, told)
         if outcome == "failed":
             activity.count(tx, run.source, failures=1)
         self.firings.offer(tx, run.job)
@@ -151,6 +159,7 @@ class Runs(FiringVerbs):
         )
         tx.execute_many("DELETE FROM attempts WHERE run IN (SELECT key FROM runs WHERE firing = ?)", old)
         tx.execute_many("DELETE FROM runs WHERE firing = ?", old)
+        tx.execute_many("DELETE FROM notices WHERE firing = ?", old)
         tx.execute_many("DELETE FROM files WHERE firing = ?", old)
         tx.execute_many("UPDATE conditions SET firing = NULL WHERE firing = ?", old)
         tx.execute_many("DELETE FROM firings WHERE key = ?", old)
@@ -163,10 +172,13 @@ class Runs(FiringVerbs):
         return len(old) == _PRUNE_AT_ONCE
 
     @writes
-    def are_idle(self, tx: Transaction) -> bool:
+    def are_idle(self, tx: Transaction, but_of_jobs: Collection[str], *, but_reports: bool = False) -> bool:
         """Whether all open runs are held, obstructed or blocked. A write, so that it follows all earlier writes."""
         active = "(state = 'running' OR (state <> 'held' AND obstructed IS NULL AND blocked = 0))"
-        return not tx.row(f"SELECT 1 FROM runs WHERE {_OPEN} AND {active}", self.database.instance)
+        active += f" AND (state = 'running' OR job NOT IN ({among(but_of_jobs)})) AND exempt <= ?"
+        return not tx.row(
+            f"SELECT 1 FROM runs WHERE {_OPEN} AND {active}", self.database.instance, *but_of_jobs, not but_reports
+        )
 
     def _owns(self, tx: Transaction, run: Run) -> bool:
         return bool(tx.row(f"SELECT 1 FROM runs WHERE {_OWNED}", run.key, self.database.owner))

@@ -13,6 +13,7 @@ from filecue.store.history import History
 from filecue.store.intents import Intents
 from filecue.store.ledger import Ledger
 from filecue.store.news import Listeners
+from filecue.store.notices import Notices
 from filecue.store.runs import Runs
 from filecue.store.sources import Sources
 from filecue.store.timetable import Timetable
@@ -30,6 +31,7 @@ class Store:
         self.timetable = Timetable(database, self.listeners)
         self.history = History(database)
         self.commands = Commands(database, self.listeners)
+        self.notices = Notices(database, self.listeners)
         self.intents = Intents(database, self.listeners)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from filecue.rules import names
+from filecue.rules.notices import Notice
 from filecue.rules.runs import Run
-from filecue.store import activity, arrivals
+from filecue.store import activity, arrivals, notices
 from filecue.store.arrivals import Arrival
 from filecue.store.database import Transaction, among, reads, writes
 from filecue.store.firings import FiringVerbs, Plan
@@ -56,6 +57,7 @@ class Timetable(FiringVerbs):
         judge: Callable[[list[float]], Mapping[str, Any] | None],
         on_missed: str | None,
         mark: tuple[str, float],
+        tell: Callable[[str, Mapping[str, Any]], Sequence[Notice]],
     ) -> tuple[str, Mapping[str, Any]] | None:
         """Count each source's arrivals up to `cutoff`. If `judge` reports too few, returns the run and report."""
         times = [time for source, some in settling.items() for time in arrivals.take(tx, source, cutoff, some)]
@@ -69,6 +71,7 @@ class Timetable(FiringVerbs):
         sql = "UPDATE runs SET state = 'missed', reason = ?, ended = ? WHERE firing = ?"
         tx.execute(sql, names.printable(missed["reason"]), tx.now, firing)
         activity.count(tx, plan.source, failures=1)
+        notices.post(tx, self.firings, plan.source, tell(run_id, missed))
         if on_missed:
             self.firings.add_runs(tx, [firing], plan.source, on_missed, (), None, detail)
         return run_id, missed

@@ -31,6 +31,7 @@ class Metrics:
             "last_pass_timestamp_seconds", "The end of the last full pass of the stalest source.", "trigger"
         )
         self.value = gauge("condition_value", "What a condition last measured.", "trigger", "source")
+        self.destination_up = gauge("destination_up", "0 while its destination can't be reached.", "job")
         self.open_runs = gauge("runs_open", "Runs that have not ended.", "job", "state")
         self.reloads = counter("reloads_total", "Reloads of the config.", "outcome")
         self.config_ok = gauge("config_ok", "0 if the last reload failed.")

@@ -66,6 +66,7 @@ class Deadlines:
             partial(self._report, list(self.pending), cutoff, self._troubles()),
             expect.on_missed[0] if expect and expect.on_missed else None,
             (self.mark, last),
+            lambda run_id, report: context.notices("missed", last, run_id=run_id, path=context.source.url, **report),
         )
         self.pending = []
         self.resume(last)

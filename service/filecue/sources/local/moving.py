@@ -10,7 +10,6 @@ import os
 import stat
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from itertools import chain
 
 from filecue.rules import names
@@ -117,7 +116,7 @@ class Mover:
         return progress
 
     def _take(self, intent: Intent) -> Progress:
-        private = _spelled(intent, names.join(names.split(intent.path)[0], intent.private_name))
+        private = _spelled(intent, intent.private_path)
         sight = self._looker.look(private, trusting=True)
         if sight.problem:
             return Progress("failed", sight.problem)
@@ -210,7 +209,7 @@ class Mover:
         folder, name = names.split(intent.path)
         descriptor = self._tree.folder(folder)
         # If a newer file has the name by now, this one stays beside it and is found as an arrival.
-        for candidate in chain([name], _stamped(intent)):
+        for candidate in chain([name], intent.stamped_names()):
             with suppress(FileExistsError):
                 return syscalls.rename_new(descriptor, intent.private_name, descriptor, candidate)
         return None
@@ -256,7 +255,7 @@ class Mover:
             if wait and _exists(path):
                 raise _NameTaken(path)
             return path
-        paths = (os.path.join(target, name) for name in chain(plain, _stamped(intent)))
+        paths = (os.path.join(target, name) for name in chain(plain, intent.stamped_names()))
         own = self._tree.real(intent.path)
         return next(path for path in paths if path != own and not _exists(path))
 
@@ -338,10 +337,6 @@ class Mover:
 def _spelled(intent: Intent, path: str) -> str:
     """As the looker takes it."""
     return f"{path}/" if intent.is_folder else path
-
-
-def _stamped(intent: Intent) -> Iterator[str]:
-    return names.stamped_names(names.split(intent.keeps)[1], datetime.fromtimestamp(intent.created, UTC))
 
 
 def _sync(folder: str) -> str | None:

@@ -1,0 +1,34 @@
+"""Notices of sources that go down or come back."""
+
+from collections.abc import Mapping
+
+from filecue.store.store import Store
+from filecue.triggers.loop import PollLoop
+
+# A shorter outage is not worth a mail.
+_GRACE = 3.0
+
+
+class Sentinel:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._told_down: set[int] | None = None
+
+    async def look(self, loops: Mapping[int, PollLoop], *, at_once: bool = False) -> None:
+        if self._told_down is None:
+            self._told_down = await self._store.notices.told_down()
+        for key, loop in list(loops.items()):
+            context = loop.context
+            if not context.subscriptions:
+                continue
+            if loop.problem and key not in self._told_down:
+                if at_once or context.clock.wall() - loop.status()["problem_since"] >= _GRACE:
+                    self._told_down.add(key)
+                    notices = context.notices(
+                        "source_down", context.clock.wall(), path=context.source.url, reason=loop.problem
+                    )
+                    await self._store.notices.tell_of_source(key, notices, is_down=True)
+            elif key in self._told_down and loop.last_pass and not loop.problem:
+                self._told_down.discard(key)
+                notices = context.notices("source_up", context.clock.wall(), path=context.source.url)
+                await self._store.notices.tell_of_source(key, notices, is_down=False)

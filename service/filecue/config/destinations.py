@@ -1,0 +1,183 @@
+"""What can be configured of webhooks, brokers and mail. docs/destinations.md describes each key."""
+
+import base64
+import binascii
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote, urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+
+from filecue.config import fields
+from filecue.config.fields import Duration, Many, Model, OneOrMore, SecretTemplateText, Table, TemplateText, Text
+from filecue.rules import manifests
+from filecue.rules.notices import Occasion, Subscription
+from filecue.rules.templates import template
+
+
+def _url(*schemes: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        # It may hold a secret, so no message repeats it.
+        server = re.match(r"(\w+)://([^/?#]*)", text)
+        if not server or server[1] not in schemes or re.search(r"[\x00-\x20]", template(text).fixed_start):
+            raise ValueError(
+                f"not a URL that starts with {' or '.join(each + '://' for each in schemes)}, or it holds a space"
+            )
+        if "{" in server[2]:
+            raise ValueError("its host can't hold a placeholder")
+        try:
+            parts = urlsplit(server[0])
+            is_whole = bool(parts.hostname) and (parts.port or 1) > 0
+        except ValueError:
+            is_whole = False
+        if not is_whole:
+            raise ValueError('its host or port is not valid; in a password, write "/", "?" and "#" as %2F, %3F and %23')
+        return text
+
+    return check
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"[^\s@<>,;\"]+@[^\s@<>,;\"]+|[^<>\r\n\"@,;]*<[^\s@<>,;\"]+@[^\s@<>,;\"]+>", text):
+        raise ValueError('not one mail address; write "ops@example.com", or several as a list')
+    return text
+
+
+def _signing_secret(text: str) -> str:
+    try:
+        if base64.b64decode(
+            text.removeprefix("whsec_").rstrip("=") + "=" * (-len(text.removeprefix("whsec_").rstrip("=")) % 4),
+            validate=True,
+        ):
+            return text
+    except (binascii.Error, ValueError):
+        pass
+    raise ValueError('must be Base64, perhaps after "whsec_"; `openssl rand -base64 32` makes one')
+
+
+def _templates(value: Any) -> Any:
+    for _, text in manifests.strings(value):
+        template(text)
+    return value
+
+
+def short_for(key: str) -> BeforeValidator:
+    """A plain value stands for the table that has it under this key."""
+
+    def widen(value: object) -> object:
+        value = fields.as_table(value)
+        return value if isinstance(value, dict | Model) else {key: value}
+
+    return BeforeValidator(widen)
+
+
+_Address = Annotated[Text, AfterValidator(_address)]
+_HeaderName = Annotated[str, AfterValidator(fields.matching(r"[\w!#$%&'*+.^`|~-]+", "not a header's name"))]
+_HeaderValue = Annotated[SecretTemplateText, AfterValidator(fields.matching(r"[^\r\n]*", "holds a line break"))]
+
+
+class Webhook(Model):
+    url: Annotated[SecretTemplateText, AfterValidator(_url("https", "http"))] = Field(repr=False)
+    method: Annotated[
+        Literal["POST", "PUT", "PATCH", "GET", "DELETE"], BeforeValidator(lambda text: str(text).upper())
+    ] = "POST"
+    headers: Table[dict[_HeaderName, _HeaderValue]] = Field({}, repr=False)
+    body: Annotated[JsonValue, AfterValidator(_templates)] = Field(None, repr=False)
+    secret: Annotated[Text, AfterValidator(_signing_secret)] | None = Field(None, repr=False)
+    ca_file: fields.Folder | None = None
+    ok_status: Many[Annotated[int, Field(ge=100, le=599)]] = ()
+
+    @property
+    def templates(self) -> dict[str, str]:
+        return {
+            "url": self.url,
+            **dict(manifests.strings(self.headers, "headers")),
+            **dict(manifests.strings(self.body, "body")),
+        }
+
+    @property
+    def secrets(self) -> list[str | None]:
+        path = urlsplit(template(self.url).fixed_start).path
+        # Slack's and others' URLs are their keys.
+        return [
+            self.secret,
+            *(
+                value.rpartition(" ")[2]
+                for name, value in self.headers.items()
+                if re.search("(?i)auth|key|token|secret|cookie", name)
+            ),
+            *re.findall(r"[A-Za-z0-9_-]{20,}", path),
+        ]
+
+
+class Nats(Model):
+    url: OneOrMore[Annotated[Text, AfterValidator(_url("nats", "tls"))]] = Field(repr=False)
+    subject: Annotated[
+        TemplateText, AfterValidator(fields.matching(r"(?:\{\{.*?\}\}|[^\s*>])+", "can't hold spaces or wildcards"))
+    ]
+    stream: Text | None = None
+    token: Text | None = Field(None, repr=False)
+    user: Text | None = None
+    password: Text | None = Field(None, repr=False)
+    credentials: fields.Folder | None = None
+    ca_file: fields.Folder | None = None
+
+    _is_installed = fields.needs_extra("nats", "nats")
+
+
+class Amqp(Model):
+    url: Annotated[Text, AfterValidator(_url("amqp", "amqps"))] = Field(repr=False)
+    exchange: Text = ""
+    routing_key: TemplateText
+    ca_file: fields.Folder | None = None
+
+    _is_installed = fields.needs_extra("aio_pika", "amqp")
+
+
+class Email(Model):
+    to: OneOrMore[_Address]
+    subject: TemplateText | None = None
+    body: TemplateText | None = None
+
+
+class Smtp(Model):
+    host: Annotated[Text, AfterValidator(fields.matching(r"[\w.:-]+", 'not a host; write it like "mail.example.com"'))]
+    port: int | None = Field(None, ge=1, le=65535)
+    sender: _Address = Field(alias="from")
+    security: Literal["starttls", "tls", "none"] | None = None
+    username: Text | None = None
+    password: Text | None = Field(None, repr=False)
+    ca_file: fields.Folder | None = None
+
+    @model_validator(mode="after")
+    def _whole_login(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise ValueError("needs both username and password, or neither")
+        if self.host.count(":") == 1:
+            raise ValueError("its host holds a port; give that as port")
+        return self
+
+
+class Notify(Model):
+    to: Many[_Address] = ()
+    jobs: Many[Text] = ()
+    on: OneOrMore[Occasion] = ("failed", "missed", "source_down", "source_up")
+    digest: Duration = 60.0
+
+    def subscription(self, job: "Notify | None" = None) -> Subscription:
+        """A trigger's recipients hear what those of its `job` do, unless it says otherwise."""
+        on, digest = (self if key in self.model_fields_set or not job else job for key in ("on", "digest"))
+        return Subscription(self.to, self.jobs, on.on, digest.digest)
+
+
+def passwords_in(*urls: str) -> list[str]:
+    return [
+        form
+        for each in urls
+        if (password := urlsplit(each.partition("{")[0]).password)
+        for form in (password, unquote(password))
+    ]
+
+
+NotifyField = Annotated[Notify, short_for("to")]

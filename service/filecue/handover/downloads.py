@@ -1,0 +1,67 @@
+"""`download_to`: a run's remote files, copied into a local folder of its own for one attempt."""
+
+import hashlib
+import os
+import shutil
+from contextlib import aclosing
+from typing import cast
+
+import aiofiles
+import aiofiles.os
+
+from filecue.handover.route import Route
+from filecue.rules.runs import Run, RunFile
+from filecue.rules.values import Fingerprint, Version
+from filecue.sources.protocol import Downloadable, Unreadable
+from filecue.system.threads import in_thread
+
+
+def _folder(route: Route, run: Run) -> str:
+    return f"{route.trigger.download_to}/{run.id}"
+
+
+async def fetch(route: Route, run: Run) -> Run:
+    """The run as its job is to see it. Raises Unreachable, or Unreadable, also if a file is not the version it was."""
+    await discard(route, run)
+    try:
+        await aiofiles.os.makedirs(_folder(route, run), exist_ok=True)
+        return run._replace(files=tuple([await _fetch(route, file, _folder(route, run)) for file in run.files]))
+    except OSError as error:
+        raise Unreadable(f"can't write to {route.trigger.download_to}: {error.strerror}") from None
+
+
+async def discard(route: Route, run: Run) -> None:
+    await in_thread(lambda: shutil.rmtree(_folder(route, run), ignore_errors=True))
+
+
+async def _fetch(route: Route, file: RunFile, folder: str) -> RunFile:
+    if file.event == "deleted" or file.role == "inside":
+        return file
+    source, given = cast(Downloadable, route.holder(file.root, ())), file.given
+    if file.role != "folder":
+        digest = await _copy(source, file.present, given.version, folder, file.shown)
+        if given.sha256 not in (None, digest):
+            raise Unreadable("its content is not what it was")
+        return file._replace(root=folder, claimed_as=file.shown, given=Fingerprint(given.version, digest))
+    await aiofiles.os.makedirs(_inside(folder, file.shown), exist_ok=True)
+    for path, version in (await source.contents(file.present)).items():
+        await _copy(source, file.present + path, version, folder, f"{file.shown}/{path}")
+    if not given.matches((await source.look([file.present]))[0]):
+        raise Unreadable("it changed as it was being read")
+    return file._replace(root=folder, claimed_as=file.shown + "/")
+
+
+def _inside(folder: str, path: str) -> str:
+    if "\0" in path or {"", ".", ".."} & set(path.split("/")):
+        raise Unreadable("its name would lead out of download_to")
+    return f"{folder}/{path}"
+
+
+async def _copy(source: Downloadable, path: str, version: Version, folder: str, name: str) -> str:
+    target, digest = _inside(folder, name), hashlib.sha256()
+    await aiofiles.os.makedirs(os.path.dirname(target), exist_ok=True)
+    async with aiofiles.open(target, "xb") as copy, aclosing(source.stream(path, version)) as blocks:
+        async for block in blocks:
+            digest.update(block)
+            await copy.write(block)
+    return digest.hexdigest()

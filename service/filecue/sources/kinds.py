@@ -1,0 +1,43 @@
+"""From a trigger's path to its source, and the connections that remote sources share."""
+
+from filecue.config.remotes import S3, Sftp
+from filecue.config.triggers import Trigger
+from filecue.rules import places
+from filecue.rules.selection import Selection
+from filecue.sources.local.source import LocalSource
+from filecue.sources.protocol import Source
+from filecue.sources.remote.backend import Backend
+from filecue.sources.remote.source import RemoteSource
+
+# One for each server and login, for as long as the process lives.
+_backends: dict[tuple[str, object], Backend] = {}
+
+
+def backend_for(url: places.Url, trigger: Trigger) -> Backend:
+    """Connects only when it is first used. Raises ValueError for bad settings, starting with their key."""
+    settings = trigger.sftp or Sftp() if url.scheme == "sftp" else trigger.s3 or S3()
+    key = url.origin, settings
+    if key not in _backends:
+        if isinstance(settings, Sftp):
+            from filecue.sources.remote import sftp
+
+            _backends[key] = sftp.Sftp(url, settings)
+        else:
+            from filecue.sources.remote import s3
+
+            _backends[key] = s3.S3(url, settings)
+    return _backends[key]
+
+
+def unwatched(root: str, selection: Selection, trigger: Trigger) -> Source:
+    """One that gives no hints, which a remote one never does."""
+    url = places.url(root)
+    if url is None:
+        return LocalSource.unwatched(root, selection)
+    whole_tree = trigger.spec.depth is None and not trigger.is_dated
+    return RemoteSource(root, selection, backend_for(url, trigger), whole_tree=whole_tree)
+
+
+async def disconnect() -> None:
+    while _backends:
+        await _backends.popitem()[1].close()

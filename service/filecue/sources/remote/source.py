@@ -1,0 +1,207 @@
+"""A folder on a server, which is only ever polled."""
+
+import asyncio
+import hashlib
+import math
+from collections.abc import AsyncGenerator, Awaitable, Collection, Iterable, Sequence
+from contextlib import aclosing, suppress
+from typing import TypeVar
+
+from filecue.rules import names, places
+from filecue.rules.intents import Intent
+from filecue.rules.selection import Selection, Spec
+from filecue.rules.values import Place, Sight, Version
+from filecue.sources.hints import Hints
+from filecue.sources.protocol import Detail, Listing, Page, Progress, Space, Survey, Unreachable, Unreadable
+from filecue.sources.remote.backend import Backend, Denied, Folder
+from filecue.sources.remote.moving import Mover
+
+T = TypeVar("T")
+
+_FOLDERS_AT_ONCE = 64
+_MAX_DEPTH = 100
+
+
+async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """All at once. None is left running when one fails."""
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for failure in (each for each in results if isinstance(each, BaseException)):
+        raise failure
+    return results  # type: ignore[return-value]
+
+
+class RemoteSource:
+    notified = False
+    probe_interval = math.inf
+
+    def __init__(self, root: str, selection: Selection, backend: Backend, *, whole_tree: bool = False) -> None:
+        """`whole_tree` says that all below the root is wanted, so that one listing may fetch it."""
+        self.url = root
+        self.hints = Hints()
+        self.place = Place()
+        self.listed = 0
+        self._selection = selection
+        self._backend = backend
+        self._root = places.path_of(root)
+        self._whole_tree = whole_tree
+        self._tree: dict[str, Folder] | None = None
+
+    def relative(self, location: str) -> str | None:
+        return names.relative_to(location, self.url)
+
+    def refocus(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    async def survey(self) -> Survey:
+        await self._backend.confirm(self._root)
+        return Survey("remote", "/", {})
+
+    async def list_folders(self, folders: Sequence[str], detail: Detail = "versions") -> list[Listing]:
+        if self._whole_tree and folders[0] == "":
+            self._tree = None
+            self._tree = await self._backend.list_tree(self._root)
+        listings = await together(self._list(folder, detail) for folder in folders[:_FOLDERS_AT_ONCE])
+        if any(listing.missing for listing in listings):
+            await self._backend.confirm(self._root)
+        return listings
+
+    async def look(self, paths: Sequence[str], *, trusting: bool = False) -> list[Sight]:
+        sights = await together(map(self._look, paths))
+        if not paths or any(sight.absent for sight in sights):
+            await self._backend.confirm(self._root)
+        return sights
+
+    async def inspect(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
+        sights = await self.look([path for path, _, _ in files])
+        for number, ((path, version, wants_hash), sight) in enumerate(zip(files, sights, strict=True)):
+            if wants_hash and version and sight.version == version and not sight.sha256:
+                try:
+                    sights[number] = sight._replace(sha256=await self._hash(path, version, "sha256"))
+                except Unreadable as error:
+                    (again,) = await self.look([path])
+                    sights[number] = again if again.version != version else Sight(problem=str(error))
+        return sights
+
+    async def stream(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
+        try:
+            async with aclosing(self._backend.read(self._at(path), version)) as blocks:
+                async for block in blocks:
+                    yield block
+        except Denied as error:
+            raise Unreadable(str(error)) from None
+
+    async def read(self, path: str, version: Version) -> bytes:
+        return b"".join([block async for block in self.stream(path, version)])
+
+    async def digest(self, path: str, algorithm: str) -> str | None:
+        (sight,) = await self.look([path])
+        if sight.problem:
+            raise Unreadable(sight.problem)
+        return await self._hash(path, sight.version, algorithm) if sight.version else None
+
+    async def contents(self, folder: str) -> dict[str, Version]:
+        try:
+            return await self._contents(folder.rstrip("/")) or {}
+        except Denied as error:
+            raise Unreadable(str(error)) from None
+
+    async def space(self) -> Space:
+        try:
+            return await self._backend.space(self._root)
+        except Denied as error:
+            raise Unreachable(f"the server doesn't say how much space it has: {error}") from None
+
+    def beside(self, root: str, mounts: Collection[str]) -> "RemoteSource":
+        return RemoteSource(root, Selection(Spec()), self._backend)
+
+    def is_ready(self, path: str, version: Version) -> bool:
+        return False
+
+    async def probe(self) -> None:
+        pass
+
+    async def resolve(self, folders: Sequence[str]) -> list[str]:
+        return list(folders)
+
+    async def target_mounts(self, folders: Sequence[str]) -> set[str]:
+        return set()
+
+    async def occupied(self, folder: str, paths: Sequence[str]) -> bool:
+        try:
+            return any(await together(self._backend.exists(f"{places.path_of(folder)}/{path}") for path in paths))
+        except (Denied, Unreachable):
+            # A subfolder of its own is right in any case.
+            return True
+
+    async def tidy(self, folders: Sequence[str]) -> None:
+        for folder in folders:
+            with suppress(Denied, Unreachable):
+                while folder:
+                    await self._backend.remove_folder(self._at(folder), with_all=False)
+                    folder = names.split(folder)[0]
+
+    async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
+        await self._backend.confirm(self._root)
+        mover = Mover(self.url, self._backend, self._look)
+        return await together(map(mover.step, intents))
+
+    def _at(self, path: str) -> str:
+        return f"{self._root}/{path}".rstrip("/")
+
+    async def _list(self, folder: str, detail: Detail) -> Listing:
+        try:
+            found = self._tree.pop(folder, None) if self._tree is not None else await self._list_folder(folder)
+        except Denied as error:
+            if not folder:
+                raise Unreachable(str(error)) from None
+            return Listing(folder, problem=str(error))
+        if found is None:
+            return Listing(folder, [Page(None, 0, dict)], missing=True)
+        mask = self._selection.mask(folder, list(found.files))
+        files = {name: version for (name, version), wanted in zip(found.files.items(), mask, strict=True) if wanted}
+        subfolders = list(filter(self._selection.enters, (names.join(folder, name) for name in found.subfolders)))
+        self.listed += len(files)
+        if detail != "versions":
+            return Listing(folder, (), subfolders, size=len(files), used=sum(each.size for each in files.values()))
+        return Listing(
+            folder, [Page(None, hash(frozenset(files.items())), lambda: dict(files))], subfolders, size=len(files)
+        )
+
+    async def _list_folder(self, folder: str) -> Folder | None:
+        if folder.count("/") >= _MAX_DEPTH:
+            raise Denied(f"deeper than {_MAX_DEPTH} folders")
+        return await self._backend.list_folder(self._at(folder))
+
+    async def _look(self, path: str) -> Sight:
+        try:
+            if not path.endswith("/"):
+                return Sight(await self._backend.version(self._at(path)))
+            files = await self._contents(path.rstrip("/"))
+        except Denied as error:
+            return Sight(problem=str(error))
+        if files is None or not (files or self._backend.has_folders):
+            return Sight()
+        digest = hashlib.sha256(names.to_bytes(repr(sorted(files.items())))).hexdigest()
+        latest = max((each.mtime for each in files.values()), default=0)
+        return Sight(Version(sum(each.size for each in files.values()), latest, 0), digest)
+
+    async def _contents(self, folder: str) -> dict[str, Version] | None:
+        found = await self._list_folder(folder)
+        if found is None:
+            return None
+        inner = list(found.subfolders)
+        below = await together(self._contents(names.join(folder, name)) for name in inner)
+        return found.files | {
+            f"{name}/{path}": version
+            for name, files in zip(inner, below, strict=True)
+            for path, version in (files or {}).items()
+        }
+
+    async def _hash(self, path: str, version: Version, algorithm: str) -> str:
+        digest = hashlib.new(algorithm, usedforsecurity=False)
+        async for block in self.stream(path, version):
+            digest.update(block)
+        return digest.hexdigest()
