@@ -69,7 +69,7 @@ class Service:
                 await self.store.runs.postpone(run, 1, "unreachable")
             except OutsideWindows:
                 self._held.add(run.source)
-                await self.store.runs.hold_unbegun(run, _CLOSED, self.trigger.on_missed)
+                await self.store.runs.hold_unbegun(run, _CLOSED)
 
     async def release_if_open(self):
         while self._held and self.trigger.schedule.is_open(self.clock.wall()):
