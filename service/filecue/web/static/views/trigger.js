@@ -1,0 +1,54 @@
+// One trigger: its sources, its activity, and all that can be done to it.
+
+import { get } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { number } from "../core/format.js";
+import { href, triggerPath } from "../core/route.js";
+import { ago, at, badge, card, empty, facts, heading, note, path, table } from "../parts/basics.js";
+import { loadActivity, plot } from "../parts/plot.js";
+import { triggerButtons } from "../parts/steering.js";
+import { PASS_COLUMNS, runCounts, runTable } from "../parts/tables.js";
+
+const LATEST_RUNS = 10;
+
+const SOURCE_COLUMNS = {
+  Folder: (source) => [
+    path(source.path),
+    source.problem && h("div.note.bad", {}, source.problem, source.problem_since && [", since ", at(source.problem_since)]),
+    Object.entries(source.unreadable).map(([folder, why]) => h("div.note.bad", {}, path(folder), ": ", why)),
+    note(source.value !== null && `last measured ${number(source.value)}`),
+  ],
+  State: (source) => badge(source.state),
+  ...PASS_COLUMNS,
+};
+
+export const trigger = {
+  section: "triggers",
+  title: ({ subject }) => subject,
+
+  async load({ subject, query }) {
+    const [status, activity, { runs }] = await Promise.all([
+      get(triggerPath(subject)),
+      loadActivity(query, subject),
+      get("runs", { trigger: subject, limit: LATEST_RUNS }),
+    ]);
+    return { status, activity, runs };
+  },
+
+  render: ({ status, activity, runs }) => [
+    h("div.head", {}, heading(status.name), badge(status.state), h("div.buttons", {}, triggerButtons(status, { all: true }))),
+    h("section.card", { "aria-label": "Summary" },
+      status.reason && h("p.reason", {}, status.reason),
+      facts({
+        Type: status.type,
+        "Waits for": path(status.summary),
+        Jobs: status.jobs.join(" → "),
+        "Next deadline": status.next_deadline && [at(status.next_deadline), note(ago(status.next_deadline))],
+        "Open and unhandled runs": runCounts(status),
+      })),
+    card("Sources", null, table("sources", SOURCE_COLUMNS, status.sources, (source) => source.path)),
+    plot(activity),
+    card("Latest runs", h("a", { href: href("runs", { trigger: status.name }) }, "All its runs"),
+      runs.length ? runTable(runs) : empty("Nothing has run yet.")),
+  ],
+};
