@@ -1,7 +1,7 @@
 """The verbs that read what has happened, for operators."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from filecue.rules import names
@@ -12,8 +12,8 @@ from filecue.store.sources import Memory
 
 _UNHANDLED = "state IN ('failed', 'missed') AND dismissed IS NULL"
 # How many runs one page looks through for a wildcard, which no index can serve.
-_SEARCHED_AT_ONCE = 30_000
-_MOST_BY_PATH = 5000
+_SEARCHED_AT_ONCE = 10_000
+_MOST_BY_PATH = 2000
 
 
 class Filter(NamedTuple):
@@ -114,11 +114,24 @@ class History(Verbs):
         self, tx: Transaction, wanted: Filter, before: int | None, limit: int, files: int
     ) -> tuple[list[RunRecord], int | None]:
         """The latest below the key `before`, each with so many of its files; and where the next page begins."""
+        keys, following = self._keys(tx, wanted, before, limit)
+        return self._runs(tx, keys, files), following
+
+    @reads
+    def keys(self, tx: Transaction, wanted: Filter, before: int | None, limit: int) -> tuple[list[int], int | None]:
+        return self._keys(tx, wanted, before, limit)
+
+    @reads
+    def by_key(self, tx: Transaction, keys: Sequence[int], files: int) -> list[RunRecord]:
+        """Without those that have been pruned."""
+        return self._runs(tx, keys, files)
+
+    def _keys(self, tx: Transaction, wanted: Filter, before: int | None, limit: int) -> tuple[list[int], int | None]:
         low, high = self._key_range(tx, wanted, before)
         floor = max(low, high - _SEARCHED_AT_ONCE) if wanted.glob else low
         conditions, values = self._conditions(tx, wanted)
         keys: list[int] = []
-        for index, condition, *more in self._ways_in(wanted):
+        for index, condition, *more in self._ways_in(tx, wanted):
             keys += [
                 key
                 for (key,) in tx.rows(
@@ -129,7 +142,7 @@ class History(Verbs):
             ]
         keys.sort(reverse=True)
         following = keys[limit - 1] if len(keys) > limit else floor if floor > low else None
-        return [self._run(tx, key, files) for key in keys[:limit]], following
+        return keys[:limit], following
 
     def _key_range(self, tx: Transaction, wanted: Filter, before: int | None) -> tuple[int, int]:
         """Ids begin with the time, and keys rise with it."""
@@ -183,45 +196,64 @@ class History(Verbs):
         )
         return [firing for (firing,) in found]
 
-    def _ways_in(self, wanted: Filter) -> list[tuple[Any, ...]]:
+    def _ways_in(self, tx: Transaction, wanted: Filter) -> list[tuple[Any, ...]]:
         """Indexes that lead to few other runs, each with its condition and values. They don't overlap."""
         if wanted.id:
             return [("INDEXED BY runs_by_id", "id = ?", wanted.id)]
         if wanted.paths is not None:
-            return [("", "1")]
+            return [("INDEXED BY runs_of_firing", "1")]
         if wanted.unhandled:
             states: Collection[str] = ("failed", "missed")
         elif wanted.states and "succeeded" not in wanted.states:
             states = set(wanted.states)
         elif wanted.sources is not None:
-            return [("INDEXED BY runs_of_source", "source = ?", source) for source in set(wanted.sources)]
+            return [
+                ("INDEXED BY runs_of_source", "job <> '' AND source = ? AND job = ?", source, job)
+                for source in set(wanted.sources)
+                for job in ([wanted.job] if wanted.job else self._jobs_of(tx, source))
+            ]
         else:
-            return [("INDEXED BY runs_of_job" if wanted.job else "NOT INDEXED", "1")]
+            return [("INDEXED BY runs_of_job" if wanted.job else "NOT INDEXED", "job <> ''")]
         open_runs = "INDEXED BY runs_by_state", "ended IS NULL AND state = ?"
         ended_runs = "INDEXED BY runs_by_outcome", "ended IS NOT NULL AND state <> 'succeeded' AND state = ?"
         return [(*(open_runs if state in OPEN_STATES else ended_runs), state) for state in states]
 
-    def _run(self, tx: Transaction, key: int, most_files: int) -> RunRecord:
-        key, id_, firing, source, trigger, url, *rest, detail = tx.row(
-            """SELECT runs.key, id, firing, source, trigger_name, url, job, state, blocked, attempts, reason,
-                not_before, started, ended, dismissed, cancelling, detail
-            FROM runs JOIN sources ON sources.key = source WHERE runs.key = ?""",
-            key,
+    def _jobs_of(self, tx: Transaction, source: int) -> Iterator[str]:
+        """All that it has runs of, at one step through the index for each."""
+        job = ""
+        while job := tx.row("SELECT min(job) FROM runs WHERE job <> '' AND source = ? AND job > ?", source, job)[0]:
+            yield job
+
+    def _runs(self, tx: Transaction, keys: Sequence[int], most_files: int) -> list[RunRecord]:
+        found = tx.rows(
+            f"""SELECT runs.key, id, firing, source, trigger_name, url, job, state, blocked, attempts, reason,
+                not_before, started, ended, dismissed, cancelling, detail,
+                (SELECT count(*) FROM files WHERE firing = runs.firing AND coalesce(lead, path) = path)
+            FROM runs CROSS JOIN sources ON sources.key = source WHERE runs.key IN ({among(keys)})""",
+            *keys,
         )
+        records = {
+            key: RunRecord._make(
+                (
+                    *(key, id_, firing, source, trigger, names.from_bytes(url), *rest, json.loads(detail or "{}")),
+                    *(count, self._files(tx, firing, most_files) if most_files else []),
+                )
+            )
+            for key, id_, firing, source, trigger, url, *rest, detail, count in found
+        }
+        return [records[key] for key in keys if key in records]
+
+    def _files(self, tx: Transaction, firing: int, most: int) -> list[FileRecord]:
         found = tx.rows(
             f"""SELECT withdrawn, disposed, location, intents.reason, {holdings.COLUMNS}
             FROM files LEFT JOIN intents USING (firing, source, path) WHERE firing = ?
-            ORDER BY position, role IN ('companion', 'inside') LIMIT ?""",
-            *(firing, most_files),
+            ORDER BY position, coalesce(files.lead, path) <> path LIMIT ?""",
+            *(firing, most),
         )
-        files = [
+        return [
             FileRecord(holdings.parse(*held), withdrawn, disposed, location and names.from_bytes(location), obstacle)
             for withdrawn, disposed, location, obstacle, *held in found
         ]
-        (count,) = tx.row("SELECT count(*) FROM files WHERE firing = ? AND coalesce(lead, path) = path", firing)
-        return RunRecord._make(
-            (key, id_, firing, source, trigger, names.from_bytes(url), *rest, json.loads(detail or "{}"), count, files)
-        )
 
     @reads
     def attempts(self, tx: Transaction, run: int) -> list[tuple[int, float, float, str, str, bytes]]:
@@ -245,8 +277,8 @@ class History(Verbs):
         """For each `step` minutes from the minute `first` that had any: its number, its arrivals and its failures."""
         return tx.rows(
             f"""SELECT (minute - ?1) / ?2, sum(arrivals), sum(failures) FROM activity
-            WHERE minute >= ?1 AND source IN ({", ".join(map(str, sources))}) GROUP BY 1""",
-            *(first, step),
+            WHERE span = ?3 AND minute >= ?1 AND source IN ({", ".join(map(str, sources))}) GROUP BY 1""",
+            *(first, step, 1 if step % 60 else 60),
         )
 
     @reads

@@ -154,7 +154,7 @@ class Runs(FiringVerbs):
         tx.execute_many("DELETE FROM files WHERE firing = ?", old)
         tx.execute_many("UPDATE conditions SET firing = NULL WHERE firing = ?", old)
         tx.execute_many("DELETE FROM firings WHERE key = ?", old)
-        tx.execute("DELETE FROM activity WHERE minute < ?", (tx.now - activity.KEPT_SECONDS) // 60)
+        tx.execute("DELETE FROM activity WHERE span IN (1, 60) AND minute < ?", (tx.now - activity.KEPT_SECONDS) // 60)
         tx.execute(
             """DELETE FROM commands WHERE key IN (SELECT key FROM commands ORDER BY key LIMIT 10000)
             AND pending = 0 AND instance = ? AND time < ?""",
