@@ -79,12 +79,17 @@ class Dispatcher:
         """Before any trigger starts."""
         store, listeners = self._store, self._store.listeners
         spools.sweep(self._spool_folder)
-        listeners.claimed = self._queue.put_nowait
+        listeners.claimed = self._enqueue
         listeners.delayed = self._delays_changed.set
         listeners.withdrawn = self.reporter.withdrawn
         listeners.cancelled = lambda run: self.reporter.ended(run, "cancelled", CANCELLED)
         self._orphans = await store.runs.adopt_orphans()
         await self._set_limits()
+
+    def _enqueue(self, run: Run) -> None:
+        # A cancel outlasts a hold and a restart, and one that came too late must not hit the run's retry.
+        (self._supervisor.cancelled.add if run.cancelling else self._supervisor.cancelled.discard)(run.key)
+        self._queue.put_nowait(run)
 
     def pause(self, sources: Collection[int]) -> None:
         """These, and no others."""

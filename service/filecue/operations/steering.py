@@ -20,6 +20,7 @@ from filecue.store.sources import HELD_RESTART
 RunVerb = Literal["retry", "cancel", "dismiss"]
 
 _AT_ONCE = 100
+_KEYS_AT_ONCE = 10_000
 _ALL_FILES = 10**9
 _MOST_REFUSALS = 100
 _STATES: dict[RunVerb, Sequence[str]] = {
@@ -43,12 +44,15 @@ async def steer(
     await scene.store.commands.steer(actor, verb, name)
     await scene.act()
     if cancel:
-        await _handle_all(scene, actor, "cancel", Filter(sources, states=OPEN_STATES))
+        # A run that ends meanwhile may make one for its trigger's next job.
+        for _ in scene.trigger(name).job:
+            await _handle_all(scene, actor, "cancel", Filter(sources, states=OPEN_STATES))
     return (await status.status(scene, name))["triggers"][0]
 
 
 async def handle_one(scene: Scene, actor: str, verb: RunVerb, run_id: str) -> replies.RunDetail:
-    (refusal,) = await _handle(scene, actor, verb, [await runs.find(scene, run_id, _ALL_FILES)])
+    run = await runs.find(scene, run_id, _ALL_FILES if verb == "retry" else 0)
+    (refusal,) = await _handle(scene, actor, verb, [run])
     if refusal:
         raise Refused(409, f"can't {verb} run {run_id}: {refusal}")
     return await runs.detail(scene, await runs.find(scene, run_id))
@@ -56,27 +60,21 @@ async def handle_one(scene: Scene, actor: str, verb: RunVerb, run_id: str) -> re
 
 async def handle_matching(scene: Scene, actor: str, verb: RunVerb, given: RunFilter) -> replies.Handled:
     wanted = await runs.filter_of(scene, given)
-    return await _handle_all(scene, actor, verb, wanted._replace(states=wanted.states or _STATES[verb]), by_filter=True)
+    return await _handle_all(scene, actor, verb, wanted._replace(states=wanted.states or _STATES[verb]))
 
 
-async def _handle_all(
-    scene: Scene, actor: str, verb: RunVerb, wanted: Filter, *, by_filter: bool = False
-) -> replies.Handled:
-    """The oldest first, so that retries keep their order; but a cancel begins at the back of the queue."""
-    history, cursors = scene.store.history, list[int | None]([None])
-    while verb == "retry" and (following := (await history.runs(wanted, cursors[-1], _AT_ONCE, 0))[1]):
-        cursors.append(following)
+async def _handle_all(scene: Scene, actor: str, verb: RunVerb, wanted: Filter) -> replies.Handled:
+    """Those that match now. Retries begin with the oldest, to keep their order; a cancel at the back of the queue."""
+    history = scene.store.history
+    keys, following = await history.keys(wanted, None, _KEYS_AT_ONCE)
+    while following:
+        more, following = await history.keys(wanted, following, _KEYS_AT_ONCE)
+        keys += more
+    keys.sort(reverse=verb != "retry")
     handled: replies.Handled = {"done": 0, "refused": 0, "refusals": []}
-    floor = 0
-    while cursors:
-        found, following = await history.runs(wanted, cursors.pop(), _AT_ONCE, _ALL_FILES)
-        if verb == "retry":
-            # Those that fail again meanwhile are not tried a second time.
-            found = [run for run in reversed(found) if run.key > floor]
-            floor = found[-1].key if found else floor
-        elif following:
-            cursors.append(following)
-        found = [run for run in found if not (by_filter and _is_not_meant(verb, run))]
+    for start in range(0, len(keys), _AT_ONCE):
+        found = await history.by_key(keys[start : start + _AT_ONCE], _ALL_FILES if verb == "retry" else 0)
+        found = [run for run in found if run.state in wanted.states and not _is_not_meant(verb, run)]
         for run, refusal in zip(found, await _handle(scene, actor, verb, found), strict=True):
             handled["refused" if refusal else "done"] += 1
             if refusal and len(handled["refusals"]) < _MOST_REFUSALS:
@@ -86,6 +84,8 @@ async def _handle_all(
 
 def _is_not_meant(verb: RunVerb, run: RunRecord) -> bool:
     """A filter doesn't reach a failure that has been dismissed, or a run that waits for its window or its source."""
+    if verb == "cancel":
+        return bool(run.cancelling) and run.state == "running"
     return bool(run.dismissed) or (verb == "retry" and run.state == "held" and run.reason != HELD_RESTART)
 
 
@@ -102,16 +102,19 @@ async def _handle(scene: Scene, actor: str, verb: RunVerb, found: Sequence[RunRe
     return refusals
 
 
-async def _locate(scene: Scene, run: RunRecord) -> dict[str, RunFile] | str:
-    """The run's files that have left their source, as they are now: an operator may have mended them. Or a refusal."""
+async def _locate(scene: Scene, run: RunRecord) -> dict[str, RunFile | str] | str:
+    """The run's files that have left their source, or a refusal.
+
+    Each is as it is now, since an operator may have mended it; or it is the reason why it is lost.
+    """
     if run.trigger not in scene.settings.triggers:
         return "its trigger is no longer in the config"
-    moved = {}
+    moved: dict[str, RunFile | str] = {}
     for record in run.files if run.state in ("failed", "cancelled") else ():
-        if record.disposed == "deleted":
-            return f"on_failure has deleted {record.file.shown}"
         file = _where(record)
-        if not file.root or record.withdrawn:
+        if record.disposed == "deleted":
+            moved[file.relative] = f"on_failure has deleted {file.shown}"
+        if record.disposed == "deleted" or record.withdrawn or not file.root:
             continue
         place, source = f"{file.root}/{file.present}", LocalSource.unwatched(file.root, Selection(Spec()))
         try:
@@ -120,11 +123,13 @@ async def _locate(scene: Scene, run: RunRecord) -> dict[str, RunFile] | str:
                 (sight,) = await source.inspect([(file.present, sight.version, True)])
         except Unreachable as error:
             return f"{file.root}: {error}"
-        if sight.version is None or sight.writing:
-            return (
-                f"{place}: {sight.problem or ('it is open for writing' if sight.writing else 'it is no longer there')}"
-            )
-        moved[file.relative] = file._replace(given=Fingerprint(sight.version, sight.sha256))
+        if sight.problem or sight.writing:
+            return f"{place}: {sight.problem or 'it is open for writing'}"
+        moved[file.relative] = (
+            file._replace(given=Fingerprint(sight.version, sight.sha256))
+            if sight.version
+            else f"{place}: it is no longer there"
+        )
     return moved
 
 

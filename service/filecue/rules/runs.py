@@ -74,6 +74,8 @@ class Run(NamedTuple):
     # What held it back last time, and since when.
     obstacle: str | None
     obstructed: float | None
+    # An operator has asked to cancel it, at a moment when it couldn't end.
+    cancelling: bool
     # The firing's jobs that have already succeeded.
     done: tuple[str, ...]
     # What the firing has found out: a control file's `params`, a condition's `measured`, or a `problem`.

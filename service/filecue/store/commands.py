@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from filecue.rules import names
+from filecue.rules import dated, names
 from filecue.rules.runs import RunFile
-from filecue.rules.values import Fingerprint, Sight, token
+from filecue.rules.values import Fingerprint, Row, Sight, token
 from filecue.store import holdings, rows, runs
 from filecue.store.database import Transaction, reads, writes
 from filecue.store.firings import READY, FiringVerbs
@@ -65,9 +65,9 @@ class Commands(FiringVerbs):
 
     @writes
     def retry(
-        self, tx: Transaction, actor: str, found: Sequence[tuple[RunRecord, Mapping[str, RunFile]]]
+        self, tx: Transaction, actor: str, found: Sequence[tuple[RunRecord, Mapping[str, RunFile | str]]]
     ) -> list[str | None]:
-        """With each run come those of its files that have left their source, as they are now."""
+        """With each run come those of its files that have left their source: as they are now, or why they are lost."""
         return [self._noted(tx, actor, "retry", run, self._retry(tx, run, moved)) for run, moved in found]
 
     @reads
@@ -119,11 +119,14 @@ class Commands(FiringVerbs):
         state, ended = tx.row("SELECT state, ended FROM runs WHERE key = ?", record.key) or ("been pruned", 1)
         if ended:
             return f"it has ended already: {state}"
-        if state == "running":
-            tx.execute("UPDATE runs SET cancelling = 1 WHERE key = ?", record.key)
+        if state == "running" or tx.row("SELECT 1 FROM intents WHERE firing = ?", record.firing):
+            # It ends when its job has, or when its files have reached the working folder.
+            tx.execute(
+                """UPDATE runs SET cancelling = 1, room = 0, not_before = 0,
+                state = CASE WHEN state IN ('gathering', 'delayed') THEN 'waiting' ELSE state END WHERE key = ?""",
+                record.key,
+            )
             return None
-        if tx.row("SELECT 1 FROM intents WHERE firing = ?", record.firing):
-            return "its files are being moved to the working folder; try again when they are there"
         (run,) = self.firings.load(tx, "key = ?2", self.database.instance, record.key)
         tx.execute(
             "UPDATE runs SET state = 'cancelled', room = 0, reason = NULL, ended = ? WHERE key = ?", tx.now, run.key
@@ -133,7 +136,7 @@ class Commands(FiringVerbs):
         tx.then(self.listeners.cancelled, run)
         return None
 
-    def _retry(self, tx: Transaction, run: RunRecord, moved: Mapping[str, RunFile]) -> str | None:
+    def _retry(self, tx: Transaction, run: RunRecord, moved: Mapping[str, RunFile | str]) -> str | None:
         state, reason = tx.row("SELECT state, reason FROM runs WHERE key = ?", run.key) or ("pruned", None)
         if state == "delayed" or (state == "held" and reason == HELD_RESTART):
             tx.execute("UPDATE runs SET state = 'waiting', not_before = 0, reason = NULL WHERE key = ?", run.key)
@@ -148,24 +151,33 @@ class Commands(FiringVerbs):
             return "its set was incomplete; deliver the whole set again"
         if tx.row("SELECT 1 FROM intents WHERE firing = ?", run.firing):
             return "its files are still being disposed of; try again in a moment"
-        files = [
-            each.file for each in run.files if not each.withdrawn and each.file.event not in ("deleted", "matched")
-        ]
-        leads_moved = {file.relative for file in files if file.relative in moved}
-        in_place = [
-            file
-            for file in files
-            if file.relative not in moved and not (file.role == "inside" and file.lead in leads_moved)
-        ]
-        paths = [names.to_bytes(file.relative) for file in in_place]
-        held = list(zip(paths, rows.get_many(tx, run.source, paths), strict=True))
-        for file, (_, row) in zip(in_place, held, strict=True):
-            is_same = row and (file.role == "folder" or file.given.matches(Sight(row.version, row.sha256)))
-            if not (row and is_same) or row.gone or row.torn or row.firing is not None:
-                return f"{file.subject} has changed or gone since; a new version has its own run"
+        files = [each.file for each in run.files if not each.withdrawn and each.file.role != "matched"]
+        # The files in a folder go where it goes.
+        sought = [file for file in files if not (file.role == "inside" and file.lead in moved)]
+        paths = [names.to_bytes(file.relative) for file in sought]
+        held = list(zip(sought, paths, rows.get_many(tx, run.source, paths), strict=True))
+        lost: dict[str, str] = {}
+        for file, _, row in held:
+            present = moved.get(file.relative)
+            if why := self._lost_since_move(tx, run, file, present) if present else _lost_in_place(file, row):
+                lost.setdefault(file.lead or file.relative, why)
+        if lost and len(lost) == sum(file.is_lead for file in files):
+            return next(iter(lost.values()))
 
-        rows.put_many(tx, run.source, [(path, row and row._replace(firing=run.firing)) for path, row in held])
-        blocked = sum(self._take_back(tx, run, file) for file in moved.values())
+        # The other files of a batch still run.
+        tx.execute_many(
+            f"UPDATE files SET withdrawn = 'vanished' WHERE {rows.OF_FIRING}",
+            [(run.firing, run.source, names.to_bytes(f.relative)) for f in files if (f.lead or f.relative) in lost],
+        )
+        blocked, in_place = 0, []
+        for file, path, row in (each for each in held if (each[0].lead or each[0].relative) not in lost):
+            if isinstance(present := moved.get(file.relative), RunFile):
+                blocked += self._take_back(tx, run, present)
+            elif file.event == "deleted":
+                in_place.append((path, Row(*file.given, gone=True, firing=run.firing)))
+            elif row:
+                in_place.append((path, row._replace(firing=run.firing)))
+        rows.put_many(tx, run.source, in_place)
         # A control file may have been mended.
         detail = {key: value for key, value in run.detail.items() if key != "params"}
         tx.execute(
@@ -174,6 +186,24 @@ class Commands(FiringVerbs):
             blocked = ?, detail = ? WHERE key = ?""",
             *(blocked, json.dumps(detail) if detail else None, run.key),
         )
+        return None
+
+    def _lost_since_move(self, tx: Transaction, run: RunRecord, file: RunFile, present: RunFile | str) -> str | None:
+        """Why the run can't have a file that has left its place in the source."""
+        if isinstance(present, str):
+            return present
+        place = f"{present.root}/{present.present}".rstrip("/")
+        later = tx.rows(
+            """SELECT location, root, claimed_as FROM files INDEXED BY files_by_path
+            WHERE path = ? AND firing > ? AND coalesce(location, root) IS NOT NULL""",
+            *(names.to_bytes(file.relative), run.firing),
+        )
+        if names.to_bytes(place) in {location or (root + b"/" + name).rstrip(b"/") for location, root, name in later}:
+            return f"{place} belongs to a later run"
+        inside = names.relative_to(place, dated.root_of(run.url))
+        row = rows.get(tx, run.source, names.to_bytes(inside)) if inside else None
+        if row and not (row.own and Fingerprint(row.version, row.sha256).matches(Sight(*present.given))):
+            return f"{place} has changed in its source; a new version has its own run"
         return None
 
     def _take_back(self, tx: Transaction, run: RunRecord, file: RunFile) -> bool:
@@ -186,3 +216,13 @@ class Commands(FiringVerbs):
             *(*map(names.to_bytes, (file.root or "", file.present)), token(given.version), given.sha256, *at),
         )
         return file.is_lead and holdings.join_line(tx, at)
+
+
+def _lost_in_place(file: RunFile, row: Row | None) -> str | None:
+    """Why a run can't have again a file that it left in the source."""
+    if file.event == "deleted":
+        return f"{file.subject} has come back since it was deleted" if row else None
+    is_same = row and (file.role == "folder" or file.given.matches(Sight(row.version, row.sha256)))
+    if row and is_same and not (row.gone or row.torn) and row.firing is None:
+        return None
+    return f"{file.subject} has changed or gone since; a new version has its own run"

@@ -275,7 +275,7 @@ class Firings:
     def load(self, tx: Transaction, condition: str, instance: str, *values: object) -> list[Run]:
         found = tx.rows(
             f"""SELECT key, id, runs.firing, runs.source, job, attempts + 1, failures, interrupted, batch, reason,
-                obstructed, done, detail, position, {holdings.COLUMNS}
+                obstructed, cancelling, done, detail, position, {holdings.COLUMNS}
             FROM (SELECT * FROM runs WHERE ended IS NULL AND instance = ?1 AND {condition}) AS runs
             LEFT JOIN files ON files.firing = runs.firing AND withdrawn IS NULL""",
             *(instance, *values),
