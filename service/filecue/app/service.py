@@ -121,10 +121,11 @@ class Service:
         except OSError as error:
             raise ConfigError([f"api_token: can't keep a new one beside the state: {error.strerror}"]) from None
 
-    def _set_scene(self, store: Store) -> None:
+    def _set_scene(self, store: Store, dispatcher: Dispatcher) -> None:
         self.scene = Scene(
             self._settings, store, self._clock, True, self.parts.loops, self._problems, self._steward.act
         )
+        dispatcher.reporter.redact = self.scene.redact
 
     def _problems(self) -> list[str]:
         unready = self.not_ready()
@@ -167,7 +168,7 @@ class Service:
         steward = self._steward = Steward(store, self.parts, dispatcher)
         await steward.act()
         await dispatcher.prepare()
-        self._set_scene(store)
+        self._set_scene(store, dispatcher)
         self._working = True
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(dispatcher.run)
@@ -227,7 +228,7 @@ class Service:
         self._settings, self._actions = settings, self._actions | fresh
         await dispatcher.reload(settings, self.parts.routes, fresh)
         self._start_new_parts(tasks, watching)
-        self._set_scene(store)
+        self._set_scene(store, dispatcher)
 
         async def retire(under_way: list["asyncio.Task[None]"]) -> None:
             if under_way:

@@ -1,6 +1,6 @@
 """The log lines and counts for what happens to runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -18,6 +18,7 @@ class Reporter:
         self._routes = routes
         self.log = logs.logger()
         self.failures = 0
+        self.redact: Callable[[str], str] = str
         self._runs, self._attempts = cache(metrics.runs.labels), cache(metrics.attempts.labels)
 
     def introduce(self, jobs: Iterable[str]) -> None:
@@ -51,14 +52,14 @@ class Reporter:
     def retrying(self, run: Run, result: Result, delay: float) -> None:
         self._attempts(run.job, result.outcome).inc()
         retry = {"retry_in": format_duration(delay)} if delay else {}
-        self.log.warning(f"attempt_{result.outcome}", **self.about(run), **retry, **_details(result))
+        self.log.warning(f"attempt_{result.outcome}", **self.about(run), **retry, **_details(result, self.redact))
 
     def ended(self, run: Run, outcome: str, result: Result | str, seconds: float | None = None) -> None:
         self._runs(run.job, outcome).inc()
         self.failures += outcome == "failed"
         if isinstance(result, Result):
             self._attempts(run.job, result.outcome).inc()
-        details: dict[str, Any] = _details(result) if isinstance(result, Result) else {"reason": result}
+        details: dict[str, Any] = _details(result, self.redact) if isinstance(result, Result) else {"reason": result}
         if seconds is not None:
             details["seconds"] = round(seconds, 3)
         (self.log.error if outcome == "failed" else self.log.info)(f"run_{outcome}", **self.about(run), **details)
@@ -77,6 +78,6 @@ class Reporter:
         )
 
 
-def _details(result: Result) -> dict[str, Any]:
+def _details(result: Result, redact: Callable[[str], str]) -> dict[str, Any]:
     details = {"reason": result.detail, "output": result.output.decode(errors="backslashreplace")}
-    return {key: value for key, value in details.items() if value}
+    return {key: redact(value) for key, value in details.items() if value}

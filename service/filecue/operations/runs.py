@@ -21,6 +21,7 @@ from filecue.store.history import FileRecord, Filter, RunRecord
 from filecue.system import presence
 
 _FILES_SHOWN = 200
+_LONGEST_PATH = 4096
 _LIVE_BYTES = 256 * 1024
 
 
@@ -39,9 +40,10 @@ def _time_of(text: str, wall: float) -> float:
 
 
 def _as_is(value: object) -> str:
-    if "\0" in str(value) or not value:
-        raise ValueError("is no path")
-    return str(value)
+    with suppress(UnicodeEncodeError):
+        if isinstance(value, str) and "\0" not in value and 0 < len(names.to_bytes(value)) <= _LONGEST_PATH:
+            return value
+    raise ValueError("is no path")
 
 
 # A path may hold bytes that are no text, which pydantic's own `str` refuses.
@@ -54,7 +56,7 @@ _States = Annotated[
 
 class RunFilter(Model):
     trigger: str | None = None
-    job: str | None = None
+    job: str | None = Field(None, pattern="^[ -~]*$")
     outcome: _States = Field((), description="Outcomes or open states, with commas between.")
     unhandled: bool = Field(False, description="Only failed and missed runs that nobody has dismissed.")
     path: AnyPath | None = Field(None, description="Absolute, or relative to a source; the latter may hold * and ?.")
@@ -130,6 +132,8 @@ def summary(scene: Scene, run: RunRecord) -> replies.Run:
 def _why_waiting(run: RunRecord) -> str | None:
     if run.ended:
         return None
+    if run.cancelling and run.state != "running":
+        return "it is to be cancelled, once its files are in the working folder" if run.blocked else None
     if run.blocked:
         obstacle = next(filter(None, (each.obstacle for each in run.files)), None)
         return (

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 _NAME = re.compile(r"PASS|SECRET|TOKEN|CREDENTIAL|DSN|(?:^|_)(?:KEY|AUTH|PW)(?:$|_)|APIKEY|_PWD$", re.IGNORECASE)
 _IN_URL = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_CUT = re.compile(r"\[\d+ earlier bytes were dropped\]\n")
 # Anything shorter would blot out ordinary words and numbers.
 _SHORTEST = 4
 
@@ -17,6 +18,17 @@ def by_name(tables: Iterable[Mapping[str, object]]) -> Iterator[str]:
 
 
 def redactor(values: Iterable[str]) -> Callable[[str], str]:
-    known = sorted({value for value in values if len(value) >= _SHORTEST}, key=len, reverse=True)
+    # Output is shown by the line, so each line of a secret is one too.
+    parts = {part for value in values for part in (value, *map(str.strip, value.splitlines()))}
+    known = sorted((part for part in parts if len(part) >= _SHORTEST), key=len, reverse=True)
     pattern = re.compile("|".join(map(re.escape, known)) or "(?!)")
-    return lambda text: pattern.sub("[redacted]", text)
+
+    def redact(text: str) -> str:
+        # Output that has lost its start may begin in the middle of one.
+        if cut := _CUT.match(text):
+            ends = (value[at:] for value in known for at in range(len(value) - _SHORTEST + 1))
+            if length := max((len(end) for end in ends if text.startswith(end, cut.end())), default=0):
+                text = f"{cut[0]}[redacted]{text[cut.end() + length :]}"
+        return pattern.sub("[redacted]", text)
+
+    return redact

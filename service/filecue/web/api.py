@@ -9,6 +9,7 @@ from aiohttp import web
 
 from filecue.operations.endpoints import ENDPOINTS, Endpoint
 from filecue.operations.scene import Refused, Scene
+from filecue.store.database import StateError
 from filecue.system.clock import Clock
 from filecue.web import auth, openapi
 from filecue.web.openapi import PREFIX
@@ -39,6 +40,8 @@ def application(service: Operated) -> web.Application:
             return await handler(request)
         except Refused as error:
             return _refusal(error.status, str(error))
+        except StateError as error:
+            return _refusal(503, str(error))
         except web.HTTPClientError as error:
             return _refusal(error.status, f"{error.reason}; {PREFIX}/openapi.json lists what there is")
 
@@ -103,7 +106,7 @@ async def _body(request: web.Request) -> dict[str, object]:
     """Parameters may also come as a JSON object."""
     try:
         body = json.loads(await request.read() or "{}")
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, web.RequestPayloadError):
         body = None
     if not isinstance(body, dict):
         raise Refused(400, "the body must be a JSON object of parameters")

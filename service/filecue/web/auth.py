@@ -31,7 +31,8 @@ def _equal(one: str, other: str) -> bool:
 
 def cookie_name(request: web.Request) -> str:
     """Cookies are shared between the ports of a host, which may be different services."""
-    return f"filecue_{request.url.port}"
+    port = request.host.rpartition(":")[2]
+    return f"filecue_{port if port.isascii() and port.isdigit() else 80}"
 
 
 def session(token: str, expires: int) -> str:
