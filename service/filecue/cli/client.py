@@ -41,6 +41,15 @@ class Client:
     as_json: bool
 
     def __post_init__(self) -> None:
+        if self.state and not os.path.exists(self.state):
+            fail(
+                f"--state: there is no {self.state}; `filecue watch` logs its state at its start",
+                2,
+                as_json=self.as_json,
+            )
+        if self.state and os.path.exists(f"{presence.work_folder(self.state)}/{WATCH_FILE}"):
+            # FILECUE_CONFIG may be set for another service.
+            self.config = None
         state, token = state_and_token(self.config, os.environ)
         self._folder = presence.work_folder(self.state or state)
         self.token = presence.token(self._folder, token)
@@ -83,9 +92,11 @@ class Client:
             return 503, {"error": f"no answer from {self.url}: {error}"}
         except ValueError:
             return 400, {"error": f"{self.url} doesn't answer as filecue does, or the token is no plain text"}
-        return status, {
-            "error": "the service refuses the token; set FILECUE_API_TOKEN to its own"
-        } if status == 401 else reply
+        if status == 401:
+            return status, {"error": "the service refuses the token; set FILECUE_API_TOKEN to its own"}
+        if not isinstance(reply, dict) or (status != 200 and not isinstance(reply.get("error"), str)):
+            return 400, {"error": f"{self.url} doesn't answer as filecue does"}
+        return status, reply
 
     def _directly(self, method: str, path: str, subject: str, query: Mapping[str, object]) -> tuple[int, Any]:
         import asyncio
@@ -109,11 +120,14 @@ class Client:
 
     def _settings(self) -> "Settings":
         from filecue.config.load import load
+        from filecue.config.problems import ConfigError
 
         if not self.config:
             with suppress(OSError), open(f"{self._folder}/{WATCH_FILE}") as file:
                 left = json.load(file)
                 return load(None, {}, left["settings"], left["base"])
+        if not (self.config or any(name.startswith(("FILECUE_TRIGGERS", "FILECUE_SECRETS")) for name in os.environ)):
+            raise ConfigError(["--config: name the service's; or give --state for `filecue watch`, or --url"])
         settings = load_settings(self.config)
         return settings.model_copy(update={"state": os.path.abspath(self.state)}) if self.state else settings
 

@@ -143,7 +143,9 @@ def run(run: Any) -> None:
 
 
 def explanation(reply: Any) -> None:
-    if not reply["triggers"]:
+    if not reply["triggers"] and reply["path"] in reply["watched"]:
+        say(f"{reply['path']} is a watched folder. Name a file in it, or see `filecue status`.")
+    elif not reply["triggers"]:
         say(f"No trigger watches a folder that holds {reply['path']}. These are watched:")
         for path in reply["watched"][:20]:
             say(path, 2)

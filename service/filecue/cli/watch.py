@@ -145,6 +145,7 @@ def watch(folder: str, command: tuple[str, ...], once: bool, accept: bool, **giv
         overrides = tables[""] | {"triggers": {_NAME: tables[_TRIGGER]}, "jobs": {_NAME: tables[_JOB]}}
         settings = load(None, environ, overrides)
         _leave_settings(settings.state, overrides | {"state": settings.state, "instance": settings.instance})
-        if accept:
+        # A first start has nothing to accept.
+        if accept and os.path.exists(settings.state):
             Client(None, settings.state, None, as_json=False).call("POST", "/triggers/{name}/accept", _NAME)
         serve(settings, once=once, listen="listen" in settings.model_fields_set and not once)

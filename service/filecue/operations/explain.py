@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from filecue.operations.preflight import preflight
 from filecue.operations.replies import Finding, timestamp
 from filecue.operations.scene import Scene
 from filecue.rules import changes, dated, names
+from filecue.rules.baselines import Baselines
 from filecue.rules.changes import Change, Wait, Withdraw
 from filecue.rules.companions import Pairing
 from filecue.rules.templates import RenderError
@@ -26,6 +28,7 @@ from filecue.system.threads import in_thread
 _RUNS_SHOWN = 5
 _FILES_SHOWN = 20
 _MOST_HASHED = 64 * 1024**2
+_STAMP = re.compile(r"\.\d{8}T\d{6}Z(?:-\d+)?(?=\.|/|$)")
 _WAITS = {"closed": "open_for_writing", "readable": "unreadable", "changed": "too_small", "settled": "settling"}
 
 
@@ -49,7 +52,7 @@ async def explain(scene: Scene, path: str) -> replies.Explanation:
                     records.get((route.name, url)),
                     status.mode_of(route.name, records, route.trigger),
                 )
-                explained = await case.explain(is_in_source=is_in_source)
+                explained = await case.explain(None if is_in_source else spellings[0])
                 if is_in_source or explained["runs"]:
                     found.append(explained)
         if found or second_try or not path.startswith("/"):
@@ -84,8 +87,10 @@ def _relatives(route: Route, spellings: list[str]) -> Iterator[tuple[str, bool]]
             continue
         moved = [below for target in route.trigger.targets if (below := names.relative_to(path, target))]
         inside = names.relative_to(path, route.source.url) or route.source.relative(path)
-        # A move's target may have dated folders of its own.
-        yield from ((each, False) for below in moved for each in dict.fromkeys([below, names.split(below)[1]]))
+        # A move's target may have dated folders of its own, and a name that was taken there has a time stamp.
+        moved += [_STAMP.sub("", below) for below in moved]
+        tails = dict.fromkeys(each for below in moved for each in (below, names.split(below)[1]))
+        yield from ((each, False) for each in tails)
         yield from [(inside, True)] if inside else ()
 
 
@@ -107,16 +112,21 @@ class _Case:
     def told(self) -> Mapping[str, Any]:
         return self.record.status if self.record else {}
 
-    async def explain(self, *, is_in_source: bool) -> replies.TriggerExplanation:
+    async def explain(self, moved_to: str | None) -> replies.TriggerExplanation:
+        """`moved_to` is the place that was asked about, if that is where the trigger moves files."""
         scene, route = self.scene, self.route
         past, _ = await scene.store.history.runs(
             Filter(paths=[(route.key, self.path)]), None, _RUNS_SHOWN, _FILES_SHOWN
         )
         details = [await runs.detail(scene, run) for run in past]
+        if moved_to:
+            # Not the latest run of that name, but the one that has put it there.
+            details.sort(key=lambda run: all(file["location"] != moved_to for file in run["files"]))
         of_runs = [_of_run(details[0], route.locate(self.path))] if past else []
         is_folder = any(each.file.subject == self.path + "/" for run in past for each in run.files)
-        selected = is_folder or route.selection.wants(self.path)
-        if is_folder or not is_in_source:
+        is_stray_marker = self.trigger.unit == "folder" and "/" not in self.path
+        selected = is_folder or (route.selection.wants(self.path) and not is_stray_marker)
+        if is_folder or moved_to:
             findings = of_runs
         elif not selected:
             findings = [_finding("not_selected", self._why_not()), *of_runs]
@@ -137,8 +147,10 @@ class _Case:
         }
 
     def _why_not(self) -> str:
-        reason = self.route.selection.reason_against(self.path) or ""
-        return f"{reason}; the patterns are {', '.join(self.trigger.patterns)}" if "pattern" in reason else reason
+        reason, patterns = self.route.selection.reason_against(self.path) or "", ", ".join(self.trigger.patterns)
+        if self.trigger.unit == "folder" and reason in ("", "no pattern matches it"):
+            return f"the trigger takes whole subfolders, each once it holds a marker like {patterns}; explain that"
+        return f"{reason}; the patterns are {patterns}" if "pattern" in reason else reason
 
     async def _of_file(self, past: list[RunRecord], of_runs: list[Finding]) -> AsyncIterator[Finding]:
         route, store = self.route, self.scene.store
@@ -218,6 +230,8 @@ class _Case:
         followed = loop.change_of(self.path) if loop else None
         if not route.selection.is_lead(self.path):
             return [_finding("companion", "it is a companion, and runs only with the file that requires it")]
+        if sight.version and not (row or followed) and self._was_there_first(sight.version):
+            return [_finding("passed_over", 'it makes no run: it was there first, and existing is "ignore"')]
         # As it will be judged once its guard window is over.
         settled = Change(self.path, sight.version, -math.inf, -math.inf)
         hashed = bool(row and sight.version and sight.version.size <= _MOST_HASHED) and changes.wants_hash(
@@ -249,6 +263,12 @@ class _Case:
             return found or [_finding("waiting", followed.reason or "it has settled, and is next to be judged")]
         return [*found, self._unnoticed(sight.version)]
 
+    def _was_there_first(self, version: Version) -> bool:
+        return self.trigger.existing == "ignore" and (
+            self.record is None
+            or Baselines(self.record.memory.baselines).existed(self.path, version, self.scene.clock.wall())
+        )
+
     def _unnoticed(self, version: Version | None) -> Finding:
         settle, wall = self.trigger.settle, self.scene.clock.wall()
         if (
@@ -272,6 +292,8 @@ class _Case:
         route, trigger = self.route, self.trigger
         pairing = Pairing(case_sensitive=trigger.case_sensitive)
         params = self.scene.settings.jobs[trigger.job[0]].params | trigger.params
+        # The trigger's own source would take a listing to mean that the folder's changes have been seen.
+        source = LocalSource.unwatched(route.source.url, route.selection)
         for text in trigger.companions:
             try:
                 wanted = pairing.requirement(text, self.path, route.name, params)
@@ -279,7 +301,7 @@ class _Case:
                 yield _finding("waiting_for_companion", str(error))
                 continue
             folder = names.split(names.join(names.split(self.path)[0], wanted.label))[0]
-            (listing,) = await route.source.list_folders([folder])
+            (listing,) = await source.list_folders([folder])
             there = {
                 names.join(folder, name): Version._make(version)
                 for page in listing.pages
@@ -302,7 +324,8 @@ def _same_as(run: RunRecord) -> Finding:
 def _of_run(run: replies.RunDetail, path: str) -> Finding:
     name, reason = f"run {run['id']} of job {run['job']}", f": {run['reason']}" if run["reason"] else ""
     if run["state"] == "waiting" and not reason:
-        return _finding("queued", f"{name} is queued behind {run['ahead']} other{'s' * (run['ahead'] != 1)}")
+        ahead = f"behind {run['ahead']} other{'s' * (run['ahead'] != 1)}" if run["ahead"] else "and is the next"
+        return _finding("queued", f"{name} is queued {ahead}")
     if not run["ended"]:
         until = f", until {run['not_before']}" if run["not_before"] else ""
         return _finding(run["state"], f"{name} is {run['state']}{until}{reason}")
@@ -312,4 +335,6 @@ def _of_run(run: replies.RunDetail, path: str) -> Finding:
         went = f"; the file went to {file['location']}"
     elif file and (file["disposed"] == "deleted" or file["obstacle"]):
         went = f"; its disposal waits: {file['obstacle']}" if file["obstacle"] else "; the file was deleted"
+    if file and file["withdrawn"] and run["state"] not in ("superseded", "vanished"):
+        return _finding(file["withdrawn"], f"it was left out of {name}, as {file['withdrawn']}")
     return _finding(run["state"], f"{name} ended {run['state']} at {run['ended']}{reason}{went}")
