@@ -3,13 +3,15 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
 import urllib.error
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
+from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -41,6 +43,11 @@ def toml(value):
 def json_lines(path):
     text = path.read_text() if path.exists() else ""
     return [json.loads(line) for line in text[: text.rfind("\n") + 1].splitlines()]
+
+
+def shell(script, **keys):
+    """A job that starts much faster than the recorder. It runs in the installation's home."""
+    return {"command": ["sh", "-c", script]} | keys
 
 
 def clean_environment():
@@ -80,6 +87,25 @@ class Filecue:
         } | (top or {})
         self.config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()))
         return self
+
+    def configure_each(self, triggers, jobs, **top):
+        """Many cases for one start: each trigger watches the folder of its own name, with no guard window."""
+        for name in triggers:
+            (self.home / name).mkdir(exist_ok=True)
+        triggers = {name: self.trigger(path=name, settle=0) | keys for name, keys in triggers.items()}
+        return self.configure(top={"triggers": triggers, "jobs": jobs} | top)
+
+    def put(self, *paths, content="data"):
+        """Files below `home`, each whole at once."""
+        for path in paths:
+            (self.home / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.home / ".staged").write_text(content)
+            (self.home / ".staged").rename(self.home / path)
+
+    def reload(self):
+        before = self.metric("reloads_total", outcome="succeeded")
+        self.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: self.metric("reloads_total", outcome="succeeded") > before)
 
     def deliver(self, *names):
         """Each file holds its own name."""
@@ -133,13 +159,56 @@ class Filecue:
         wait_for(lambda: len(self.log(event)) >= count, timeout)
         return self.log(event)
 
-    def get(self, path):
+    def request(self, method, path, headers=None, body=None):
+        """The reply's status, headers and text."""
+        url = f"http://{self.log('started')[-1]['listen']}{path}"
         try:
-            with _http.open(f"http://{self.log('started')[-1]['listen']}{path}", timeout=10) as reply:
-                return reply.status, reply.read().decode()
+            reply = _http.open(urllib.request.Request(url, body, headers or {}, method=method), timeout=10)
         except urllib.error.HTTPError as error:
-            with error:
-                return error.code, error.read().decode()
+            reply = error
+        with reply:
+            return reply.status, reply.headers, reply.read().decode()
+
+    def get(self, path):
+        status, _, text = self.request("GET", path)
+        return status, text
+
+    @property
+    def token(self):
+        return self.env.get("FILECUE_API_TOKEN") or Path(f"{self.state}-work/api-token").read_text().strip()
+
+    def api(self, method, path, /, status=200, **query):
+        """The JSON of a reply from below `/api/v1`, which must have this status."""
+        target = f"/api/v1{path}?{urlencode(query, errors='surrogateescape')}"
+        answered, _, text = self.request(method, target, {"Authorization": f"Bearer {self.token}"})
+        assert answered == status, text
+        return json.loads(text)
+
+    def runs(self, **filters):
+        """The oldest first."""
+        return self.api("GET", "/runs", limit=500, **filters)["runs"][::-1]
+
+    def wait_runs(self, trigger, *states):
+        """The trigger's runs, once they are in just these states and no file of theirs is on its way."""
+        runs = []
+
+        def reached():
+            runs[:] = self.runs(trigger=trigger)
+            with closing(sqlite3.connect(self.state)) as state:
+                moving = state.execute("SELECT 1 FROM intents WHERE reason IS NULL AND state <> 'placing'").fetchone()
+            return tuple(run["state"] for run in runs) == states and not moving
+
+        try:
+            wait_for(reached)
+        except AssertionError:
+            raise AssertionError(f"the runs of {trigger} are not {states}: {runs}") from None
+        return self.runs(trigger=trigger)
+
+    def operate(self, *arguments, status=0):
+        """What a command prints for this installation. It must exit with this status."""
+        result = self.cli(*arguments, "--config", self.config, cwd=self.home)
+        assert result.returncode == status, result.stderr
+        return result.stdout + result.stderr
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""

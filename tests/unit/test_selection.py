@@ -77,7 +77,7 @@ def test_the_reason_names_the_rule():
     assert [selection.reason_against(path) for path in ("a.txt", "old.csv", "x/a.csv", "state.csv")] == [
         "no pattern matches it",
         '"old*" excludes it',
-        "the trigger is not recursive",
+        "it is in a subfolder, and the trigger is not recursive",
         "it belongs to filecue",
     ]
 
