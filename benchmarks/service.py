@@ -69,9 +69,12 @@ class Service:
 
 @contextmanager
 def filecue(
-    scratch: Path, folder: Path, recorder: Recorder, *, concurrency: int = 1, **trigger: object
+    scratch: Path, folder: Path, recorder: Recorder, *, concurrency: int = 1, more: str = "", **trigger: object
 ) -> Iterator[Service]:
-    """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0."""
+    """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0.
+
+    `more` is TOML for further triggers and jobs.
+    """
     with socket.socket() as free:
         free.bind((_HOST, 0))
         port = free.getsockname()[1]
@@ -80,7 +83,7 @@ def filecue(
     config = scratch / "filecue.toml"
     config.write_text(
         _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})
-        + f"[triggers.arrivals]\n{_toml(trigger)}[jobs.record]\n{_toml(job)}",
+        + f"[triggers.arrivals]\n{_toml(trigger)}[jobs.record]\n{_toml(job)}{more}",
         encoding="utf-8",
     )
     with running([sys.executable, "-m", "filecue", "run", "--config", config], scratch) as process:
