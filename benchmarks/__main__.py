@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import burst, conditions, full_pass, idle, latency, machine, memory, probe, report, sets
+from benchmarks import api, burst, conditions, full_pass, idle, latency, machine, memory, probe, report, sets
 from benchmarks.workspace import Workspace
 
 BENCHMARKS = {
@@ -24,6 +24,7 @@ BENCHMARKS = {
     "conditions": conditions.run,
     "sets": sets.run,
     "idle": idle.run,
+    "api": api.run,
 }
 
 

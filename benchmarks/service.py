@@ -75,13 +75,14 @@ def filecue(
     *,
     concurrency: int = 1,
     job: Mapping[str, object] | None = None,
+    more: str = "",
     **trigger: object,
 ) -> Iterator[Service]:
     """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0.
 
-    `job` takes the recorder's place. A key that is None is left out.
+    `job` takes the recorder's place. A key that is None is left out. `more` is TOML for further triggers and jobs.
     """
-    with serving(scratch, {"arrivals": {"path": str(folder)} | trigger}, recorder, concurrency, job) as service:
+    with serving(scratch, {"arrivals": {"path": str(folder)} | trigger}, recorder, concurrency, job, more) as service:
         service.process.wait_until(service.full_passes, "the first pass")
         yield service
 
@@ -93,6 +94,7 @@ def serving(
     recorder: Recorder,
     concurrency: int = 1,
     job: Mapping[str, object] | None = None,
+    more: str = "",
 ) -> Iterator[Service]:
     """The service with these triggers, once it is ready."""
     with socket.socket() as free:
@@ -104,7 +106,7 @@ def serving(
     config.write_text(
         _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})
         + "".join(f"[triggers.{name}]\n{_toml({**defaults, **trigger})}" for name, trigger in triggers.items())
-        + f"[jobs.record]\n{_toml(job)}",
+        + f"[jobs.record]\n{_toml(job)}{more}",
         encoding="utf-8",
     )
     with running([sys.executable, "-m", "filecue", "run", "--config", config], scratch) as process:

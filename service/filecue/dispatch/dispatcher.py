@@ -14,7 +14,6 @@ from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import OutsideWindows, Runner
 from filecue.dispatch.supervision import CANCELLED, Supervisor
 from filecue.handover.route import Route
-from filecue.rules import secrets
 from filecue.rules.runs import Run
 from filecue.rules.units import format_duration
 from filecue.sources.protocol import Unreachable
@@ -80,12 +79,17 @@ class Dispatcher:
         """Before any trigger starts."""
         store, listeners = self._store, self._store.listeners
         spools.sweep(self._spool_folder)
-        listeners.claimed = self._queue.put_nowait
+        listeners.claimed = self._enqueue
         listeners.delayed = self._delays_changed.set
         listeners.withdrawn = self.reporter.withdrawn
         listeners.cancelled = lambda run: self.reporter.ended(run, "cancelled", CANCELLED)
         self._orphans = await store.runs.adopt_orphans()
         await self._set_limits()
+
+    def _enqueue(self, run: Run) -> None:
+        # A cancel outlasts a hold and a restart, and one that came too late must not hit the run's retry.
+        (self._supervisor.cancelled.add if run.cancelling else self._supervisor.cancelled.discard)(run.key)
+        self._queue.put_nowait(run)
 
     def pause(self, sources: Collection[int]) -> None:
         """These, and no others."""
@@ -136,7 +140,6 @@ class Dispatcher:
         }
         self._concurrency = concurrency
         self._runner.gates.set_concurrency(concurrency)
-        self.reporter.redact = secrets.redactor(self._settings.credentials)
         self.reporter.introduce(self._settings.jobs)
         if not self._runner.draining:
             self._store.listeners.jobs = self._runner.gates.limits
