@@ -41,12 +41,12 @@ function patchNode(live, fresh) {
     if (live.data !== fresh.data) live.data = fresh.data;
     return;
   }
-  for (const { name } of [...live.attributes]) {
-    if (!fresh.hasAttribute(name) && name !== "open") live.removeAttribute(name);
-  }
   // What the reader has entered stays until the view itself has another value.
   if (live instanceof HTMLInputElement && live.defaultValue !== fresh.defaultValue) {
     if (live.value !== fresh.defaultValue) live.value = fresh.defaultValue;
+  }
+  for (const { name } of [...live.attributes]) {
+    if (!fresh.hasAttribute(name) && name !== "open") live.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (live.getAttribute(name) !== value) live.setAttribute(name, value);

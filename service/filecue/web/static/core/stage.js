@@ -12,6 +12,9 @@ import { forgetStatus, now, status } from "./status.js";
 import { marked, textNodes } from "./text.js";
 
 const INTERVAL_MS = 2000;
+// An action's effects follow within moments, so for a while the view looks more often.
+const EAGER_INTERVAL_MS = 400;
+const EAGER_MS = 2000;
 const MOST_REST_MS = 10_000;
 // A slow service gets this many times as long to itself as it took to answer.
 const REST_FACTOR = 5;
@@ -23,6 +26,7 @@ let shown = null;
 let timer;
 // An answer counts only if nothing has been asked since.
 let turn = 0;
+let eagerUntil = 0;
 
 export function show(view, route) {
   if (!history.state?.entry) history.replaceState({ entry: Math.random() }, "");
@@ -43,6 +47,7 @@ export function show(view, route) {
 /** After an action. */
 export function refresh() {
   forgetStatus();
+  eagerUntil = performance.now() + EAGER_MS;
   return load();
 }
 
@@ -68,7 +73,8 @@ async function load() {
     askForToken(document.body.dataset.signedIn === "true" ? "The session has ended." : "");
     return;
   }
-  const interval = (data && view.interval?.(data, route)) || INTERVAL_MS;
+  const usual = (data && view.interval?.(data, route)) || INTERVAL_MS;
+  const interval = began < eagerUntil ? EAGER_INTERVAL_MS : usual;
   rest(Math.max(interval, Math.min(REST_FACTOR * (performance.now() - began), MOST_REST_MS)));
   patch(outage, error?.isOutage && outageBanner(error));
   if (error) {

@@ -24,22 +24,25 @@ const BULK_STATES = { retry: ["failed", "held", "cancelled", "delayed"], cancel:
 const underWay = new Set();
 
 function button({ label, name, verb, path, query, question, report }) {
+  const target = `${path}/${verb}`;
   async function onclick(event) {
     // The second click of a double click would land on the opposite action.
-    if (underWay.has(path) || event.detail > 1) return;
+    if (underWay.has(target) || event.detail > 1) return;
     const answer = question ? await confirm({ text: CONSEQUENCES[verb], ...question }) : {};
     if (!answer) return;
-    underWay.add(path);
+    underWay.add(target);
     announce("Working…");
     try {
-      report(await post(`${path}/${verb}`, { ...query, cancel: answer.isTicked }));
+      report(await post(target, { ...query, cancel: answer.isTicked }));
     } catch (error) {
       complain(error.status ? "Refused" : "No answer, so it may or may not have been done", error.message);
     }
-    underWay.delete(path);
+    underWay.delete(target);
     await refresh();
   }
-  return h("button", { type: "button", "aria-label": name, onclick }, label);
+  // Pause and Resume are one button, which keeps the focus. No other may turn into another under the reader's hand.
+  const key = verb === "resume" ? "pause" : verb;
+  return h("button", { key, type: "button", "aria-label": name, onclick }, label);
 }
 
 /** A row of the overview has room for the everyday ones only. */
