@@ -62,6 +62,8 @@ function drawing({ buckets, step_seconds: step, range }, summary) {
   return svg("svg", { role: "img", "aria-label": summary, width: "100%", height: HEIGHT },
     level(TOP, mostArrivals), level((TOP + BASE) / 2, mostArrivals / 2), level(BASE, 0), level(BOTTOM, mostFailures),
     buckets.map(column),
+    buckets.every((each) => !each.arrivals && !each.failures) &&
+      svg("text", { class: "nothing", x: "50%", y: BASE - 20 }, `Nothing in the last ${RANGES.get(range).words}`),
     ticks(start, start + buckets.length * step * 1000, RANGES.get(range).tick));
 }
 

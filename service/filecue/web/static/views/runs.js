@@ -75,7 +75,7 @@ export const runs = {
       h("label.check", {},
         h("input", { type: "checkbox", checked: !query.frozen, onchange: (event) => amend({ frozen: !event.target.checked }) }),
         "Live"),
-      h("div.buttons", {}, !data.refusal && bulkButtons(filterIn(query)))),
+      h("div.buttons", {}, (data.runs?.length > 0 || data.next) && bulkButtons(filterIn(query)))),
     filterForm(filterIn(query), data.triggers),
     h("section.card", { "aria-label": "Runs", "data-paged": true }, results(data, query)),
   ],
