@@ -31,6 +31,12 @@ export const heading = (...text) => h("h1", { tabindex: -1 }, text);
 const time = (iso, text) => h("time", { datetime: iso, title: fullTime(iso) }, text);
 export const ago = (iso) => (iso ? time(iso, relative(Date.parse(iso) - now())) : none());
 export const at = (iso) => (iso ? time(iso, dayAndClock(iso)) : none());
+/** A trigger's reason may end in a time, which is then shown like all others. */
+export function reasonOf({ reason }) {
+  const [, text, iso] = reason?.match(/^(.* until )(\d{4}-\d\d-\d\dT[\d:]{8}(?:Z|[+-]\d\d:\d\d))$/) ?? [];
+  return iso && Date.parse(iso) ? [text, at(iso)] : reason;
+}
+
 export const secondsOf = ({ started, ended }) => Math.max((ended ? Date.parse(ended) : now()) - Date.parse(started), 0) / 1000;
 
 export const triggerLink = (name) => h("a", { href: href(triggerPath(name)) }, name);

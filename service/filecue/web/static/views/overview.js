@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 import { number } from "../core/format.js";
 import { amend, href } from "../core/route.js";
 import { status } from "../core/status.js";
-import { ago, badge, card, choices, empty, note, pageLink, pager, table, triggerLink } from "../parts/basics.js";
+import { ago, badge, card, choices, empty, note, pageLink, pager, reasonOf, table, triggerLink } from "../parts/basics.js";
 import { loadActivity, plot } from "../parts/plot.js";
 import { triggerButtons } from "../parts/steering.js";
 import { PASS_COLUMNS, filterOf, runCounts, runTable } from "../parts/tables.js";
@@ -31,7 +31,7 @@ const COLUMNS = {
   ],
   State: (trigger) => [
     badge(trigger.state),
-    note(trigger.reason),
+    note(reasonOf(trigger)),
     note(trigger.next_deadline && ["deadline ", ago(trigger.next_deadline)]),
   ],
   ...PASS_COLUMNS,

@@ -4,7 +4,7 @@ import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { number } from "../core/format.js";
 import { href, triggerPath } from "../core/route.js";
-import { ago, at, badge, card, empty, facts, heading, note, path, table } from "../parts/basics.js";
+import { ago, at, badge, card, empty, facts, heading, note, path, reasonOf, table } from "../parts/basics.js";
 import { loadActivity, plot } from "../parts/plot.js";
 import { triggerButtons } from "../parts/steering.js";
 import { PASS_COLUMNS, runCounts, runTable } from "../parts/tables.js";
@@ -38,7 +38,7 @@ export const trigger = {
   render: ({ status, activity, runs }) => [
     h("div.head", {}, heading(status.name), badge(status.state), h("div.buttons", {}, triggerButtons(status, { all: true }))),
     h("section.card", { "aria-label": "Summary" },
-      status.reason && h("p.reason", {}, status.reason),
+      status.reason && h("p.reason", {}, reasonOf(status)),
       facts({
         Type: status.type,
         "Waits for": path(status.summary),
