@@ -72,11 +72,20 @@ def filecue(
     scratch: Path, folder: Path, recorder: Recorder, *, concurrency: int = 1, **trigger: object
 ) -> Iterator[Service]:
     """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0."""
+    job = {"command": [*recorder.command, "{{ file.path }}"], "concurrency": concurrency}
+    with filecue_with_job(scratch, folder, job, trigger) as service:
+        yield service
+
+
+@contextmanager
+def filecue_with_job(
+    scratch: Path, folder: Path, job: Mapping[str, object], trigger: Mapping[str, object]
+) -> Iterator[Service]:
+    """The same with any job. The keys of inner tables are dotted."""
     with socket.socket() as free:
         free.bind((_HOST, 0))
         port = free.getsockname()[1]
-    trigger = {"path": str(folder), "patterns": ["*.csv"], "job": "record", "settle": 0} | trigger
-    job = {"command": [*recorder.command, "{{ file.path }}"], "concurrency": concurrency}
+    trigger = {"path": str(folder), "patterns": ["*.csv"], "job": "record", "settle": 0, **trigger}
     config = scratch / "filecue.toml"
     config.write_text(
         _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})
