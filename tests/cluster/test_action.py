@@ -337,7 +337,7 @@ def test_jobs_outlive_a_reload_a_stop_and_a_kill_and_are_adopted_under_the_same_
     site.deliver("bound", "deleted")
     stopped, killed, running = (site.wait_job("j", file) for file in ("stopped", "killed", "running"))
     deleted = site.wait_job("bound", "deleted")
-    site.configure(j=job(concurrency=3, retries=1), bound=job({"nodeName": "nowhere"}))
+    site.configure(j=job(concurrency=3, retries=1, backoff=0), bound=job({"nodeName": "nowhere"}))
     filecue.process.send_signal(signal.SIGHUP)
     filecue.wait_log("reloaded")
     site.finish(stopped, succeeded=False)
