@@ -1,0 +1,80 @@
+{{- define "filecue.alerts" -}}
+{{- $options := .Values.prometheusRule -}}
+{{- $ours := $options.selector | default (printf "namespace=%q,service=%q" .Release.Namespace (include "filecue.name" .)) -}}
+{{- $stale := include "filecue.seconds" $options.staleAfter -}}
+{{- $trigger := "{{ $labels.trigger }}" -}}
+{{- $job := "{{ or $labels.exported_job $labels.job }}" -}}
+
+{{- /* A trigger with a schedule rests by design, and one with its own `poll` gets that much longer. */ -}}
+{{- $apart := list -}}
+{{- $limits := dict -}}
+{{- range $name, $keys := .Values.triggers -}}
+  {{- if pick ($keys | default dict) "windows" "cron" "calendar" "at" -}}
+    {{- $apart = append $apart $name -}}
+  {{- else if ($keys).poll -}}
+    {{- $apart = append $apart $name -}}
+    {{- $_ := set $limits $name (include "filecue.seconds" $keys.poll | add $stale) -}}
+  {{- end -}}
+{{- end -}}
+
+FilecueDown:
+  expr: >-
+    absent(up{ {{- $ours -}} } == 1)
+  for: 5m
+  severity: critical
+  summary: filecue is not running, or can't be scraped.
+FilecueStateDown:
+  expr: >-
+    filecue_state_up{ {{- $ours -}} } == 0
+  for: 2m
+  severity: critical
+  summary: filecue can't write its state, so no run starts.
+FilecueReloadFailed:
+  expr: >-
+    filecue_config_ok{ {{- $ours -}} } == 0
+  for: 2m
+  severity: warning
+  summary: filecue refused its new config, and would not start with it.
+FilecueSourceDown:
+  expr: >-
+    filecue_source_up{ {{- $ours -}} } == 0
+  for: 5m
+  severity: critical
+  summary: A source of trigger {{ $trigger }} can't be read.
+FilecuePassStale:
+  # The gauge is 0 until the first pass ends, which `for` gives time to.
+  expr: >-
+    (time() - filecue_last_pass_timestamp_seconds{ {{- $ours }},trigger!~{{ join "|" $apart | quote }}} > {{ $stale }}
+    {{- range $name, $limit := $limits }}
+    or time() - filecue_last_pass_timestamp_seconds{ {{- $ours }},trigger={{ quote $name }}} > {{ $limit }}
+    {{- end }})
+    unless filecue_source_up{ {{- $ours -}} } == 0
+  for: 15m
+  severity: warning
+  summary: Trigger {{ $trigger }} is overdue for a full pass.
+FilecueFileMissed:
+  expr: >-
+    {{ include "filecue.rose" (printf "filecue_deadlines_missed_total{%s}" $ours) }}
+  severity: critical
+  summary: Files for trigger {{ $trigger }} did not come by their deadline.
+FilecueRunsFailed:
+  expr: >-
+    {{ include "filecue.rose" (printf "filecue_runs_total{%s,outcome=\"failed\"}" $ours) }}
+  severity: warning
+  summary: Runs of job {{ $job }} have failed in the last hour.
+FilecueBacklogGrowing:
+  expr: >-
+    filecue_runs_open{ {{- $ours }},state="waiting"} > {{ int64 $options.backlog }}
+    and deriv(filecue_runs_open{ {{- $ours }},state="waiting"}[10m]) > 0
+  for: 30m
+  severity: warning
+  summary: Runs of job {{ $job }} arrive faster than they end.
+{{- end -}}
+
+{{/*
+Whether a counter rose in the last hour. What happens between a start and the first scrape
+is no increase to Prometheus, so a series that is new and above 0 counts too.
+*/}}
+{{- define "filecue.rose" -}}
+increase({{ . }}[1h]) > 0 or ({{ . }} > 0 unless last_over_time({{ . }}[1h] offset 1h))
+{{- end -}}

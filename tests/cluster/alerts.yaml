@@ -1,0 +1,168 @@
+# promtool's tests of the rules that the chart renders from values.yaml.
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a restart is no outage
+    interval: 1m
+    input_series:
+      - series: 'up{namespace="files",service="filecue"}'
+        values: 1x5 0x2 1x5 0x20
+    alert_rule_test:
+      - alertname: FilecueDown
+        eval_time: 9m
+        exp_alerts: []
+      - alertname: FilecueDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "filecue is not running, or can't be scraped."}
+
+  - name: the state fails and a reload is refused
+    interval: 1m
+    input_series:
+      - series: 'filecue_state_up{namespace="files",service="filecue"}'
+        values: 1x5 0x10
+      - series: 'filecue_config_ok{namespace="files",service="filecue"}'
+        values: 1x5 0x10
+    alert_rule_test:
+      - alertname: FilecueStateDown
+        eval_time: 5m
+        exp_alerts: []
+      - alertname: FilecueStateDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, severity: critical}
+            exp_annotations: {summary: "filecue can't write its state, so no run starts."}
+      - alertname: FilecueReloadFailed
+        eval_time: 5m
+        exp_alerts: []
+      - alertname: FilecueReloadFailed
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, severity: warning}
+            exp_annotations: {summary: "filecue refused its new config, and would not start with it."}
+
+  - name: only a lasting outage of this release's source counts
+    interval: 1m
+    input_series:
+      - series: 'filecue_source_up{namespace="files",service="filecue",trigger="orders"}'
+        values: 1 0x20
+      - series: 'filecue_source_up{namespace="files",service="filecue",trigger="bank"}'
+        values: 1x7 0x2 1x10
+      - series: 'filecue_source_up{namespace="elsewhere",service="filecue",trigger="other"}'
+        values: 0x20
+    alert_rule_test:
+      - alertname: FilecueSourceDown
+        eval_time: 4m
+        exp_alerts: []
+      - alertname: FilecueSourceDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, trigger: orders, severity: critical}
+            exp_annotations: {summary: "A source of trigger orders can't be read."}
+
+  - name: a pass is stale by its trigger's poll, and not under a schedule or in an outage
+    interval: 1m
+    input_series:
+      - series: 'filecue_last_pass_timestamp_seconds{namespace="files",service="filecue",trigger="orders"}'
+        values: 0x180
+      - series: 'filecue_last_pass_timestamp_seconds{namespace="files",service="filecue",trigger="slow"}'
+        values: 0x180
+      - series: 'filecue_last_pass_timestamp_seconds{namespace="files",service="filecue",trigger="bank"}'
+        values: 0x180
+      - series: 'filecue_last_pass_timestamp_seconds{namespace="files",service="filecue",trigger="down"}'
+        values: 0x180
+      - series: 'filecue_last_pass_timestamp_seconds{namespace="files",service="filecue",trigger="fresh"}'
+        values: 0+60x180
+      - series: 'filecue_source_up{namespace="files",service="filecue",trigger="down"}'
+        values: 0x180
+    alert_rule_test:
+      - alertname: FilecuePassStale
+        eval_time: 40m
+        exp_alerts: []
+      - alertname: FilecuePassStale
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, trigger: orders, severity: warning}
+            exp_annotations: {summary: "Trigger orders is overdue for a full pass."}
+      - alertname: FilecuePassStale
+        eval_time: 170m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, trigger: orders, severity: warning}
+            exp_annotations: {summary: "Trigger orders is overdue for a full pass."}
+          - exp_labels: {namespace: files, service: filecue, trigger: slow, severity: warning}
+            exp_annotations: {summary: "Trigger slow is overdue for a full pass."}
+
+  - name: a missed deadline alerts for an hour
+    interval: 1m
+    input_series:
+      - series: 'filecue_deadlines_missed_total{namespace="files",service="filecue",trigger="bank"}'
+        values: 0x70 1x100
+    alert_rule_test:
+      - alertname: FilecueFileMissed
+        eval_time: 70m
+        exp_alerts: []
+      - alertname: FilecueFileMissed
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, trigger: bank, severity: critical}
+            exp_annotations: {summary: "Files for trigger bank did not come by their deadline."}
+      - alertname: FilecueFileMissed
+        eval_time: 135m
+        exp_alerts: []
+
+  - name: a deadline that was missed before the first scrape alerts too
+    interval: 1m
+    input_series:
+      - series: 'filecue_deadlines_missed_total{namespace="files",service="filecue",trigger="bank"}'
+        values: _x10 1x100
+    alert_rule_test:
+      - alertname: FilecueFileMissed
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, trigger: bank, severity: critical}
+            exp_annotations: {summary: "Files for trigger bank did not come by their deadline."}
+      - alertname: FilecueFileMissed
+        eval_time: 75m
+        exp_alerts: []
+
+  - name: failed runs alert, and successes and a restart don't
+    interval: 1m
+    input_series:
+      - series: 'filecue_runs_total{namespace="files",service="filecue",job="load",outcome="failed"}'
+        values: 0x10 2x80 0x20
+      - series: 'filecue_runs_total{namespace="files",service="filecue",job="load",outcome="succeeded"}'
+        values: 0+5x110
+    alert_rule_test:
+      - alertname: FilecueRunsFailed
+        eval_time: 10m
+        exp_alerts: []
+      - alertname: FilecueRunsFailed
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, job: load, outcome: failed, severity: warning}
+            exp_annotations: {summary: "Runs of job load have failed in the last hour."}
+      - alertname: FilecueRunsFailed
+        eval_time: 100m
+        exp_alerts: []
+
+  - name: a backlog alerts only if it is large and growing
+    interval: 1m
+    input_series:
+      - series: 'filecue_runs_open{namespace="files",service="filecue",job="load",state="waiting"}'
+        values: 100+10x60
+      - series: 'filecue_runs_open{namespace="files",service="filecue",job="draining",state="waiting"}'
+        values: 5000-10x60
+      - series: 'filecue_runs_open{namespace="files",service="filecue",job="small",state="waiting"}'
+        values: 0+1x60
+      - series: 'filecue_runs_open{namespace="files",service="filecue",job="closed",state="held"}'
+        values: 100+10x60
+    alert_rule_test:
+      - alertname: FilecueBacklogGrowing
+        eval_time: 20m
+        exp_alerts: []
+      - alertname: FilecueBacklogGrowing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, job: load, state: waiting, severity: warning}
+            exp_annotations: {summary: "Runs of job load arrive faster than they end."}
