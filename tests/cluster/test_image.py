@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import ssl
 import subprocess
@@ -27,7 +26,7 @@ class Image:
     def __init__(self, home):
         self.home = home
         self._buildah = [program("buildah"), "--root", home / "store", "--runroot", home / "run"]
-        self._buildah += ["--storage-driver", "vfs"]
+        self._buildah += ["--storage-driver", "overlay"]
 
     def buildah(self, *arguments):
         result = subprocess.run([*self._buildah, *arguments], capture_output=True, text=True)
@@ -62,11 +61,14 @@ def image(tmp_path_factory):
     need(os.geteuid() == 0, "root, to build an image")
     need((INSTALLED / "base.tar").exists(), "the base image, which .ci/install-cluster makes")
     built = Image(tmp_path_factory.mktemp("image"))
+    # Overlays can't be stacked on every file system, and without them each step copies the whole image.
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3g", "tmpfs", built.home])
+    need(mounted.returncode == 0, "the right to mount")
     try:
         built.build()
         yield built
     finally:
-        shutil.rmtree(built.home)
+        subprocess.run(["umount", "--lazy", built.home], check=True)
 
 
 def parent_of(pid):
@@ -125,7 +127,7 @@ def find_init(ancestor):
 def test_variables_alone_run_a_job_as_non_root_with_nothing_writable_but_the_volumes(start, filecue):
     start(
         'id -u > user; cat "$FileName" > content\n'
-        "find / -xdev \\( -path /data -o -path /var/lib/filecue -o -path /dev -o -path /proc -o -path /sys \\) -prune"
+        "find / -xdev \\( -path /data -o -path /dev -o -path /proc -o -path /sys \\) -prune"
         " -o ! -type l -writable -print > writable; true"
     )
     filecue.deliver("a.csv")
@@ -133,7 +135,7 @@ def test_variables_alone_run_a_job_as_non_root_with_nothing_writable_but_the_vol
 
     assert (filecue.home / "user").read_text() == f"{USER}\n"
     assert (filecue.home / "content").read_text() == "a.csv"
-    assert (filecue.home / "writable").read_text() == ""
+    assert (filecue.home / "writable").read_text() == "/var/lib/filecue\n"
     assert (filecue.home / "done/a.csv").exists()
     assert (filecue.home / "state/filecue.db").exists()
     assert filecue.metric("runs_total", outcome="succeeded") == 1
