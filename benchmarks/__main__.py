@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import api, burst, conditions, full_pass, idle, latency, machine, memory, probe, report, sets
+from benchmarks import api, burst, conditions, full_pass, idle, kubernetes, latency, machine, memory, probe, report, sets
 from benchmarks.workspace import Workspace
 
 BENCHMARKS = {
@@ -25,6 +25,7 @@ BENCHMARKS = {
     "sets": sets.run,
     "idle": idle.run,
     "api": api.run,
+    "kubernetes": kubernetes.run,
 }
 
 
