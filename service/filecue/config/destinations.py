@@ -15,6 +15,11 @@ from filecue.rules import manifests
 from filecue.rules.notices import Occasion, Subscription
 from filecue.rules.templates import template
 
+_ATOMS = r"[\w!#$%&'*+/=?^`{|}~-]+(?:\.[\w!#$%&'*+/=?^`{|}~-]+)*"
+_MAILBOX = rf"{_ATOMS}@(?:[\w-]+(?:\.[\w-]+)*|\[[\w.:]+\])"
+_SECRET_NAME = re.compile("(?i)auth|key|token|secret|cookie|sig|code|pass")
+_SHORT_FORMS = {"webhook": "url", "email": "to", "notify": "to"}
+
 
 def _url(*schemes: str) -> Callable[[str], str]:
     def check(text: str) -> str:
@@ -28,7 +33,9 @@ def _url(*schemes: str) -> Callable[[str], str]:
             raise ValueError("its host can't hold a placeholder")
         try:
             parts = urlsplit(server[0])
-            is_whole = bool(parts.hostname) and (parts.port or 1) > 0
+            host = parts.hostname or ""
+            is_whole = bool(re.fullmatch(r"[\w.:%-]+", host) and host.encode("idna")) and parts.port != 0
+            is_whole &= "\\" not in server[2]
         except ValueError:
             is_whole = False
         if not is_whole:
@@ -39,7 +46,7 @@ def _url(*schemes: str) -> Callable[[str], str]:
 
 
 def _address(text: str) -> str:
-    if not re.fullmatch(r"[^\s@<>,;\"]+@[^\s@<>,;\"]+|[^<>\r\n\"@,;]*<[^\s@<>,;\"]+@[^\s@<>,;\"]+>", text):
+    if not (text.isprintable() and re.fullmatch(rf'{_MAILBOX}|(?:[^][<>()\\"@,;:]*|"[^"\\]*" *)<{_MAILBOX}>', text)):
         raise ValueError('not one mail address; write "ops@example.com", or several as a list')
     return text
 
@@ -60,6 +67,28 @@ def _templates(value: Any) -> Any:
     for _, text in manifests.strings(value):
         template(text)
     return value
+
+
+def _numbers(value: object) -> object:
+    """As a variable gives them: `[404,409]` or `404,409`."""
+    return value.strip("[] ").split(",") if isinstance(value, str) else value
+
+
+def _needs_tls(url: str, ca_file: str | None) -> None:
+    scheme = url.partition(":")[0]
+    if ca_file and not scheme.endswith("s"):
+        raise ValueError(f"ca_file has no effect, as {scheme}:// has no TLS; write {scheme}s://")
+
+
+def widened(layer: dict[str, Any]) -> dict[str, Any]:
+    """With its short forms written out, so that a variable can add a key to one."""
+    for kind in ("jobs", "triggers"):
+        tables = layer.get(kind)
+        for table in tables.values() if isinstance(tables, dict) else ():
+            for key in _SHORT_FORMS.keys() & table.keys() if isinstance(table, dict) else ():
+                if not isinstance(table[key], dict) and not str(table[key]).lstrip().startswith("{"):
+                    table[key] = {_SHORT_FORMS[key]: table[key]}
+    return layer
 
 
 def short_for(key: str) -> BeforeValidator:
@@ -86,7 +115,12 @@ class Webhook(Model):
     body: Annotated[JsonValue, AfterValidator(_templates)] = Field(None, repr=False)
     secret: Annotated[Text, AfterValidator(_signing_secret)] | None = Field(None, repr=False)
     ca_file: fields.Folder | None = None
-    ok_status: Many[Annotated[int, Field(ge=100, le=599)]] = ()
+    ok_status: Annotated[Many[Annotated[int, Field(ge=100, le=599)]], BeforeValidator(_numbers)] = ()
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        _needs_tls(self.url, self.ca_file)
+        return self
 
     @property
     def templates(self) -> dict[str, str]:
@@ -98,16 +132,19 @@ class Webhook(Model):
 
     @property
     def secrets(self) -> list[str | None]:
-        path = urlsplit(template(self.url).fixed_start).path
-        # Slack's and others' URLs are their keys.
+        url = urlsplit(template(self.url).fixed_start)
+        login = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
+        in_query = [
+            value for name, value in re.findall(r"[?&]([^=&]+)=([^&{]+)", self.url) if _SECRET_NAME.search(name)
+        ]
         return [
             self.secret,
-            *(
-                value.rpartition(" ")[2]
-                for name, value in self.headers.items()
-                if re.search("(?i)auth|key|token|secret|cookie", name)
-            ),
-            *re.findall(r"[A-Za-z0-9_-]{20,}", path),
+            base64.b64encode(login.encode()).decode() if url.username else None,
+            *(value.rpartition(" ")[2] for name, value in self.headers.items() if _SECRET_NAME.search(name)),
+            *in_query,
+            *map(unquote, in_query),
+            # Slack's and others' URLs are their keys.
+            *re.findall(r"[A-Za-z0-9_-]{20,}", url.path),
         ]
 
 
@@ -125,14 +162,35 @@ class Nats(Model):
 
     _is_installed = fields.needs_extra("nats", "nats")
 
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if (self.user is None) != (self.password is None):
+            raise ValueError("needs both user and password, or neither")
+        if "" in re.sub(r"\{\{.*?\}\}", "x", self.subject).split("."):
+            raise ValueError("its subject has an empty part; remove a dot")
+        return self
+
+    @property
+    def secrets(self) -> list[str | None]:
+        # A user with no password is a token.
+        tokens = [url.username for url in map(urlsplit, self.url) if not url.password]
+        return [self.token, self.password, *tokens, *passwords_in(*self.url)]
+
 
 class Amqp(Model):
     url: Annotated[Text, AfterValidator(_url("amqp", "amqps"))] = Field(repr=False)
     exchange: Text = ""
-    routing_key: TemplateText
+    routing_key: TemplateText = ""
     ca_file: fields.Folder | None = None
 
     _is_installed = fields.needs_extra("aio_pika", "amqp")
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if not (self.exchange or self.routing_key):
+            raise ValueError("needs an exchange, or a queue's name as routing_key")
+        _needs_tls(self.url, self.ca_file)
+        return self
 
 
 class Email(Model):

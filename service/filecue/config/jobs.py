@@ -130,7 +130,7 @@ class Job(Model):
     def secrets(self) -> list[str | None]:
         """Those that its action's settings hold."""
         found: list[str | None] = [*self.webhook.secrets, *passwords_in(self.webhook.url)] if self.webhook else []
-        found += [self.nats.token, self.nats.password, *passwords_in(*self.nats.url)] if self.nats else []
+        found += self.nats.secrets if self.nats else []
         return [
             *found,
             *(passwords_in(self.amqp.url) if self.amqp else ()),

@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from filecue.config import fields, relations, variables
+from filecue.config.destinations import widened
 from filecue.config.jobs import Job
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError, explain
@@ -31,9 +32,9 @@ def load(
     secrets = variables.read_secret_files(secrets_dir, found) if secrets_dir else {}
     raw = _merge(
         overrides or {},
-        variables.nest(environ, found),
-        variables.nest(secrets, found),
-        _read_toml(path) if path else {},
+        widened(variables.nest(environ, found)),
+        widened(variables.nest(secrets, found)),
+        widened(_read_toml(path)) if path else {},
     )
     context = {"base": os.path.dirname(os.path.abspath(path)) if path else base or os.getcwd()}
     try:

@@ -86,6 +86,8 @@ def unknown_key(table: Sequence[str | int], key: str) -> str:
         Calendar: "in a calendar",
         Expect: "in a trigger's expect",
     }
+    if model is Email and key in keys_of(Smtp):
+        return "unknown key here; it belongs in the top-level smtp"
     for other, home in homes.items():
         if key in keys_of(other):
             return f"unknown key here; it belongs {home}"
