@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -14,7 +15,7 @@ from filecue.rules.templates import Context, Escape, template
 CLOUD_EVENT = "application/cloudevents+json"
 _WHOLE_VALUE = re.compile(r"\{\{\s*(run|files|params)\s*\}\}")
 _IN_HEADERS = "".join(map(chr, range(0x20, 0x7F))).replace("%", "")
-_IN_SUBJECTS = "".join(char for char in _IN_HEADERS if char not in " .*>")
+_IN_SUBJECTS = "".join(char for char in _IN_HEADERS if char not in " .*>#")
 
 
 def for_url(text: str) -> str:
@@ -26,13 +27,19 @@ def for_header(text: str) -> str:
 
 
 def for_subject(text: str) -> str:
-    """One word of a NATS subject."""
-    return quote(text, safe=_IN_SUBJECTS, errors="surrogateescape")
+    """One word of a NATS subject or a routing key."""
+    # `quote` never encodes a dot.
+    return quote(text, safe=_IN_SUBJECTS, errors="surrogateescape").replace(".", "%2E")
 
 
 def for_json(text: str) -> str:
     """The inside of a string. What `tojson` has made is JSON already."""
-    return text if isinstance(text, Markup) else json.dumps(text)[1:-1]
+    if isinstance(text, Markup):
+        # `escape` and `safe` mark their results in the same way.
+        with suppress(ValueError):
+            json.loads(text)
+            return text
+    return json.dumps(text)[1:-1]
 
 
 def for_xml(text: str) -> str:
@@ -42,6 +49,10 @@ def for_xml(text: str) -> str:
 def escape_for(content_type: str) -> Escape | None:
     kinds = {"json": for_json, "x-www-form-urlencoded": for_url, "xml": for_xml, "html": for_xml}
     return next((escape for kind, escape in kinds.items() if kind in content_type.lower()), None)
+
+
+def is_whole_value(text: str) -> bool:
+    return bool(_WHOLE_VALUE.fullmatch(text))
 
 
 def fill(value: Any, context: Context) -> Any:
