@@ -3,15 +3,21 @@
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractExchange
-from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, ChannelNotFoundEntity, DeliveryError, PublishError
+from aio_pika.exceptions import (
+    AMQPError,
+    ChannelClosed,
+    ChannelInvalidStateError,
+    ChannelNotFoundEntity,
+    DeliveryError,
+    PublishError,
+)
 
-from filecue.actions.calls import Call, Caller, cause, tls
+from filecue.actions.calls import Call, Caller, Send, cause, hang_up, tls
 from filecue.config.jobs import Job
 from filecue.rules import messages
 from filecue.rules.runs import Result
@@ -33,10 +39,10 @@ class _Line(NamedTuple):
 class Amqp(Caller[_Line]):
     def __init__(self, job: Job) -> None:
         assert job.amqp
-        super().__init__("amqp", job.amqp.ca_file)
+        super().__init__(job, "amqp", job.amqp.ca_file)
         self._settings = job.amqp
 
-    def _prepare(self, context: Context) -> Callable[[Call], Awaitable[Result]]:
+    def _prepare(self, context: Context) -> Send:
         key = template(self._settings.routing_key, messages.for_subject).render(context)
         if len(key.encode()) > _LONGEST_KEY:
             raise RenderError(f"the routing key is longer than {_LONGEST_KEY} bytes")
@@ -60,6 +66,11 @@ class Amqp(Caller[_Line]):
             return Result("failed", "the broker refused it; its queue may be full")
         except ChannelNotFoundEntity:
             return Result("failed", f'there is no exchange "{self._settings.exchange}"')
+        except ChannelClosed as error:
+            # All that are under way on the channel get this error. One about a size names that of its cause.
+            if "message size" in str(error) and f" {len(message.body)} " not in str(error):
+                return call.unanswered("the broker has closed the channel over another message")
+            return Result("failed", f"the broker refused it: {cause(error)}")
         except (AMQPError, ChannelInvalidStateError, OSError, RuntimeError) as error:
             return call.unanswered(f"can't reach the broker: {cause(error)}")
         except asyncio.CancelledError:
@@ -79,7 +90,7 @@ class Amqp(Caller[_Line]):
             name = self._settings.exchange
             return _Line(connection, channel, await channel.get_exchange(name) if name else channel.default_exchange)
         except BaseException:
-            await connection.close()
+            await hang_up(connection.close())
             raise
 
     async def _disconnect(self, connection: _Line) -> None:

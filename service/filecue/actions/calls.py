@@ -9,8 +9,10 @@ from functools import cache
 from typing import Generic, TypeVar
 
 from filecue.actions.protocol import Action, Execution
+from filecue.config.jobs import Job
+from filecue.rules import names, secrets
 from filecue.rules.runs import Result
-from filecue.rules.templates import Context
+from filecue.rules.templates import Context, RenderError
 
 T = TypeVar("T")
 
@@ -35,23 +37,40 @@ def cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
+async def hang_up(closing: Awaitable[object]) -> None:
+    """Closing a broken connection can hang, fail or end as cancelled."""
+    await asyncio.gather(asyncio.wait_for(closing, 1), return_exceptions=True)
+
+
 class Call:
     outlives_service = False
 
-    def __init__(self, send: Callable[["Call"], Awaitable[Result]]) -> None:
-        self._send = send
+    def __init__(self, send: "Send", redact: Callable[[str], str]) -> None:
+        self._send, self._redact = send, redact
         self._deadline = asyncio.timeout(None)
         self._is_waiting = self._cancelled = False
         # From here on, the other side may act on it whether or not it answers.
         self.sent = False
+        # Once it has come, it stands, whatever becomes of the rest of the exchange.
+        self.answer: Result | None = None
 
     async def wait(self) -> Result:
-        with suppress(TimeoutError):
-            async with self._deadline:
-                self._is_waiting = True
-                if not self._cancelled:
-                    return await self._send(self)
-        return self.unanswered("no answer in time")
+        result = await self._exchange()
+        # A reply may quote the request, and it is recorded.
+        output = result.output and names.to_bytes(self._redact(names.from_bytes(result.output)))
+        detail = result.detail and self._redact(result.detail)
+        return result._replace(detail=detail, output=output, final=result.outcome != "unreachable")
+
+    async def _exchange(self) -> Result:
+        try:
+            with suppress(TimeoutError):
+                async with self._deadline:
+                    self._is_waiting = True
+                    if not self._cancelled:
+                        return await self._send(self)
+        except Exception as error:  # A client that is given an odd reply can raise anything.
+            return self.answer or Result("failed", f"the request went wrong: {type(error).__name__}: {error}")
+        return self.answer or self.unanswered("no answer in time")
 
     def cancel(self, *, force: bool) -> None:
         if self._is_waiting and not self._cancelled:
@@ -62,25 +81,47 @@ class Call:
         return Result("unreachable", reason, in_doubt=self.sent)
 
 
-class Caller(Action, Generic[T]):
-    """An action with one connection, which is made when it is needed, and again when it has broken."""
+Send = Callable[[Call], Awaitable[Result]]
 
-    def __init__(self, key: str, ca_file: str | None) -> None:
+
+class Sender(Action):
+    """An action whose attempts are calls."""
+
+    def __init__(self, job: Job, key: str, ca_file: str | None) -> None:
         self._key, self._ca_file = key, ca_file
-        self._connection: T | None = None
-        self._connecting = asyncio.Lock()
+        self._redact = secrets.redactor(filter(None, job.secrets))
 
     async def check(self) -> str | None:
         return check_ca(self._key, self._ca_file)
 
     async def start(self, context: Context) -> Execution | Result:
-        return Call(self._prepare(context))
+        try:
+            return Call(self._prepare(context), self._redact)
+        except RenderError:
+            raise
+        except ValueError as error:
+            return Result("failed", f"a value can't be put into the request: {type(error).__name__}")
+
+    async def close(self) -> None:
+        pass
+
+    @abstractmethod
+    def _prepare(self, context: Context) -> Send:
+        """Raises RenderError."""
+
+
+class Caller(Sender, Generic[T]):
+    """A sender with one connection, which is made when it is needed, and again when it has broken."""
+
+    def __init__(self, job: Job, key: str, ca_file: str | None) -> None:
+        super().__init__(job, key, ca_file)
+        self._connection: T | None = None
+        self._connecting = asyncio.Lock()
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            with suppress(Exception):
-                await asyncio.wait_for(self._disconnect(connection), 1)
+            await hang_up(self._disconnect(connection))
 
     async def _connected(self) -> T:
         if self._connection is None or self._is_broken(self._connection):
@@ -89,10 +130,6 @@ class Caller(Action, Generic[T]):
                     await self.close()
                     self._connection = await self._connect()
         return self._connection
-
-    @abstractmethod
-    def _prepare(self, context: Context) -> Callable[[Call], Awaitable[Result]]:
-        """Raises RenderError."""
 
     @abstractmethod
     async def _connect(self) -> T: ...

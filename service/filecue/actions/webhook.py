@@ -1,7 +1,6 @@
 """The `webhook` action: one HTTP request an attempt, over connections that are kept."""
 
 import json
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -13,7 +12,7 @@ from multidict import CIMultiDict
 from standardwebhooks import Webhook as Signer
 from yarl import URL
 
-from filecue.actions.calls import Call, Caller, cause, tls
+from filecue.actions.calls import Call, Caller, Send, cause, tls
 from filecue.config.jobs import Job
 from filecue.rules import messages, names
 from filecue.rules.runs import Result
@@ -21,28 +20,30 @@ from filecue.rules.templates import Context, RenderError, template
 
 _NOT_NOW = (408, 429, 502, 503, 504)
 _LONGEST_WAIT = 3600.0
+_CONNECT_SECONDS = 10.0
 
 
 class Webhook(Caller[aiohttp.ClientSession]):
     def __init__(self, job: Job) -> None:
         assert job.webhook
-        super().__init__("webhook", job.webhook.ca_file)
+        super().__init__(job, "webhook", job.webhook.ca_file)
         self._job, self._settings = job, job.webhook
         self._signer = Signer(job.webhook.secret) if job.webhook.secret else None
         start = URL(template(job.webhook.url).fixed_start)
         # The rest of the URL may be a secret.
         self._server = f"{start.host}:{start.port}"
         is_direct = start.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(start.host or "")
-        self._proxy = None if is_direct else getproxies().get(start.scheme)
+        proxy = None if is_direct else getproxies().get(start.scheme)
+        self._proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
         self._is_secure = start.scheme == "https"
-        self._fixed_url = None if template(job.webhook.url).variables else start
+        self._fixed_url = start if template(job.webhook.url).fixed_start == job.webhook.url else None
 
-    def _prepare(self, context: Context) -> Callable[[Call], Awaitable[Result]]:
+    def _prepare(self, context: Context) -> Send:
         settings, run_id = self._settings, context.run["id"]
         headers = CIMultiDict({"Idempotency-Key": run_id, "webhook-id": run_id, "User-Agent": "filecue"})
-        headers.update(
-            {name: template(text, messages.for_header).render(context) for name, text in settings.headers.items()}
-        )
+        # One at a time, so that a variable's `authorization` replaces the file's `Authorization`.
+        for name, text in settings.headers.items():
+            headers[name] = template(text, messages.for_header).render(context)
         body = b"" if settings.method == "GET" and settings.body is None else self._body(context, headers)
         if self._signer:
             now = datetime.now(UTC)
@@ -59,12 +60,11 @@ class Webhook(Caller[aiohttp.ClientSession]):
     def _body(self, context: Context, headers: "CIMultiDict[str]") -> bytes:
         body = self._settings.body
         content_type = headers.setdefault("Content-Type", messages.CLOUD_EVENT if body is None else "application/json")
-        if isinstance(body, str):
+        if isinstance(body, str) and not messages.is_whole_value(body):
             return names.to_bytes(template(body, messages.escape_for(content_type)).render(context))
         return json.dumps(messages.cloud_event(context.run) if body is None else messages.fill(body, context)).encode()
 
     async def _send(self, url: URL, headers: "CIMultiDict[str]", body: bytes, call: Call) -> Result:
-        result = None
         try:
             session = await self._connected()
             call.sent = True
@@ -72,7 +72,7 @@ class Webhook(Caller[aiohttp.ClientSession]):
                 self._settings.method, url, headers=headers, data=body or None, allow_redirects=False, proxy=self._proxy
             )
             async with request as response:
-                result = self._judge(response)
+                result = call.answer = self._judge(response)
                 output = b""
                 while len(output) < self._job.max_output and (
                     more := await response.content.read(self._job.max_output - len(output))
@@ -81,10 +81,15 @@ class Webhook(Caller[aiohttp.ClientSession]):
                 return result._replace(output=output)
         except aiohttp.ClientConnectorError as error:
             call.sent = False
-            return call.unanswered(f"can't reach {self._server}: {cause(error.os_error)}")
+            why = getattr(error, "certificate_error", None) or error.os_error
+            return call.unanswered(f"can't reach {self._server}: {cause(why)}")
+        except aiohttp.ConnectionTimeoutError:
+            return Result("unreachable", f"can't reach {self._server}: no connection in time")
+        except aiohttp.ClientHttpProxyError as error:
+            return Result("unreachable", f"can't reach {self._server}: the proxy answered {error.status}")
         except (aiohttp.ClientError, OSError) as error:
-            # Its text may quote the URL. A status that has come is the answer, whatever became of the body.
-            return result or call.unanswered(
+            # Its text may quote the URL.
+            return call.answer or call.unanswered(
                 f"no answer from {self._server}: {getattr(error, 'strerror', None) or type(error).__name__}"
             )
         except ValueError as error:
@@ -101,11 +106,17 @@ class Webhook(Caller[aiohttp.ClientSession]):
         return Result("failed", f"{told}; redirects are not followed" if 300 <= status < 400 else told)
 
     async def _connect(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls(self._settings.ca_file) if self._is_secure else True),
+        context = tls(self._settings.ca_file) if self._is_secure else True
+        at_most_once = self._job.on_interrupt == "fail"
+        session = aiohttp.ClientSession(
+            # A kept connection may prove closed, which would leave its request in doubt.
+            connector=aiohttp.TCPConnector(limit=0, ssl=context, force_close=at_most_once),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
         )
+        # aiohttp repeats a PUT, GET or DELETE whose connection breaks, and has no public way to forbid that.
+        session._retry_connection = not at_most_once
+        return session
 
     async def _disconnect(self, connection: aiohttp.ClientSession) -> None:
         await connection.close()

@@ -123,7 +123,9 @@ class Runner:
         return await downloads.fetch(route, run) if route.downloads and run.files else run
 
     async def _await_destination(self, run: Run, job: Job, result: Result) -> None:
-        if job.command or job.python:
+        if result.alone:
+            self.gates.open(run.job)
+        if job.command or job.python or result.alone:
             return await self._postpone(run, result.detail)
         until_probe = self.gates.close(run.job, result.detail, result.wait)
         is_suspect = result.in_doubt and run.obstructed and self._clock.wall() - run.obstructed > _BENEFIT_OF_DOUBT

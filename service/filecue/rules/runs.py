@@ -100,6 +100,8 @@ class Result(NamedTuple):
     final: bool = False
     # It was sent and not answered, so it may have been acted on.
     in_doubt: bool = False
+    # The destination is there, and puts off only this run.
+    alone: bool = False
 
 
 class Batching(NamedTuple):
