@@ -14,6 +14,8 @@ MAIL_JOB = "_mail"
 GATHERING = 2.0
 MOST_IN_A_RUN = 10_000
 OUTPUT_BYTES = 2000
+# Later ones of a run go without their output, or no mail server would take the digest.
+MOST_WITH_OUTPUT = 100
 _MOST_IN_A_MAIL = 50
 _NOUNS = {"failed": "failed", "missed": "missed", "succeeded": "succeeded", "source_down": "down", "source_up": "back"}
 

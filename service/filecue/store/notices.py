@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from filecue.rules.notices import GATHERING, MOST_IN_A_RUN, Notice
+from filecue.rules.notices import GATHERING, MOST_IN_A_RUN, MOST_WITH_OUTPUT, Notice
 from filecue.store.database import Transaction, reads, writes
 from filecue.store.firings import Firings, FiringVerbs, Plan
 
@@ -13,20 +13,24 @@ def post(tx: Transaction, firings: Firings, source: int, notices: Sequence[Notic
     """A step for the transaction that records what they tell of."""
     for job, to, digest, content in notices:
         audience = " ".join([job, *to])
+        detail = {"event": "notice", **({"to": to} if to else {})}
+        # Once a firing has been pruned, its key may be that of another audience's.
         firing, size, due, has_room = tx.row(
             """SELECT firing, size, due, EXISTS (SELECT 1 FROM runs WHERE firing = digests.firing AND exempt = 1
-                AND job = ?3 AND state IN ('delayed', 'waiting') AND attempts = 0 AND room = 1)
+                AND source = ?1 AND job = ?3 AND detail = ?4
+                AND state IN ('delayed', 'waiting') AND attempts = 0 AND room = 1)
             FROM digests WHERE source = ?1 AND audience = ?2""",
-            *(source, audience, job),
+            *(source, audience, job, json.dumps(detail)),
         ) or (0, 0, 0.0, False)
         if not has_room or size >= MOST_IN_A_RUN:
             # A full one's successor goes with it.
             due = due if has_room else max(tx.now + min(GATHERING, digest), min(due, tx.now) + digest)
-            detail = {"event": "notice", **({"to": to} if to else {})}
             firing, size = firings.announce(tx, Plan(source, "", job, None), detail), 0
             sql = "UPDATE runs SET state = 'delayed', not_before = ?, room = 1 WHERE firing = ?"
             tx.execute(sql, due, firing)
             firings.tell_of_delay(tx)
+        if size >= MOST_WITH_OUTPUT and "output" in content:
+            content = {**content, "output": ""}
         tx.execute("INSERT INTO notices (firing, content) VALUES (?, ?)", firing, json.dumps(content))
         tx.execute("INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?, ?)", source, audience, firing, size + 1, due)
 
