@@ -25,7 +25,13 @@ async def fetch(route: Route, run: Run) -> Run:
     await discard(route, run)
     try:
         await aiofiles.os.makedirs(_folder(route, run), exist_ok=True)
-        return run._replace(files=tuple([await _fetch(route, file, _folder(route, run)) for file in run.files]))
+        # A batch can hold the same name from two dated folders.
+        is_unique = len({file.shown for file in run.files}) == len({file.subject for file in run.files})
+        copies = [
+            await _fetch(route, file, _folder(route, run), file.shown if is_unique else file.subject.rstrip("/"))
+            for file in run.files
+        ]
+        return run._replace(files=tuple(copies))
     except OSError as error:
         raise Unreadable(f"can't write to {route.trigger.download_to}: {error.strerror}") from None
 
@@ -34,21 +40,21 @@ async def discard(route: Route, run: Run) -> None:
     await in_thread(lambda: shutil.rmtree(_folder(route, run), ignore_errors=True))
 
 
-async def _fetch(route: Route, file: RunFile, folder: str) -> RunFile:
+async def _fetch(route: Route, file: RunFile, folder: str, name: str) -> RunFile:
     if file.event == "deleted" or file.role == "inside":
         return file
     source, given = cast(Downloadable, route.holder(file.root, ())), file.given
     if file.role != "folder":
-        digest = await _copy(source, file.present, given.version, folder, file.shown)
+        digest = await _copy(source, file.present, given.version, folder, name)
         if given.sha256 not in (None, digest):
             raise Unreadable("its content is not what it was")
-        return file._replace(root=folder, claimed_as=file.shown, given=Fingerprint(given.version, digest))
-    await aiofiles.os.makedirs(_inside(folder, file.shown), exist_ok=True)
+        return file._replace(root=folder, claimed_as=name, given=Fingerprint(given.version, digest))
+    await aiofiles.os.makedirs(_inside(folder, name), exist_ok=True)
     for path, version in (await source.contents(file.present)).items():
-        await _copy(source, file.present + path, version, folder, f"{file.shown}/{path}")
+        await _copy(source, file.present + path, version, folder, f"{name}/{path}")
     if not given.matches((await source.look([file.present]))[0]):
         raise Unreadable("it changed as it was being read")
-    return file._replace(root=folder, claimed_as=file.shown + "/")
+    return file._replace(root=folder, claimed_as=name + "/")
 
 
 def _inside(folder: str, path: str) -> str:

@@ -15,6 +15,12 @@ _backends: dict[tuple[str, object], Backend] = {}
 
 def backend_for(url: places.Url, trigger: Trigger) -> Backend:
     """Connects only when it is first used. Raises ValueError for bad settings, starting with their key."""
+    backend = _shared(url, trigger)
+    backend.vet()
+    return backend
+
+
+def _shared(url: places.Url, trigger: Trigger) -> Backend:
     settings = trigger.sftp or Sftp() if url.scheme == "sftp" else trigger.s3 or S3()
     key = url.origin, settings
     if key not in _backends:
@@ -35,7 +41,7 @@ def unwatched(root: str, selection: Selection, trigger: Trigger) -> Source:
     if url is None:
         return LocalSource.unwatched(root, selection)
     whole_tree = trigger.spec.depth is None and not trigger.is_dated
-    return RemoteSource(root, selection, backend_for(url, trigger), whole_tree=whole_tree)
+    return RemoteSource(root, selection, _shared(url, trigger), whole_tree=whole_tree)
 
 
 async def disconnect() -> None:

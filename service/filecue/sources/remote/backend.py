@@ -22,6 +22,9 @@ class Backend(Protocol):
     # A folder that holds nothing exists all the same.
     has_folders: bool
 
+    def vet(self) -> None:
+        """Blocks, to read keys. Raises ValueError for bad settings, starting with the key that is at fault."""
+
     async def list_folder(self, path: str) -> Folder | None:
         """All of it, or nothing. None if it is missing."""
 
@@ -39,8 +42,8 @@ class Backend(Protocol):
     def read(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
         """Raises Denied, at the latest at the end, if it isn't this version throughout."""
 
-    async def rename(self, old: str, new: str) -> None:
-        """Raises Denied if the name is taken."""
+    async def rename(self, old: str, new: str, version: Version | None = None) -> None:
+        """Raises Denied if the name is taken. A backend that copies also does if the file isn't this version."""
 
     def is_copy(self, one: Version, other: Version) -> bool:
         """Whether their versions show that two files hold the same."""

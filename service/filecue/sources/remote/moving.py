@@ -7,7 +7,7 @@ from itertools import chain
 from filecue.rules import names
 from filecue.rules.intents import Intent
 from filecue.rules.places import path_of
-from filecue.rules.values import Fingerprint, Sight
+from filecue.rules.values import Fingerprint, Sight, Version
 from filecue.sources.protocol import Progress, Unreachable
 from filecue.sources.remote.backend import Backend, Denied
 
@@ -40,6 +40,10 @@ class Mover:
     def _at(self, path: str) -> str:
         return f"{path_of(self._root)}/{path}"
 
+    def _is_copy(self, one: Version | None, other: Version | None) -> bool:
+        """Only a move that copies can leave two."""
+        return bool(one and other and not self._backend.renames and self._backend.is_copy(one, other))
+
     async def _look(self, intent: Intent, path: str) -> Sight:
         sight = await self._look_at(path + "/" * intent.is_folder)
         if sight.problem:
@@ -63,19 +67,22 @@ class Mover:
                 return Progress("gone") if sight.absent else self._other_version(intent, sight)
             try:
                 await self._destination(intent, wait=True, promise=False)
-                await backend.rename(self._at(intent.path), self._at(intent.private_path))
+                await backend.rename(self._at(intent.path), self._at(intent.private_path), given.version)
             except Denied as error:
                 if not (await self._look(intent, intent.private_path)).absent:
                     raise
-                return (
-                    Progress("gone")
-                    if (await self._look(intent, intent.path)).absent
-                    else Progress("blocked", str(error))
-                )
+                again = await self._look(intent, intent.path)
+                if again.absent:
+                    return Progress("gone")
+                return Progress("blocked", str(error)) if again == sight else self._other_version(intent, again)
             private = await self._look(intent, intent.private_path)
         elif is_given and not backend.renames:
             # The copy was made, and the crash came before the deletion.
             await backend.remove(self._at(intent.path))
+        elif self._is_copy(private.version, sight.version) and not self._is_copy(private.version, given.version):
+            # A newer version was copied, and the crash came before that was noticed.
+            await backend.remove(self._at(intent.private_path))
+            return self._other_version(intent, sight)
 
         # A copy has a new time, and perhaps a new ETag.
         is_same = private.version and (
@@ -94,13 +101,20 @@ class Mover:
         return Progress("changed")
 
     async def _put_back(self, intent: Intent) -> None:
-        if not await self._backend.exists(self._at(intent.private_path)):
+        backend, private = self._backend, self._at(intent.private_path)
+        if not await backend.exists(private):
             return
         folder, name = names.split(intent.path)
         for candidate in (self._at(names.join(folder, each)) for each in chain([name], intent.stamped_names())):
-            if not await self._backend.exists(candidate):
-                await self._backend.rename(self._at(intent.private_path), candidate)
+            if not await backend.exists(candidate):
+                await backend.rename(private, candidate)
                 return
+            if not backend.renames:
+                # The original was never deleted, or it has been copied back already.
+                theirs = await backend.version(candidate)
+                if theirs == intent.given.version or self._is_copy(await backend.version(private), theirs):
+                    await backend.remove(private)
+                    return
 
     async def _destination(self, intent: Intent, *, wait: bool, promise: bool = True) -> str | None:
         if intent.kind == "delete":
@@ -132,9 +146,9 @@ class Mover:
         if is_there and (destination in self._promised or await backend.exists(published)):
             ours, theirs = await backend.version(private), await backend.version(published)
             # The copy was made, and the crash came before the deletion. An earlier file with that content is older.
-            if backend.renames or not (
-                ours and theirs and backend.is_copy(ours, theirs) and theirs.mtime >= ours.mtime
-            ):
+            is_ours = ours and theirs and self._is_copy(ours, theirs) and theirs.mtime >= ours.mtime
+            # Control files are often alike, and each must start its own run.
+            if not is_ours or intent.exact or destination in self._promised:
                 return Progress("taken", destination=await self._destination(intent, wait=True))
             await backend.remove(private)
         elif is_there:

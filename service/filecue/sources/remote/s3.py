@@ -6,8 +6,10 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 from zlib import crc32
 
 import obstore
@@ -25,6 +27,24 @@ _CALLS_AT_ONCE = 32
 _BLOCK = 4 * 1024**2
 _PAGE = 1000
 _SECOND = 10**9
+_KEYS = ("access_key_id", "secret_access_key", "session_token")
+_ADVICE = {
+    "NoSuchBucket": "check the bucket's name",
+    "InvalidAccessKeyId": "check s3.access_key_id",
+    "SignatureDoesNotMatch": "check s3.secret_access_key",
+    "AuthorizationHeaderMalformed": "check s3.region",
+}
+_CAUSES = {
+    "Connection refused": "connection refused",
+    "Connection reset": "connection reset",
+    "dns error": "its name is unknown",
+    "InvalidCertificate|invalid peer certificate": "its certificate is not trusted; see s3.ca_file",
+    "InvalidContentType": "it doesn't speak TLS; is s3.endpoint meant to start with http://?",
+    "redirect without LOCATION": "the bucket is in another region; set s3.region",
+    "[Ii]nvalid list response": "its answer is no listing; check s3.endpoint",
+    "api/token": "there are no keys, and no role; set s3.access_key_id and s3.secret_access_key",
+    "timed out|TimedOut": "timed out",
+}
 
 
 def _version(meta: Any) -> Version:
@@ -37,32 +57,66 @@ def _explain(error: Exception) -> str:
     """Its text holds the request, and can hold the key's id."""
     text = str(error)
     if code := re.search(r"<Code>(\w+)</Code>", text):
-        return f"the store answered {code[1]}"
+        return "; ".join(filter(None, [f"the store answered {code[1]}", _ADVICE.get(code[1])]))
     if status := re.search(r"status code: (\d{3}[\w ]*)", text):
         return f"the store answered {status[1].strip()}"
     if bad := re.search(r'Path "(.*?)" contained', text, re.DOTALL) or re.search(
         r'parsing Path "(.*?)":', text, re.DOTALL
     ):
         return f'the key "{bad[1]}" has an empty or "." or ".." part, or a control character; rename or remove it'
-    causes = re.findall(
-        r"Connection refused|Connection reset|dns error|timed out|TimedOut|invalid peer certificate|InvalidCertificate",
-        text,
-    )
-    return f"can't reach the store: {causes[-1].lower() if causes else 'no answer'}"
+    cause = next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, text)), "no answer")
+    return f"can't reach the store: {cause}"
+
+
+def _setting(settings: Settings, key: str, *variables: str) -> str:
+    """The client panics at what doesn't fit into a header or a URL, such as the newline that ends many secrets."""
+    values = (getattr(settings, key), *map(os.environ.get, variables))
+    value: str = next(filter(None, values), "").strip()
+    if key != "secret_access_key" and not re.fullmatch(r"[\w-]*" if key == "region" else "[!-~]*", value, re.ASCII):
+        raise ValueError(f"s3.{key}: it holds a space or another character that it can't have")
+    return value
+
+
+def _endpoint(settings: Settings) -> str:
+    endpoint = _setting(settings, "endpoint", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT").rstrip("/")
+    with suppress(ValueError):
+        is_url = re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", endpoint) and urlsplit(endpoint).hostname
+        if not endpoint or (is_url and urlsplit(endpoint).port != 0):
+            return endpoint
+    raise ValueError('s3.endpoint: write it, or AWS_ENDPOINT_URL, like "https://s3.example.com:9000"')
+
+
+def _credentials(settings: Settings) -> Any:
+    """None leaves the client to find a role. Keys that are settings don't get the token of other keys."""
+    key_id, secret, token = (_setting(settings, key, f"AWS_{key.upper()}") for key in _KEYS)
+    if bool(key_id) != bool(secret):
+        raise ValueError(f"s3.{_KEYS[bool(key_id)]}: missing; it goes with {_KEYS[not key_id]}")
+    if settings.access_key_id and not settings.session_token:
+        token = ""
+    keys = {"access_key_id": key_id, "secret_access_key": secret, "token": token or None, "expires_at": None}
+    return (lambda: keys) if key_id else None
 
 
 class S3:
     renames = has_folders = False
 
     def __init__(self, url: Url, settings: Settings) -> None:
-        """Raises ValueError, which starts with the key that is at fault."""
-        config: Any = settings.model_dump(exclude_none=True, exclude={"ca_file"})
-        endpoint = (
-            settings.endpoint
-            or os.environ.get("AWS_ENDPOINT_URL_S3")
-            or os.environ.get("AWS_ENDPOINT_URL")
-            or os.environ.get("AWS_ENDPOINT", "")
-        )
+        self._bucket = url.server
+        self._settings = settings
+        self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        # The empty objects that have been found to be files, as they were then.
+        self._empty_files: dict[str, Version] = {}
+
+    def vet(self) -> None:
+        self._store  # noqa: B018
+
+    @cached_property
+    def _store(self) -> S3Store:
+        settings = self._settings
+        endpoint, region = _endpoint(settings), _setting(settings, "region", "AWS_REGION", "AWS_DEFAULT_REGION")
+        # The client reads the environment too, and prefers the second name. Not all stores delete in bulk.
+        given = {"endpoint": endpoint, "aws_endpoint_url_s3": endpoint, "region": region, "disable_bulk_delete": True}
+        config: Any = {key: value for key, value in given.items() if value}
         # A download may take long, as long as it goes on.
         options: Any = {
             "allow_http": endpoint.startswith("http://"),
@@ -71,16 +125,18 @@ class S3:
             "connect_timeout": timedelta(seconds=5),
         }
         retries: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
+        keys = _credentials(settings)
         try:
             options |= {"root_certificate": Path(settings.ca_file).read_bytes()} if settings.ca_file else {}
-            self._store = S3Store(url.server, config=config, client_options=options, retry_config=retries)
+            return S3Store(
+                self._bucket, config=config, client_options=options, retry_config=retries, credential_provider=keys
+            )
         except OSError as error:
             raise ValueError(f"s3.ca_file: can't read {settings.ca_file}: {error.strerror}") from None
         except (BaseError, ValueError) as error:
+            if "root_certificate" in str(error):
+                raise ValueError(f"s3.ca_file: {settings.ca_file} holds no PEM certificate") from None
             raise ValueError(f"s3: {str(error).partition(chr(10))[0]}") from None
-        self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
-        # The empty objects that have been found to be files, as they were then.
-        self._empty_files: dict[str, Version] = {}
 
     async def list_folder(self, path: str) -> Folder:
         prefix = path.strip("/")
@@ -91,7 +147,8 @@ class S3:
 
     async def list_tree(self, path: str) -> dict[str, Folder]:
         prefix, folders = path.strip("/"), {"": Folder({}, set())}
-        pages = obstore.list(self._store, prefix or None, chunk_size=_PAGE)
+        async with self._call(of_root=True):
+            pages = obstore.list(self._store, prefix or None, chunk_size=_PAGE)
         while True:
             async with self._call(of_root=True):
                 page = await anext(pages, None)
@@ -129,8 +186,8 @@ class S3:
                 return
             yield bytes(block)
 
-    async def rename(self, old: str, new: str) -> None:
-        before = await self.version(old)
+    async def rename(self, old: str, new: str, version: Version | None = None) -> None:
+        before = version or await self.version(old)
         if await self.exists(new):
             raise Denied(f"{new} is taken")
         async with self._call():
@@ -183,9 +240,14 @@ class S3:
     @asynccontextmanager
     async def _call(self, *, of_root: bool = False) -> AsyncIterator[None]:
         try:
+            self.vet()
+        except ValueError as error:
+            raise Unreachable(str(error)) from None
+        try:
             async with self._calls:
                 yield
-        except (BaseError, OSError, ValueError) as error:
+        # A panic of the client has no class that can be imported.
+        except Exception as error:
             is_answer = isinstance(
                 error, FileNotFoundError | NotFoundError | PermissionDeniedError | PreconditionError | ValueError
             )

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 _FOLDERS_AT_ONCE = 64
 _MAX_DEPTH = 100
+# With this many files in each, top folders that are listed side by side take few more requests than the whole tree.
+_FILES_TO_SPLIT = 500
 
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
@@ -44,7 +46,10 @@ class RemoteSource:
         self._backend = backend
         self._root = places.path_of(root)
         self._whole_tree = whole_tree
-        self._tree: dict[str, Folder] | None = None
+        # Folders that were fetched ahead. Each serves once.
+        self._tree: dict[str, Folder] = {}
+        # As last counted.
+        self._files_in_tree = self._top_folders = 0
 
     def relative(self, location: str) -> str | None:
         return names.relative_to(location, self.url)
@@ -60,9 +65,6 @@ class RemoteSource:
         return Survey("remote", "/", {})
 
     async def list_folders(self, folders: Sequence[str], detail: Detail = "versions") -> list[Listing]:
-        if self._whole_tree and folders[0] == "":
-            self._tree = None
-            self._tree = await self._backend.list_tree(self._root)
         listings = await together(self._list(folder, detail) for folder in folders[:_FOLDERS_AT_ONCE])
         if any(listing.missing for listing in listings):
             await self._backend.confirm(self._root)
@@ -153,13 +155,17 @@ class RemoteSource:
 
     async def _list(self, folder: str, detail: Detail) -> Listing:
         try:
-            found = self._tree.pop(folder, None) if self._tree is not None else await self._list_folder(folder)
+            if self._whole_tree and "/" not in folder:
+                await self._fetch_ahead(folder)
+            found = self._tree.pop(folder, None) or await self._list_folder(folder)
         except Denied as error:
             if not folder:
                 raise Unreachable(str(error)) from None
             return Listing(folder, problem=str(error))
-        if found is None:
+        if found is None or (folder and not (found.files or found.subfolders or self._backend.has_folders)):
             return Listing(folder, [Page(None, 0, dict)], missing=True)
+        if not folder:
+            self._top_folders = len(found.subfolders)
         mask = self._selection.mask(folder, list(found.files))
         files = {name: version for (name, version), wanted in zip(found.files.items(), mask, strict=True) if wanted}
         subfolders = list(filter(self._selection.enters, (names.join(folder, name) for name in found.subfolders)))
@@ -169,6 +175,18 @@ class RemoteSource:
         return Listing(
             folder, [Page(None, hash(frozenset(files.items())), lambda: dict(files))], subfolders, size=len(files)
         )
+
+    async def _fetch_ahead(self, top: str) -> None:
+        """The pages of one listing come one after another, so a large tree is listed by its top folders."""
+        is_split = self._files_in_tree >= _FILES_TO_SPLIT * max(self._top_folders, 1)
+        if not top:
+            self._tree = {}
+            if not is_split:
+                self._tree = await self._backend.list_tree(self._root) or {}
+                self._files_in_tree = sum(len(each.files) for each in self._tree.values())
+        elif is_split and top not in self._tree:
+            below = await self._backend.list_tree(self._at(top)) or {}
+            self._tree |= {f"{top}/{path}".rstrip("/"): each for path, each in below.items()}
 
     async def _list_folder(self, folder: str) -> Folder | None:
         if folder.count("/") >= _MAX_DEPTH:
