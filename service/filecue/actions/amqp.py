@@ -72,7 +72,10 @@ class Amqp(Caller[_Line]):
                 return call.unanswered("the broker has closed the channel over another message")
             return Result("failed", f"the broker refused it: {cause(error)}")
         except (AMQPError, ChannelInvalidStateError, OSError, RuntimeError) as error:
-            return call.unanswered(f"can't reach the broker: {cause(error)}")
+            # The library drops the broker's own words for this.
+            is_shut_out = "Connection.OpenOk" in str(error)
+            why = "its virtual host is missing or down, or the user has no access" if is_shut_out else cause(error)
+            return call.unanswered(f"can't reach the broker: {why}")
         except asyncio.CancelledError:
             # The library cancels its waiters when the connection ends.
             task = asyncio.current_task()
