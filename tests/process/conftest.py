@@ -4,8 +4,10 @@ from itertools import count
 
 import pytest
 
+from tests.support.brokers import nats_server, rabbitmq  # noqa: F401
 from tests.support.mounts import Mounts
 from tests.support.needs import need, need_program
+from tests.support.receivers import certificate, receiver, serve  # noqa: F401
 from tests.support.service import wait_for
 
 

@@ -1,0 +1,126 @@
+"""Real NATS and RabbitMQ servers on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.support.needs import need, need_program
+from tests.support.receivers import HOST, free_port
+from tests.support.service import wait_for
+
+# Debian's wrapper on PATH would change to the user rabbitmq, and to the system's folders.
+RABBITMQ = "/usr/lib/rabbitmq/bin/rabbitmq-server"
+PASSWORD = "broker-pa55word"
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+class Broker:
+    def __init__(self, folder, command, port, env=None):
+        self.port, self.process = port, None
+        self._folder, self._command, self._env = folder, command, env
+
+    def start(self):
+        log = self._folder / "output.log"
+        with log.open("ab") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            self.process = subprocess.Popen(
+                self._command, cwd=self._folder, env=self._env, start_new_session=True, **streams
+            )
+        wait_for(lambda: _listens(self.port) or self.process.poll() is not None, 120)
+        assert self.process.poll() is None, log.read_text()[-3000:]
+        return self
+
+    def signal(self, number):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def kill(self):
+        if self.process and self.process.returncode is None:
+            self.signal(signal.SIGKILL)
+            self.process.wait()
+            wait_for(lambda: not _listens(self.port))
+
+
+@pytest.fixture
+def nats_server(tmp_path_factory):
+    """Starts one, with JetStream and these arguments."""
+    program = "/usr/sbin/nats-server" if os.path.exists("/usr/sbin/nats-server") else "nats-server"
+    need_program(program)
+    started = []
+
+    def start(*arguments, config=""):
+        folder, port = tmp_path_factory.mktemp("nats"), free_port()
+        (folder / "nats.conf").write_text(config + "\n")
+        command = [program, "-c", "nats.conf", "-a", HOST, "-p", str(port), "-js", "-sd", folder, *arguments]
+        started.append(Broker(folder, command, port))
+        return started[-1].start()
+
+    yield start
+    for server in started:
+        server.kill()
+
+
+@pytest.fixture
+def rabbitmq(tmp_path_factory, certificate):
+    """It has the users `writer` and `reader`, who may not publish, and takes TLS on `tls_port`."""
+    need(os.path.exists(RABBITMQ), "RabbitMQ")
+    folder = tmp_path_factory.mktemp("rabbitmq")
+    port, tls_port, epmd_port, node_port = (free_port() for _ in range(4))
+    rights = {"writer": ".*", "reader": "^$"}
+    definitions = {
+        "vhosts": [{"name": "/"}],
+        "users": [{"name": name, "password": PASSWORD, "tags": ""} for name in rights],
+        "permissions": [
+            {"user": name, "vhost": "/", "configure": write, "write": write, "read": ".*"}
+            for name, write in rights.items()
+        ],
+    }
+    settings = {
+        "listeners.tcp.1": f"{HOST}:{port}",
+        "listeners.ssl.1": f"{HOST}:{tls_port}",
+        "ssl_options.certfile": certificate.file,
+        "ssl_options.keyfile": certificate.key,
+        "load_definitions": folder / "definitions.json",
+        "max_message_size": 10_000,
+        "disk_free_limit.absolute": "1MB",
+    }
+    (folder / "definitions.json").write_text(json.dumps(definitions))
+    (folder / "rabbitmq.conf").write_text("".join(f"{key} = {value}\n" for key, value in settings.items()))
+    (folder / "plugins").write_text("[].\n")
+    # Spinning schedulers would take most of its time.
+    flags = "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false"
+    variables = {
+        "PATH": os.environ["PATH"],
+        "HOME": folder,
+        "LANG": "C.UTF-8",
+        "ERL_EPMD_ADDRESS": HOST,
+        "ERL_EPMD_PORT": epmd_port,
+        "RABBITMQ_NODENAME": "test@localhost",
+        "RABBITMQ_DIST_PORT": node_port,
+        "RABBITMQ_CONF_ENV_FILE": folder / "none",
+        "RABBITMQ_CONFIG_FILE": folder / "rabbitmq.conf",
+        "RABBITMQ_ENABLED_PLUGINS_FILE": folder / "plugins",
+        "RABBITMQ_MNESIA_BASE": folder / "data",
+        "RABBITMQ_LOG_BASE": folder / "logs",
+        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": f"{flags} -kernel inet_dist_use_interface {{127,0,0,1}}",
+    }
+    env = {name: str(value) for name, value in variables.items()}
+    epmd = Broker(folder, ["epmd", "-address", HOST, "-port", str(epmd_port)], epmd_port, env)
+    server = Broker(folder, [RABBITMQ], tls_port, env)
+    server.url = f"amqp://writer:{PASSWORD}@{HOST}:{port}/"
+    server.tls_url = f"amqps://writer:{PASSWORD}@{HOST}:{tls_port}/"
+    try:
+        epmd.start()
+        yield server.start()
+    finally:
+        server.kill()
+        epmd.kill()
