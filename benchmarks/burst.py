@@ -39,6 +39,10 @@ def run(workspace: Workspace) -> Iterator[Row]:
     yield results.row(work, RATE, "watchmedo")
 
 
+def measure_xargs(count: int, scratch: Path) -> Samples:
+    return _measure(_xargs, count, scratch)
+
+
 def _measure(timing: Timing, count: int, scratch: Path) -> Samples:
     folder = scratch / "in"
     folder.mkdir()

@@ -69,14 +69,15 @@ class Service:
 
 @contextmanager
 def filecue(
-    scratch: Path, folder: Path, recorder: Recorder, *, concurrency: int = 1, **trigger: object
+    scratch: Path, folder: Path, action: Recorder | Mapping[str, object], *, concurrency: int = 1, **trigger: object
 ) -> Iterator[Service]:
     """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0."""
     with socket.socket() as free:
         free.bind((_HOST, 0))
         port = free.getsockname()[1]
     trigger = {"path": str(folder), "patterns": ["*.csv"], "job": "record", "settle": 0} | trigger
-    job = {"command": [*recorder.command, "{{ file.path }}"], "concurrency": concurrency}
+    keys = {"command": [*action.command, "{{ file.path }}"]} if isinstance(action, Recorder) else action
+    job = {**keys, "concurrency": concurrency}
     config = scratch / "filecue.toml"
     config.write_text(
         _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})
