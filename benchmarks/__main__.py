@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import burst, full_pass, latency, machine, memory, probe, report
+from benchmarks import burst, full_pass, latency, machine, memory, probe, report, webhooks
 from benchmarks.workspace import Workspace
 
 BENCHMARKS = {
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "probe": probe.run,
     "latency": latency.run,
     "burst": burst.run,
+    "webhooks": webhooks.run,
 }
 
 
