@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import burst, full_pass, latency, machine, memory, probe, report, webhooks
+from benchmarks import burst, full_pass, latency, machine, memory, probe, remote, report, webhooks
 from benchmarks.workspace import Workspace
 
 BENCHMARKS = {
@@ -22,6 +22,7 @@ BENCHMARKS = {
     "latency": latency.run,
     "burst": burst.run,
     "webhooks": webhooks.run,
+    "remote": remote.run,
 }
 
 

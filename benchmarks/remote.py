@@ -1,0 +1,128 @@
+"""The time of one pass over 50,000 unchanged files in 50 folders, on OpenSSH and on MinIO, both on loopback.
+
+- filecue's figure is its own count of the time in a full pass, after the first. It compares each file's size
+  and time with what it knows, and its connection is already open.
+- `rclone lsf -R` prints each file's path, size and time, which on S3 is the server's, as a listing gives it.
+  It compares nothing. The time that it takes to list an empty folder, which is its start and login, is taken off.
+
+Each figure is the mean of two passes, and on SFTP the median of three interleaved rounds. The server shares the
+machine's cores. MinIO is the one that .ci/install-cluster installs; under emulation it sets the pace of both.
+"""
+
+import getpass
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from benchmarks import peers
+from benchmarks.processes import complete
+from benchmarks.recorder import recording
+from benchmarks.report import Quantity, Row, Target, Unmeasured
+from benchmarks.rounds import Samples, interleave
+from benchmarks.service import filecue
+from benchmarks.workspace import Workspace
+
+FILES = 50_000
+FOLDERS = 50
+PASSES = 2
+TIME = Quantity(" s")
+PEER = "rclone lsf"
+
+
+def run(workspace: Workspace) -> Iterator[Row]:
+    files = FILES // 20 if workspace.quick else FILES
+    paths = [f"tree/{number % FOLDERS:03}/order-{number:07}.csv" for number in range(files)]
+    for name, serve, rounds in (("SFTP", _sftp, 3), ("S3", _s3, 1)):
+        work = f"Time for a pass, {files:,} files on {name}"
+        with workspace.scratch() as home, ExitStack() as stack:
+            try:
+                server, top, variables = serve(home, paths)
+            except Unmeasured as reason:
+                yield Row(work, TIME, reason, PEER, reason, Target(1))
+                continue
+            stack.callback(server.stop)
+            contenders = {"filecue": partial(_filecue, server, files), PEER: partial(_rclone, top, variables, files)}
+            row = interleave(workspace, work, contenders, 1 if workspace.quick else rounds).row(
+                work, TIME, PEER, Target(1)
+            )
+        yield row
+
+
+def _servers() -> Any:
+    """The tests' own, which have no types."""
+    peers.python_with("pytest", "pytest")
+    return import_module("tests.support.remotes")
+
+
+def _sftp(home: Path, paths: list[str]) -> tuple[Any, str, dict[str, str]]:
+    server = _servers().Sshd(home, _servers().find_sshd() or peers.program("sshd", "openssh-server"))
+    for folder in {"empty", *(path.rpartition("/")[0] for path in paths)}:
+        server.make_folder(folder)
+    for path in paths:
+        (server.root / path).touch()
+    server.start()
+    options = {"host": "127.0.0.1", "port": server.port, "user": getpass.getuser(), "key_file": server.key_file}
+    return server, f":sftp:{server.root}", _variables("sftp", options | {"disable_hashcheck": "true"})
+
+
+def _s3(home: Path, paths: list[str]) -> tuple[Any, str, dict[str, str]]:
+    if not (program := _servers().find_minio()):
+        raise Unmeasured("MinIO is not installed; run .ci/install-cluster")
+    server = _servers().Minio(home, program)
+    try:
+        server.start()
+        server.put_many(paths)
+    except BaseException:
+        server.stop()
+        raise
+    variables = _variables("s3", server.keys["s3"] | {"provider": "Minio"})
+    # Some versions of rclone can't start with a CA bundle, and none is needed here.
+    return server, f":s3:{server.bucket}", variables | {"AWS_CA_BUNDLE": ""}
+
+
+def _variables(backend: str, options: dict[str, Any]) -> dict[str, str]:
+    return {f"RCLONE_{backend}_{name}".upper(): str(value) for name, value in options.items()}
+
+
+def _filecue(server: Any, files: int, scratch: Path) -> Samples:
+    login = {f"{table}.{key}": str(value) for table, keys in server.keys.items() for key, value in keys.items()}
+    trigger = login | {"path": server.url("tree"), "poll": "1s", "existing": "ignore", "recursive": True}
+    with recording(scratch) as recorder, filecue(scratch, scratch, recorder, **trigger) as service:
+
+        def after(passes: int) -> tuple[int, float]:
+            """The passes so far and their time, as of one moment."""
+            while True:
+                time.sleep(0.5)
+                service.process.check_alive()
+                done, spent = service.full_passes(), service.metric("filecue_scan_seconds_total", kind="full")
+                if passes <= done == service.full_passes():
+                    return done, spent
+
+        first, before = after(1)
+        last, spent = after(first + PASSES)
+        if not service.metric("filecue_source_up"):
+            raise service.process.failure("lost its source")
+        recorder.verify([])
+    if f'"files":{files}' not in (scratch / "output.log").read_text().replace(" ", ""):
+        raise Unmeasured(f"did not see {files:,} files")
+    return {TIME: [(spent - before) / (last - first)]}
+
+
+def _rclone(top: str, variables: dict[str, str], files: int, scratch: Path) -> Samples:
+    command = [peers.program("rclone", "rclone"), "lsf", "-R", "--files-only", "--format=pst", "--use-server-modtime"]
+
+    def timed(folder: str, expected: int) -> float:
+        start = time.monotonic()
+        lines = complete([*command, f"--config={scratch}/none", f"{top}/{folder}"], given="", capture=True, **variables)
+        spent = time.monotonic() - start
+        if (seen := lines.count("\n")) != expected:
+            raise Unmeasured(f"saw {seen:,} of {expected:,} files")
+        return spent
+
+    start_up = min(timed("empty", 0) for _ in range(PASSES))
+    return {TIME: [mean(timed("tree", files) for _ in range(PASSES)) - start_up]}
