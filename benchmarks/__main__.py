@@ -12,7 +12,22 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import api, burst, conditions, full_pass, idle, kubernetes, latency, machine, memory, probe, report, sets
+from benchmarks import (
+    api,
+    burst,
+    conditions,
+    full_pass,
+    idle,
+    kubernetes,
+    latency,
+    machine,
+    memory,
+    probe,
+    remote,
+    report,
+    sets,
+    webhooks,
+)
 from benchmarks.workspace import Workspace
 
 BENCHMARKS = {
@@ -26,6 +41,8 @@ BENCHMARKS = {
     "idle": idle.run,
     "api": api.run,
     "kubernetes": kubernetes.run,
+    "webhooks": webhooks.run,
+    "remote": remote.run,
 }
 
 

@@ -28,7 +28,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.processes import PATIENCE
 from benchmarks.report import CPU_SHARE, MEMORY, Quantity, Row, Target, Unmeasured
 from benchmarks.rounds import Samples, interleave
-from benchmarks.service import filecue_with_job
+from benchmarks.service import filecue
 from benchmarks.workspace import Workspace, stage
 
 AT_ONCE = 16
@@ -179,7 +179,7 @@ def _filecue(cluster: Any, count: int, quiet: float, scratch: Path) -> Samples:
         "kubernetes.kubeconfig": str(cluster.kubeconfig),
         "kubernetes.namespace": namespace.name,
     }
-    with filecue_with_job(scratch, folder, job, {"on_success.move": str(done)}) as service:
+    with filecue(scratch, folder, job, **{"on_success.move": str(done)}) as service:
         process = service.process
         start, made = namespace.time_until(count, bool, lambda: [file.rename(folder / file.name) for file in files])
         pods = namespace.wait_for_pods(count)

@@ -71,7 +71,7 @@ class Service:
 def filecue(
     scratch: Path,
     folder: Path,
-    recorder: Recorder,
+    action: Recorder | Mapping[str, object],
     *,
     concurrency: int = 1,
     job: Mapping[str, object] | None = None,
@@ -80,9 +80,10 @@ def filecue(
 ) -> Iterator[Service]:
     """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0.
 
-    `job` takes the recorder's place. A key that is None is left out. `more` is TOML for further triggers and jobs.
+    `action` is a recorder or a job's keys; `job` replaces the whole job.
+    A key that is None is left out. `more` is TOML for further triggers and jobs.
     """
-    with serving(scratch, {"arrivals": {"path": str(folder)} | trigger}, recorder, concurrency, job, more) as service:
+    with serving(scratch, {"arrivals": {"path": str(folder)} | trigger}, action, concurrency, job, more) as service:
         service.process.wait_until(service.full_passes, "the first pass")
         yield service
 
@@ -91,7 +92,7 @@ def filecue(
 def serving(
     scratch: Path,
     triggers: Mapping[str, Mapping[str, object]],
-    recorder: Recorder,
+    action: Recorder | Mapping[str, object],
     concurrency: int = 1,
     job: Mapping[str, object] | None = None,
     more: str = "",
@@ -101,7 +102,8 @@ def serving(
         free.bind((_HOST, 0))
         port = free.getsockname()[1]
     defaults = {"patterns": ["*.csv"], "job": "record", "settle": 0}
-    job = job or {"command": [*recorder.command, "{{ file.path }}"], "concurrency": concurrency}
+    keys = {"command": [*action.command, "{{ file.path }}"]} if isinstance(action, Recorder) else action
+    job = job or {"concurrency": concurrency, **keys}
     config = scratch / "filecue.toml"
     config.write_text(
         _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})

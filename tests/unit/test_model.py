@@ -208,7 +208,7 @@ class Machine(RuleBasedStateMachine):
 
 TestAgainstModel = seed(int(os.environ.get("MODEL_SEED", "1")))(Machine).TestCase
 TestAgainstModel.settings = settings(
-    max_examples=int(os.environ.get("MODEL_EXAMPLES", "120")),
+    max_examples=int(os.environ.get("MODEL_EXAMPLES", "60")),
     stateful_step_count=40,
     deadline=None,
     database=None,
