@@ -125,8 +125,9 @@ class Runner:
     async def _await_destination(self, run: Run, job: Job, result: Result) -> None:
         if result.alone:
             self.gates.open(run.job)
-        if job.command or job.python or result.alone:
-            return await self._postpone(run, result.detail)
+        # The Kubernetes action paces its own requests, and its reasons differ from run to run.
+        if job.command or job.python or job.kubernetes or result.alone:
+            return await self._postpone(run, result.detail, least=result.wait)
         until_probe = self.gates.close(run.job, result.detail, result.wait)
         is_suspect = result.in_doubt and run.obstructed and self._clock.wall() - run.obstructed > _BENEFIT_OF_DOUBT
         return await self._store.runs.postpone(run, 3 * until_probe if is_suspect else 0, result.detail)
@@ -203,10 +204,10 @@ class Runner:
         finally:
             announcement.cancel()
 
-    async def _postpone(self, run: Run, reason: str, path: str | None = None) -> None:
+    async def _postpone(self, run: Run, reason: str, path: str | None = None, least: float = 0.0) -> None:
         self._reporter.obstructed(run, reason, path)
         waited = self._clock.wall() - run.obstructed if run.obstructed else 0.0
-        await self._store.runs.postpone(run, delays.retry_delay(waited), reason)
+        await self._store.runs.postpone(run, max(delays.retry_delay(waited), least), reason)
 
     def _context(self, route: Route, run: Run) -> Context:
         job = self._jobs.get(run.job)
