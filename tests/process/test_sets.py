@@ -95,7 +95,7 @@ def test_glob_characters_in_a_name_stay_text(filecue, requires):
 def test_names_that_differ_only_in_case_keep_their_own_done_files(filecue, requires):
     filecue.deliver("A", "a", "a.done", "b", "B.DONE")
     need(len(listing(filecue.inbox)) == 5, "a file system that tells letter case apart")
-    assert filecue.configure(requires=requires, order="name").once() == 0
+    assert filecue.configure(requires=requires, patterns=["?"], order="name").once() == 0
     assert sets(filecue) == [("a", "a.done"), ("b", "B.DONE")]
 
 
