@@ -213,7 +213,7 @@ def test_a_mistake_in_a_manifest_is_a_config_error(problem, source, expected):
         ({"KUBERNETES__CRONJOB": "a", "KUBERNETES__MANIFEST": manifest()}, "exactly one of manifest and cronjob"),
         ({"KUBERNETES__CRONJOB": "cronjob/a"}, "jobs.j.kubernetes.cronjob: not a name in Kubernetes"),
         ({"KUBERNETES__CRONJOB": "a", "KUBERNETES__NAMESPCE": "a"}, "mean FILECUE_JOBS__J__KUBERNETES__NAMESPACE?"),
-        ({"KUBERNETES__CRONJOB": "a", "COMMAND": "true"}, "exactly one of command, python and kubernetes"),
+        ({"KUBERNETES__CRONJOB": "a", "COMMAND": "true"}, "exactly one of command, python, webhook, kubernetes"),
         ({"KUBERNETES__CRONJOB": "a", "CWD": "/"}, "workingDir"),
         ({"KUBERNETES__MANIFEST": script("load $(A)"), "ENV__A": "{{ file.name }}"}, "run as code"),
     ],
