@@ -46,7 +46,7 @@ def _check(tree: Tree, keys: Mapping[str, object], scratch: Path) -> Samples:
     trigger = {"type": "condition", "settle": None, "poll": "500ms", "recursive": True, **keys}
     with (
         recording(scratch) as recorder,
-        filecue(scratch, tree.root, recorder, concurrency=1, job={"command": recorder.command}, **trigger) as service,
+        filecue(scratch, tree.root, {"command": recorder.command}, **trigger) as service,
     ):
         spent = full_pass.cpu_per_pass(service)
         if service.metric("filecue_checks_total", result="false") < full_pass.PASSES:

@@ -74,16 +74,15 @@ def filecue(
     action: Recorder | Mapping[str, object],
     *,
     concurrency: int = 1,
-    job: Mapping[str, object] | None = None,
     more: str = "",
     **trigger: object,
 ) -> Iterator[Service]:
     """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0.
 
-    `action` is a recorder or a job's keys; `job` replaces the whole job.
+    `action` is a recorder or a job's keys.
     A key that is None is left out. `more` is TOML for further triggers and jobs.
     """
-    with serving(scratch, {"arrivals": {"path": str(folder)} | trigger}, action, concurrency, job, more) as service:
+    with serving(scratch, {"arrivals": {"path": str(folder)} | trigger}, action, concurrency, more) as service:
         service.process.wait_until(service.full_passes, "the first pass")
         yield service
 
@@ -94,7 +93,6 @@ def serving(
     triggers: Mapping[str, Mapping[str, object]],
     action: Recorder | Mapping[str, object],
     concurrency: int = 1,
-    job: Mapping[str, object] | None = None,
     more: str = "",
 ) -> Iterator[Service]:
     """The service with these triggers, once it is ready."""
@@ -103,7 +101,7 @@ def serving(
         port = free.getsockname()[1]
     defaults = {"patterns": ["*.csv"], "job": "record", "settle": 0}
     keys = {"command": [*action.command, "{{ file.path }}"]} if isinstance(action, Recorder) else action
-    job = job or {"concurrency": concurrency, **keys}
+    job = {"concurrency": concurrency, **keys}
     config = scratch / "filecue.toml"
     config.write_text(
         _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})

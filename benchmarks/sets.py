@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.recorder import recording
 from benchmarks.report import Quantity, Row, Target, Unmeasured
 from benchmarks.rounds import Samples, interleave
 from benchmarks.service import filecue
@@ -69,8 +68,7 @@ def _measure(case: Case, count: int, scratch: Path) -> Samples:
 
     job = {"python": "job:record"}
     with (
-        recording(scratch) as recorder,
-        filecue(scratch, folder, recorder, job=job, requires=case.requires, batch=True) as service,
+        filecue(scratch, folder, job, requires=case.requires, batch=True) as service,
     ):
         # The batch of the first pass runs when all of that pass has been decided.
         service.process.wait_until(lambda: service.metric("filecue_runs_total", outcome="succeeded"), "the first set")
