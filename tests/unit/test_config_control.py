@@ -3,7 +3,6 @@
 import pytest
 
 from filecue.config.load import load
-from filecue.config.problems import ConfigError
 from tests.support.service import toml
 
 CONTROL = {"type": "control", "path": "in", "patterns": "*.trg", "working_folder": "work", "job": "j"}
@@ -21,17 +20,6 @@ def read(tmp_path):
         return load(str(path), {})
 
     return read
-
-
-@pytest.fixture
-def problem(read):
-    def problem(**triggers):
-        with pytest.raises(ConfigError) as caught:
-            read(**triggers)
-        (only,) = caught.value.problems
-        return only
-
-    return problem
 
 
 def test_defaults(read, tmp_path):

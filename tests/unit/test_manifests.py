@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 from filecue.config.load import load
-from filecue.config.problems import ConfigError
 from filecue.rules import manifests
 from filecue.rules.runs import BATCH_BYTES
 from filecue.rules.templates import Context, RenderError
@@ -45,17 +44,6 @@ def read():
         return load(None, environ).jobs["j"]
 
     return read
-
-
-@pytest.fixture
-def problem(read):
-    def problem(**variables):
-        with pytest.raises(ConfigError) as caught:
-            read(**variables)
-        (only,) = caught.value.problems
-        return only
-
-    return problem
 
 
 @pytest.mark.parametrize("job", ["j", "load_orders", "a_" * 40, "ab_" * 40])

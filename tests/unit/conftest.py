@@ -1,0 +1,16 @@
+import pytest
+
+from filecue.config.problems import ConfigError
+
+
+@pytest.fixture
+def problem(read):
+    """The one problem that the test module's own `read` finds."""
+
+    def problem(**settings):
+        with pytest.raises(ConfigError) as caught:
+            read(**settings)
+        (only,) = caught.value.problems
+        return only
+
+    return problem
