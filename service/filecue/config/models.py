@@ -1,4 +1,4 @@
-"""What can be configured. docs/configuration.md describes each key."""
+"""What can be configured at the top level."""
 
 from typing import Annotated
 
@@ -26,18 +26,39 @@ def _token(token: str) -> str:
 
 
 class Settings(Model):
-    state: fields.StateFile = Field(DEFAULT_STATE, validate_default=True)
-    instance: Text = Field("default", min_length=1)
-    listen: fields.Listen = fields.Address("127.0.0.1", 8080)
-    api_token: Annotated[Text, AfterValidator(_token)] | None = Field(None, repr=False)
-    resume_runs: bool = True
-    shutdown_grace: Duration = 25.0
-    history: PositiveDuration = 30 * 86400.0
-    log_level: Annotated[logs.Level, BeforeValidator(lambda level: str(level).lower())] = "info"
-    log_format: logs.Format = "auto"
-    smtp: Table[Smtp] | None = None
-    triggers: Table[dict[str, Table[Trigger]]] = {}
-    jobs: Table[dict[str, Table[Job]]] = {}
+    state: fields.StateFile = Field(
+        DEFAULT_STATE,
+        validate_default=True,
+        description="The SQLite file, on a local disk. A folder named like it plus `-work` is kept beside it",
+    )
+    instance: Text = Field(
+        "default", min_length=1, description="Keeps apart installations that use one database in turn"
+    )
+    listen: fields.Listen = Field(
+        fields.Address("127.0.0.1", 8080),
+        description="Probes, metrics, the API and the dashboard. Port 0 picks a free one",
+    )
+    api_token: Annotated[Text, AfterValidator(_token)] | None = Field(
+        None, repr=False, description="The [API's token](api.md#the-token). Without it, one is generated"
+    )
+    resume_runs: bool = Field(
+        True,
+        description="`false` holds the runs left from before a restart, until `filecue runs retry` or a start with "
+        "`true`. New files still run",
+    )
+    shutdown_grace: Duration = Field(25.0, description="How long running jobs get after SIGTERM")
+    history: PositiveDuration = Field(
+        30 * 86400.0,
+        description="How long ended runs and their output are kept. The ledger stays, and so do failed and missed runs "
+        "until they are retried or dismissed",
+    )
+    log_level: Annotated[logs.Level, BeforeValidator(lambda level: str(level).lower())] = Field(
+        "info", description="The least level that is logged"
+    )
+    log_format: logs.Format = Field("auto", description="`auto` is text on a terminal and JSON elsewhere")
+    smtp: Table[Smtp] | None = Field(None, description="The server for [mail](destinations.md#mail)")
+    triggers: Table[dict[str, Table[Trigger]]] = Field({}, description="What to watch, by name")
+    jobs: Table[dict[str, Table[Job]]] = Field({}, description="What to do, by name")
     _secret_values: tuple[str, ...] = PrivateAttr(())
 
     def model_post_init(self, _: object) -> None:
