@@ -131,7 +131,7 @@ class Commands(FiringVerbs):
         tx.execute(
             "UPDATE runs SET state = 'cancelled', room = 0, reason = NULL, ended = ? WHERE key = ?", tx.now, run.key
         )
-        self.firings.hand_back(tx, run, None)
+        self.firings.hand_back(tx, [(run, None)])
         self.firings.offer_batch(tx, run.source)
         tx.then(self.listeners.cancelled, run)
         return None

@@ -49,6 +49,9 @@ class Database(Protocol):
     def write(self, verb: Callable[[Transaction], T]) -> Awaitable[T]:
         """Returns once it is durable, however long the disk fails. `verb` may be run more than once."""
 
+    def write_each(self, verb: Callable[[Transaction, Sequence[T]], None], item: T) -> Awaitable[None]:
+        """As `write`. The verb is called once a commit, with all the items that have been given for it."""
+
 
 def among(items: Sized) -> str:
     """A placeholder for each item."""

@@ -360,8 +360,14 @@ class Firings:
         tx.execute(sql, outcome, location and names.to_bytes(location), *at)
         tx.execute(f"DELETE FROM intents WHERE {rows.OF_FIRING}", *at)
 
-    def hand_back(self, tx: Transaction, run: Run, dispose: Dispose | None) -> None:
+    def hand_back(self, tx: Transaction, runs: Sequence[tuple[Run, Dispose | None]]) -> None:
         """After the last job: give each file to disposal, or back to its trigger."""
+        kept: list[At] = []
+        for run, dispose in runs:
+            self._hand_back(tx, run, dispose, kept)
+        rows.let_go(tx, kept)
+
+    def _hand_back(self, tx: Transaction, run: Run, dispose: Dispose | None, kept: list[At]) -> None:
         for file in run.files:
             if file.role == "matched":
                 return
@@ -374,7 +380,7 @@ class Firings:
                 self._add_disposal(tx, at, run, file, dispose)
                 continue
             elif not file.root:
-                rows.let_go(tx, source, path, run.firing)
+                kept.append(at)
             elif dispose and dispose.replaceable and file.is_lead:
                 tx.execute(
                     "INSERT OR REPLACE INTO kept (source, path, root, claimed_as, version) VALUES (?, ?, ?, ?, ?)",

@@ -54,9 +54,15 @@ def put(tx: Transaction, source: int, path: bytes, row: Row | None) -> None:
     put_many(tx, source, [(path, row)])
 
 
-def let_go(tx: Transaction, source: int, path: bytes, firing: int) -> None:
-    """The firing no longer holds this path."""
-    tx.execute(f"UPDATE ledger SET firing = NULL WHERE {_AT} AND firing = ?", *key(source, path), firing)
+def let_go(tx: Transaction, held: Sequence[tuple[int, int, bytes]]) -> None:
+    """Each firing no longer holds this path of this source."""
+    # Given the values themselves, SQLite would use only the key's first column.
+    tx.for_rows(
+        """UPDATE ledger SET firing = NULL WHERE (source, folder, shard, name) IN (
+            SELECT source, folder, shard, name FROM (VALUES {rows}) AS held CROSS JOIN ledger
+            WHERE source = column1 AND folder = column2 AND shard = column3 AND name = column4 AND firing = column5)""",
+        [(*key(source, path), firing) for firing, source, path in held],
+    )
 
 
 def clear(tx: Transaction, source: int, path: bytes, firing: int) -> None:

@@ -1,7 +1,8 @@
 """The verbs of runs: what the dispatcher records. A write about a run takes effect only for its owner."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from filecue.rules import names
 from filecue.rules.notices import Notice
@@ -13,6 +14,15 @@ from filecue.store.firings import READY, Dispose, FiringVerbs
 _OPEN = "ended IS NULL AND instance = ?"
 _OWNED = "key = ? AND owner = ? AND state = 'running'"
 _PRUNE_AT_ONCE = 500
+_END_AT_ONCE = 64
+
+
+class _Ending(NamedTuple):
+    run: Run
+    outcome: Outcome
+    result: Result | str
+    then: str | Dispose | None
+    told: Sequence[Notice]
 
 
 def hold(tx: Transaction, instance: str, source: int, reason: str, *, over_others: bool = False) -> None:
@@ -21,6 +31,16 @@ def hold(tx: Transaction, instance: str, source: int, reason: str, *, over_other
         f"""UPDATE runs SET state = 'held', room = 0, reason = ?
         WHERE {_OPEN} AND state IN ('gathering', 'delayed', 'waiting', ?) AND source = ? AND exempt <= ?""",
         *(reason, instance, "held" if over_others else None, source, over_others),
+    )
+
+
+def _add_attempts(tx: Transaction, attempts: Sequence[tuple[Run, Result]]) -> None:
+    """Once their runs have counted them."""
+    tx.for_rows(
+        """INSERT INTO attempts (run, number, started, ended, outcome, detail, output)
+        SELECT key, attempts, started, column2, column3, column4, column5
+        FROM (VALUES {rows}) AS given CROSS JOIN runs WHERE key = column1""",
+        [(run.key, tx.now, result.outcome, names.printable(result.detail), result.output) for run, result in attempts],
     )
 
 
@@ -107,41 +127,62 @@ class Runs(FiringVerbs):
     @writes
     def try_again(self, tx: Transaction, run: Run, result: Result, delay: float, held_for: str | None = None) -> None:
         """Record an attempt after which the run goes on."""
-        if not self._record(tx, run, result):
+        if not self._record(tx, [run.key], result.outcome):
             return
+        _add_attempts(tx, [(run, result)])
         self._requeue(tx, run, delay, None, held_for=held_for)
         for file in run.files:
             if not (file.root or file.role == "matched"):
                 tx.then(self.listeners.on_look_again, run.source, file.relative, "worked")
 
-    @writes
     def end(
-        self,
-        tx: Transaction,
-        run: Run,
-        outcome: Outcome,
-        result: Result | str,
-        then: str | Dispose | None,
-        told: Sequence[Notice] = (),
-    ) -> None:
+        self, run: Run, outcome: Outcome, result: Result | str, then: str | Dispose | None, told: Sequence[Notice] = ()
+    ) -> Awaitable[None]:
         """End a run with its last attempt, or with the reason for which it had none.
 
         `then` is the firing's next job; after the last, it is what happens to the files.
         """
-        reason = result.detail if isinstance(result, Result) else result
-        if not self._record(tx, run, result if isinstance(result, Result) else None, outcome, reason):
-            return
-        notices.post(tx, self.firings, run.source, told)
-        if outcome == "failed":
-            activity.count(tx, run.source, failures=1)
-        self.firings.offer(tx, run.job)
-        if isinstance(then, str):
-            done = (*run.done, run.job) if outcome == "succeeded" else run.done
-            self.firings.add_runs(tx, [run.firing], run.source, then, done, run.batch, run.detail)
-            return
-        self.firings.hand_back(tx, run, then)
-        if run.batch:
-            self.firings.offer_batch(tx, run.source)
+        return self.database.write_each(self._end_all, _Ending(run, outcome, result, then, told))
+
+    def _end_all(self, tx: Transaction, endings: Sequence[_Ending]) -> None:
+        """The runs of one commit share their statements, which cost far more than their rows."""
+        alike: dict[tuple[Outcome, str | None, str], list[_Ending]] = {}
+        for ending in endings:
+            result = ending.result
+            ended_as, reason = (result.outcome, result.detail) if isinstance(result, Result) else (None, result)
+            alike.setdefault((ending.outcome, ended_as, reason), []).append(ending)
+        ours: list[_Ending] = []
+        for how, group in alike.items():
+            for start in range(0, len(group), _END_AT_ONCE):
+                ours += self._mark_ended(tx, group[start : start + _END_AT_ONCE], *how)
+        _add_attempts(tx, [(each.run, each.result) for each in ours if isinstance(each.result, Result)])
+        self.firings.hand_back(tx, [(each.run, each.then) for each in ours if not isinstance(each.then, str)])
+        for job in {each.run.job for each in ours}:
+            self.firings.offer(tx, job)
+        for run, outcome, _, then, told in ours:
+            if told:
+                notices.post(tx, self.firings, run.source, told)
+            if outcome == "failed":
+                activity.count(tx, run.source, failures=1)
+            if isinstance(then, str):
+                done = (*run.done, run.job) if outcome == "succeeded" else run.done
+                self.firings.add_runs(tx, [run.firing], run.source, then, done, run.batch, run.detail)
+        # Only now are the next jobs' runs there, which a follow-up waits for.
+        for source in {each.run.source for each in ours if each.run.batch and not isinstance(each.then, str)}:
+            self.firings.offer_batch(tx, source)
+
+    def _mark_ended(
+        self, tx: Transaction, endings: list[_Ending], outcome: Outcome, ended_as: str | None, reason: str
+    ) -> list[_Ending]:
+        """Returns those whose runs were ours."""
+        keys = [each.run.key for each in endings]
+        if self._record(tx, keys, ended_as, outcome, reason) == len(keys):
+            return endings
+        ours = tx.rows(
+            f"SELECT key FROM runs WHERE key IN ({among(keys)}) AND owner = ? AND state = ? AND ended = ?",
+            *(*keys, self.database.owner, outcome, tx.now),
+        )
+        return [each for each in endings if (each.run.key,) in ours]
 
     @writes
     def prune(self, tx: Transaction, history: float) -> bool:
@@ -184,24 +225,16 @@ class Runs(FiringVerbs):
         return bool(tx.row(f"SELECT 1 FROM runs WHERE {_OWNED}", run.key, self.database.owner))
 
     def _record(
-        self, tx: Transaction, run: Run, result: Result | None, outcome: str | None = None, reason: str = ""
-    ) -> bool:
-        """Record the attempt, if there was one, and the run's outcome, if it has one. False if the run isn't ours."""
-        ended_as = result and result.outcome
-        if not tx.execute(
+        self, tx: Transaction, keys: Sequence[int], ended_as: str | None, outcome: str | None = None, reason: str = ""
+    ) -> int:
+        """Count each run's attempt, if there was one, and record its outcome, if it has one. Says how many are ours."""
+        return tx.execute(
             f"""UPDATE runs SET attempts = attempts + ?, failures = failures + ?, interrupted = ?,
-            state = coalesce(?, state), ended = ?, reason = ? WHERE {_OWNED}""",
-            *(int(result is not None), int(ended_as == "failed"), int(ended_as == "interrupted")),
-            *(outcome, outcome and tx.now, names.printable(reason) or None, run.key, self.database.owner),
-        ):
-            return False
-        if result:
-            tx.execute(
-                """INSERT INTO attempts (run, number, started, ended, outcome, detail, output)
-                SELECT key, attempts, started, ?, ?, ?, ? FROM runs WHERE key = ?""",
-                *(tx.now, result.outcome, names.printable(result.detail), result.output, run.key),
-            )
-        return True
+            state = coalesce(?, state), ended = ?, reason = ?
+            WHERE key IN ({among(keys)}) AND owner = ? AND state = 'running'""",
+            *(int(ended_as is not None), int(ended_as == "failed"), int(ended_as == "interrupted")),
+            *(outcome, outcome and tx.now, names.printable(reason) or None, *keys, self.database.owner),
+        )
 
     def _requeue(
         self,

@@ -27,7 +27,7 @@ _Verb = Callable[[Transaction], Any]
 LEAST_FREE_BYTES = 128 * 1024
 _FASTEST_FILLING = 10**10  # bytes a second
 # A few sizes only, so that the statements stay prepared.
-_ROWS_AT_ONCE = (64, 8, 1)
+_ROWS_AT_ONCE = (64, 16, 8, 7, 6, 5, 4, 3, 2, 1)
 _RETRY_SECONDS = 0.5
 _IDLE_CHECK_SECONDS = 2.0
 _DISK_ERRORS = {"FULL", "IOERR", "READONLY", "BUSY", "LOCKED", "CANTOPEN", "CORRUPT", "NOTADB", "NOMEM", "PROTOCOL"}
@@ -80,7 +80,7 @@ class _Connection(aiosqlite.Connection):
 
     def __init__(self, path: str, *pragmas: str) -> None:
         def connect() -> sqlite3.Connection:
-            connection = sqlite3.connect(path, timeout=1, isolation_level=None)
+            connection = sqlite3.connect(path, timeout=1, isolation_level=None, cached_statements=512)
             for pragma in pragmas:
                 connection.execute(f"PRAGMA {pragma}")
             return connection
@@ -108,6 +108,7 @@ class SqliteDatabase:
         self._writer = writer
         self._reader = reader
         self._waiting: list[tuple[_Verb, asyncio.Future[Any]]] = []
+        self._items: dict[Hashable, list[Any]] = {}
         self._postponed: dict[Hashable, Callable[[Transaction], None]] = {}
         self._roomy_until = 0.0
         self._wakeup = Wakeup()
@@ -128,10 +129,15 @@ class SqliteDatabase:
         self._wakeup.set()
         return future
 
+    def write_each(self, verb: Callable[[Transaction, Sequence[T]], None], item: T) -> "asyncio.Future[None]":
+        items = self._items.setdefault(verb, [])
+        items.append(item)
+        return self.write((lambda tx: verb(tx, items)) if len(items) == 1 else lambda _: None)
+
     async def commit_forever(self) -> None:
         while True:
             await self._wakeup.wait(_RETRY_SECONDS if self.trouble else _IDLE_CHECK_SECONDS)
-            group, self._waiting = self._waiting, []
+            group, self._waiting, self._items = self._waiting, [], {}
             try:
                 results, tx, trouble = await self._writer.call(lambda each, group=group: self._commit(each, group))  # type: ignore[misc]
             except (sqlite3.Error, OSError) as error:
