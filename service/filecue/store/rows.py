@@ -56,11 +56,10 @@ def put(tx: Transaction, source: int, path: bytes, row: Row | None) -> None:
 
 def let_go(tx: Transaction, held: Sequence[tuple[int, int, bytes]]) -> None:
     """Each firing no longer holds this path of this source."""
-    # Given the values themselves, SQLite would use only the key's first column.
+    # With `IN`, SQLite would use only the key's first column, and read all of the source's rows.
     tx.for_rows(
-        """UPDATE ledger SET firing = NULL WHERE (source, folder, shard, name) IN (
-            SELECT source, folder, shard, name FROM (VALUES {rows}) AS held CROSS JOIN ledger
-            WHERE source = column1 AND folder = column2 AND shard = column3 AND name = column4 AND firing = column5)""",
+        """UPDATE ledger SET firing = NULL FROM (VALUES {rows}) AS held
+        WHERE source = column1 AND folder = column2 AND shard = column3 AND name = column4 AND firing = column5""",
         [(*key(source, path), firing) for firing, source, path in held],
     )
 
