@@ -10,6 +10,15 @@ image:
 imagePullSecrets: []
 fullnameOverride: ""
 
+# More than 1 needs state.existingSecret.
+replicas: 1
+# These three apply with state.existingSecret.
+rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+disruptionBudget: {enabled: true, maxUnavailable: 1}
+# One without a labelSelector counts this release's pods.
+topologySpreadConstraints:
+  - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+
 # As in filecue's TOML file, and reloaded without a restart. Helm leaves {{ file.path }} alone.
 triggers: {}
 #  orders:
@@ -21,7 +30,7 @@ jobs: {}
 #    command: [wc, -l, "{{ file.path }}"]
 #    concurrency: 4
 
-# filecue's top-level keys. Also: instance, resume_runs, history, log_level, log_format.
+# filecue's top-level keys. Also: instance, resume_runs, history, lease, max_running, log_level, log_format.
 settings:
   shutdown_grace: 25s
 
@@ -39,8 +48,11 @@ envFrom: []
 # Names of Secrets whose keys are FILECUE_ variables. They are mounted, and reloaded when they change.
 secrets: []
 
-# It must be a block volume or a local disk: filecue refuses NFS and the like.
 state:
+  # For PostgreSQL: a Secret, and its key that holds the URL. There is then no state volume.
+  existingSecret: ""
+  secretKey: url
+  # For SQLite. It must be a block volume or a local disk: filecue refuses NFS and the like.
   existingClaim: ""
   # The cluster's default if empty; "-" for none.
   storageClass: ""

@@ -17,6 +17,25 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "filecue is not running, or can't be scraped."}
 
+  - name: a replica that stays away alerts, and a rolling update doesn't
+    interval: 1m
+    input_series:
+      - series: 'up{namespace="files",service="filecue",pod="a"}'
+        values: 1x60
+      - series: 'up{namespace="files",service="filecue",pod="b"}'
+        values: 1x60
+      - series: 'up{namespace="files",service="filecue",pod="c"}'
+        values: 1x10 0x5 1x10 0x33
+    alert_rule_test:
+      - alertname: FilecueReplicasMissing
+        eval_time: 16m
+        exp_alerts: []
+      - alertname: FilecueReplicasMissing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Fewer than 3 replicas of filecue are running."}
+
   - name: the state fails and a reload is refused
     interval: 1m
     input_series:
@@ -146,10 +165,12 @@ tests:
         eval_time: 100m
         exp_alerts: []
 
-  - name: a backlog alerts only if it is large and growing
+  - name: a backlog alerts once, and only if it is large and growing
     interval: 1m
     input_series:
-      - series: 'filecue_runs_open{namespace="files",service="filecue",job="load",state="waiting"}'
+      - series: 'filecue_runs_open{namespace="files",service="filecue",job="load",state="waiting",pod="a"}'
+        values: 100+10x60
+      - series: 'filecue_runs_open{namespace="files",service="filecue",job="load",state="waiting",pod="b"}'
         values: 100+10x60
       - series: 'filecue_runs_open{namespace="files",service="filecue",job="draining",state="waiting"}'
         values: 5000-10x60

@@ -18,6 +18,7 @@ LEAST = {
     "triggers": {"t": {"path": "/data/in", "job": "j"}},
     "jobs": {"j": {"command": ["true"]}},
 }
+REPLICATED = {"replicas": 3, "state": {"existingSecret": "database"}}
 
 
 class HelmError(Exception):

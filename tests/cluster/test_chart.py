@@ -12,7 +12,19 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from tests.cluster.chart import CHART, CHECKOUT, EVERYTHING, LEAST, HelmError, helm, only, project, render, stand_in
+from tests.cluster.chart import (
+    CHART,
+    CHECKOUT,
+    EVERYTHING,
+    LEAST,
+    REPLICATED,
+    HelmError,
+    helm,
+    only,
+    project,
+    render,
+    stand_in,
+)
 from tests.support.cluster import program
 from tests.support.service import wait_for
 
@@ -29,8 +41,13 @@ def least():
     return render(LEAST)
 
 
-def pod_of(manifests):
-    return only(manifests, "StatefulSet")["spec"]["template"]["spec"]
+@pytest.fixture(scope="session")
+def replicated():
+    return render(EVERYTHING.read_text() + yaml.safe_dump(REPLICATED))
+
+
+def pod_of(manifests, kind="StatefulSet"):
+    return only(manifests, kind)["spec"]["template"]["spec"]
 
 
 def test_chart_lints():
@@ -42,8 +59,8 @@ def test_chart_is_for_this_version():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
 
 
-def test_manifests_fit_the_kubernetes_schemas(everything):
-    for manifest in everything:
+def test_manifests_fit_the_kubernetes_schemas(everything, replicated):
+    for manifest in everything + [each for each in replicated if each not in everything]:
         if not manifest["apiVersion"].startswith("monitoring.coreos.com/"):
             kubernetes_validate.validate(manifest, "1.34", strict=True)
 
@@ -110,8 +127,29 @@ def test_variables_alone_and_things_of_ones_own_will_do():
     assert {"name": "FILECUE_LISTEN", "value": "[::]:8080"} in pod["containers"][0]["env"]
 
 
+def test_replicas_take_the_url_from_the_secret_and_have_no_state_volume(replicated):
+    assert not {"PersistentVolumeClaim", "StatefulSet"} & {manifest["kind"] for manifest in replicated}
+    pod = pod_of(replicated, "Deployment")
+    (container,) = pod["containers"]
+    assert [each for each in container["env"] if each["name"] == "FILECUE_STATE"] == [
+        {"name": "FILECUE_STATE", "valueFrom": {"secretKeyRef": {"name": "database", "key": "url"}}}
+    ]
+    mounts = {mount["name"]: mount for mount in container["volumeMounts"]}
+    assert set(mounts) == {volume["name"] for volume in pod["volumes"]}
+    assert "filecue-state" not in mounts
+    assert mounts["filecue-tmp"] == {"name": "filecue-tmp", "mountPath": "/tmp"}
+
+
+def test_budget_and_spread_count_the_replicas_and_one_replica_has_no_budget(replicated):
+    selector = only(replicated, "Deployment")["spec"]["selector"]
+    budget = only(replicated, "PodDisruptionBudget")["spec"]
+    assert (budget["selector"], budget["maxUnavailable"]) == (selector, 1)
+    assert pod_of(replicated, "Deployment")["topologySpreadConstraints"][0]["labelSelector"] == selector
+    assert "PodDisruptionBudget" not in {each["kind"] for each in render(LEAST | REPLICATED | {"replicas": 1})}
+
+
 def test_schema_names_each_bad_value():
-    bad = {"replicas": 2, "settings": {"shutdown_grace": "soon"}, "state": {"accessMode": "ReadWriteMany"}}
+    bad = {"replicas": "two", "settings": {"shutdown_grace": "soon"}, "state": {"accessMode": "ReadWriteMany"}}
     with pytest.raises(HelmError) as refusal:
         render(LEAST | bad | {"volumes": {"data": {"emptyDir": {}}}})
     for word in ("replicas", "shutdown_grace", "accessMode", "mountPath"):
@@ -122,6 +160,9 @@ def test_schema_names_each_bad_value():
     ("values", "problem"),
     [
         ({"image": {}}, "image.repository: not set"),
+        ({"replicas": 2}, "replicas: a SQLite state has one owner"),
+        ({"state": {"existingSecret": "a", "existingClaim": "b"}}, "remove one"),
+        (REPLICATED | {"env": [{"name": "FILECUE_STATE", "value": "/tmp/a.db"}]}, "the chart sets FILECUE_STATE"),
         ({"triggers": {}}, "triggers: there are none"),
         ({"env": [{"name": "FILECUE_SHUTDOWN_GRACE", "value": "1h"}]}, "the chart sets FILECUE_SHUTDOWN_GRACE"),
         ({"jobs": {"j": {"kubernetes": {"cronjob": "nightly"}}}}, "set rbac.create"),
@@ -175,13 +216,13 @@ def kubeconfig_to(port, folder):
     return path
 
 
-def test_alerts_fire_when_they_should_and_only_then(everything, tmp_path):
-    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(only(everything, "PrometheusRule")["spec"]))
+def test_alerts_fire_when_they_should_and_only_then(replicated, tmp_path):
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(only(replicated, "PrometheusRule")["spec"]))
     cases = Path(__file__).with_name("alerts.yaml").read_text()
     (tmp_path / "alerts.yaml").write_text(cases)
     for command in (["check", "rules", "rules.yaml"], ["test", "rules", "alerts.yaml"]):
         subprocess.run([program("promtool"), *command], cwd=tmp_path, check=True)
-    for rule in only(everything, "PrometheusRule")["spec"]["groups"][0]["rules"]:
+    for rule in only(replicated, "PrometheusRule")["spec"]["groups"][0]["rules"]:
         assert f"alertname: {rule['alert']}\n" in cases
 
 
@@ -192,6 +233,7 @@ def test_docs_name_every_value_and_their_values_render():
     values = {}
     for block in re.findall(r"```yaml\n# values.yaml\n(.*?)```", page, re.DOTALL):
         values |= yaml.safe_load(block)
-    assert only(render(values), "Role")
-    for manifest in yaml.safe_load_all(re.search(r"```yaml\n# volume.yaml\n(.*?)```", page, re.DOTALL)[1]):
-        kubernetes_validate.validate(manifest, "1.34", strict=True)
+    assert {"Role", "PodDisruptionBudget"} <= {manifest["kind"] for manifest in render(values)}
+    for name in ("volume", "copy"):
+        for manifest in yaml.safe_load_all(re.search(rf"```yaml\n# {name}.yaml\n(.*?)```", page, re.DOTALL)[1]):
+            kubernetes_validate.validate(manifest, "1.34", strict=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.chart import CHART, EVERYTHING, helm, only, project, render, stand_in
+from tests.cluster.chart import CHART, EVERYTHING, LEAST, REPLICATED, helm, only, project, render, stand_in
 from tests.support.cluster import ApiError
 from tests.support.service import wait_for
 
@@ -18,7 +18,7 @@ class Release:
     def helm(self, *arguments, values=None):
         return helm(*arguments, "--namespace", self.namespace, values=values, kubeconfig=self.cluster.kubeconfig)
 
-    def apply(self, values, *options):
+    def apply(self, values, *options, kind="statefulsets"):
         """Returns the notes, once the controller has seen the change."""
         # The server checks each field all the same, and the schemas take long to fetch.
         notes = self.helm(
@@ -26,7 +26,7 @@ class Release:
         )
 
         def is_seen():
-            found = self.cluster.request("GET", f"/apis/apps/v1/namespaces/{self.namespace}/statefulsets/filecue")
+            found = self.cluster.request("GET", f"/apis/apps/v1/namespaces/{self.namespace}/{kind}/filecue")
             return found["status"].get("observedGeneration") == found["metadata"]["generation"]
 
         wait_for(is_seen, 90)
@@ -117,6 +117,31 @@ def test_upgrade_reloads_triggers_and_replaces_the_pod_only_after_the_old_one_ha
     cluster.request("PATCH", path, {"metadata": {"finalizers": None}})
     wait_for(lambda: release.pod()["metadata"]["uid"] != first["metadata"]["uid"])
     assert {"name": "FILECUE_LOG_LEVEL", "value": "debug"} in release.pod()["spec"]["containers"][0]["env"]
+
+
+def test_rolling_update_stops_no_replica_until_a_new_one_is_ready(cluster, release):
+    def make_ready(pod):
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        cluster.request("PATCH", f"{release.core}/pods/{pod}/status", {"status": status})
+
+    def living():
+        return {pod["metadata"]["name"] for pod in release.pods() if "deletionTimestamp" not in pod["metadata"]}
+
+    values = LEAST | REPLICATED
+    assert "deployment/filecue" in release.apply(values, kind="deployments")
+    wait_for(lambda: len(living()) == 3)
+    old = living()
+    for pod in old:
+        make_ready(pod)
+
+    release.apply(values | {"settings": {"lease": "20s", "max_running": 8}}, kind="deployments")
+    for left in (3, 2, 1):
+        wait_for(lambda left=left: len(living() - old) == 4 - left)
+        assert len(living() & old) == left
+        for pod in living() - old:
+            make_ready(pod)
+    wait_for(lambda: not living() & old)
+    assert {"name": "FILECUE_MAX_RUNNING", "value": "8"} in release.pods()[0]["spec"]["containers"][0]["env"]
 
 
 def test_with_the_charts_account_a_job_outlives_a_kill_and_is_made_once(cluster, release, filecue):

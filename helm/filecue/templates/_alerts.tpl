@@ -23,6 +23,14 @@ FilecueDown:
   for: 5m
   severity: critical
   summary: filecue is not running, or can't be scraped.
+{{- if gt (int .Values.replicas) 1 }}
+FilecueReplicasMissing:
+  expr: >-
+    count(up{ {{- $ours -}} } == 1) < {{ int .Values.replicas }}
+  for: 15m
+  severity: warning
+  summary: Fewer than {{ int .Values.replicas }} replicas of filecue are running.
+{{- end }}
 FilecueStateDown:
   expr: >-
     filecue_state_up{ {{- $ours -}} } == 0
@@ -63,9 +71,10 @@ FilecueRunsFailed:
   severity: warning
   summary: Runs of job {{ $job }} have failed in the last hour.
 FilecueBacklogGrowing:
+  # Each replica reports the same backlog.
   expr: >-
-    filecue_runs_open{ {{- $ours }},state="waiting"} > {{ int64 $options.backlog }}
-    and deriv(filecue_runs_open{ {{- $ours }},state="waiting"}[10m]) > 0
+    max without (instance, pod) (filecue_runs_open{ {{- $ours }},state="waiting"} > {{ int64 $options.backlog }}
+    and deriv(filecue_runs_open{ {{- $ours }},state="waiting"}[10m]) > 0)
   for: 30m
   severity: warning
   summary: Runs of job {{ $job }} arrive faster than they end.

@@ -71,9 +71,11 @@ and not in the ConfigMap, so that a change to one of them replaces the pod.
 {{- $host := .Values.listen.host -}}
 {{- $variables := dict
   "FILECUE_CONFIG" "/etc/filecue/filecue.toml"
-  "FILECUE_STATE" "/var/lib/filecue/filecue.db"
   "FILECUE_LISTEN" (printf (contains ":" $host | ternary "[%s]:%d" "%s:%d") $host (int .Values.listen.port))
 -}}
+{{- if not .Values.state.existingSecret -}}
+  {{- $_ := set $variables "FILECUE_STATE" "/var/lib/filecue/filecue.db" -}}
+{{- end -}}
 {{- if .Values.secrets -}}
   {{- $_ := set $variables "FILECUE_SECRETS_DIR" "/etc/filecue-secrets" -}}
 {{- end -}}
@@ -107,8 +109,14 @@ and not in the ConfigMap, so that a change to one of them replaces the pod.
 {{- $ours := include "filecue.variables" . | fromJson -}}
 {{- $hasTriggers := or $values.triggers $values.envFrom $values.secrets -}}
 {{- $hasAccess := or $values.rbac.create $values.serviceAccount.mountToken $values.envFrom $values.secrets -}}
+{{- if and (gt (int $values.replicas) 1) (not $values.state.existingSecret) -}}
+  {{- fail "replicas: a SQLite state has one owner; for more, set state.existingSecret to a Secret with a PostgreSQL URL" -}}
+{{- end -}}
+{{- if and $values.state.existingSecret $values.state.existingClaim -}}
+  {{- fail "state: existingSecret is for PostgreSQL and existingClaim for SQLite; remove one" -}}
+{{- end -}}
 {{- range $values.env -}}
-  {{- if hasKey $ours .name -}}
+  {{- if or (hasKey $ours .name) (eq .name "FILECUE_STATE") -}}
     {{- fail (printf "env: the chart sets %s; use the values settings, listen, state or secrets" .name) -}}
   {{- end -}}
   {{- $hasTriggers = or $hasTriggers (hasPrefix "FILECUE_TRIGGERS" .name) -}}

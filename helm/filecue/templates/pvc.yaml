@@ -1,4 +1,4 @@
-{{- if not .Values.state.existingClaim -}}
+{{- if not (or .Values.state.existingClaim .Values.state.existingSecret) -}}
 # Not a volumeClaimTemplate, whose size no upgrade could change.
 apiVersion: v1
 kind: PersistentVolumeClaim

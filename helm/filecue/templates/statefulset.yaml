@@ -1,19 +1,11 @@
-{{- include "filecue.check" . -}}
-{{- $mountKeys := list "mountPath" "readOnly" "subPath" "mountPropagation" -}}
-{{- $annotations := deepCopy .Values.podAnnotations -}}
-{{- /* A Python job keeps the code that it has loaded, so new code needs a new pod. */ -}}
-{{- $modules := dict -}}
-{{- range $name, $text := .Values.files -}}
-  {{- if hasSuffix ".py" $name }}{{ $_ := set $modules $name $text }}{{ end -}}
-{{- end -}}
-{{- if $modules }}{{ $_ := set $annotations "checksum/modules" (toJson $modules | sha256sum) }}{{ end -}}
+{{- if not .Values.state.existingSecret -}}
 # Not a Deployment, which even with Recreate starts a second pod while an evicted one is still draining.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   {{- include "filecue.metadata" . | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.replicas }}
   serviceName: {{ include "filecue.name" . | quote }}
   # OrderedReady would never replace a pod that a bad config keeps from becoming ready.
   podManagementPolicy: Parallel
@@ -21,104 +13,5 @@ spec:
     matchLabels:
       {{- include "filecue.selector" . | nindent 6 }}
   template:
-    metadata:
-      labels:
-        {{- merge (include "filecue.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with $annotations }}
-      annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-    spec:
-      serviceAccountName: {{ include "filecue.serviceAccount" . | quote }}
-      automountServiceAccountToken: {{ or .Values.rbac.create .Values.serviceAccount.mountToken }}
-      enableServiceLinks: false
-      # After shutdown_grace, jobs are stopped and their runs recorded.
-      terminationGracePeriodSeconds: {{ include "filecue.seconds" .Values.settings.shutdown_grace | add 15 }}
-      securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
-      {{- with get $.Values $key }}
-      {{- dict $key . | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
-      containers:
-        - name: filecue
-          image: {{ include "filecue.image" . | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
-          env:
-            {{- range $name, $value := include "filecue.variables" . | fromJson }}
-            - name: {{ $name }}
-              value: {{ $value | quote }}
-            {{- end }}
-            {{- with .Values.env }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-          {{- with .Values.envFrom }}
-          envFrom:
-            {{- toYaml . | nindent 12 }}
-          {{- end }}
-          ports:
-            - name: http
-              containerPort: {{ .Values.listen.port }}
-          {{- range $probe, $path := dict "startup" "/healthz" "liveness" "/healthz" "readiness" "/readyz" }}
-          {{ $probe }}Probe:
-            httpGet:
-              path: {{ $path }}
-              port: http
-            {{- with get $.Values.probes $probe }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-          {{- end }}
-          # So that `kubectl describe` shows what is wrong with a config.
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            {{- toYaml .Values.securityContext | nindent 12 }}
-          resources:
-            {{- toYaml .Values.resources | nindent 12 }}
-          volumeMounts:
-            - name: filecue-state
-              mountPath: /var/lib/filecue
-            # The whole folder: a subPath mount never sees a change.
-            - name: filecue-config
-              mountPath: /etc/filecue
-              readOnly: true
-            - name: filecue-tmp
-              mountPath: /tmp
-            {{- if .Values.secrets }}
-            - name: filecue-secrets
-              mountPath: /etc/filecue-secrets
-              readOnly: true
-            {{- end }}
-            {{- range $name, $volume := .Values.volumes }}
-            - name: {{ $name | quote }}
-              {{- range $key := $mountKeys }}
-              {{- with get $volume $key }}
-              {{ $key }}: {{ toJson . }}
-              {{- end }}
-              {{- end }}
-            {{- end }}
-      volumes:
-        - name: filecue-state
-          persistentVolumeClaim:
-            claimName: {{ include "filecue.claim" . | quote }}
-        - name: filecue-config
-          configMap:
-            name: {{ include "filecue.name" . | quote }}
-            # 0555, for the scripts in `files`.
-            defaultMode: 365
-        - name: filecue-tmp
-          emptyDir:
-            {{- toYaml .Values.tmp | nindent 12 }}
-        {{- with .Values.secrets }}
-        - name: filecue-secrets
-          projected:
-            sources:
-              {{- range . }}
-              - secret:
-                  name: {{ quote . }}
-              {{- end }}
-        {{- end }}
-        {{- range $name, $volume := .Values.volumes }}
-        - name: {{ $name | quote }}
-          {{- omit $volume "mountPath" "readOnly" "subPath" "mountPropagation" | toYaml | nindent 10 }}
-        {{- end }}
+    {{- include "filecue.pod" . | nindent 4 }}
+{{- end }}
