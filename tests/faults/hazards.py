@@ -1,0 +1,140 @@
+"""What goes wrong around the service. Each hazard is a generator that does harm, yields how long it lasts, and mends it."""
+
+import os
+import signal
+import struct
+import time
+from collections import Counter
+from pathlib import Path
+
+from tests.faults.lanes import LANES
+from tests.support.mounts import fill
+
+_JUMPS = [sign * seconds for sign in (1, -1) for seconds in (5, 600, 3600, 86400, 400 * 86400)]
+
+
+def skew_clocks(file):
+    """From now on, the Python processes that this one starts take their wall clock's offset from `file`."""
+    file.write_bytes(struct.pack("d", 0))
+    os.environ["CLOCK_SKEW"] = str(file)
+    folders = [str(Path(__file__).with_name("skew")), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ["PYTHONPATH"] = os.pathsep.join(folders)
+
+
+class Hazards:
+    def __init__(self, service, chance, shares, disks):
+        """`disks` are the small ones, by what they hold."""
+        self._service = service
+        self._chance = chance
+        self._shares = shares
+        self.counts = Counter()
+        # Each with what it takes hold of, which no other can have meanwhile.
+        self._kinds = {
+            "lost mount": ("shares", self._lose_mount),
+            "dead mount": ("shares", self._kill_mount),
+            "hung mount": ("shares", self._hang_mount),
+            "overflow": ("shares", self._overflow),
+            "clock jump": ("clock", self._jump),
+            "reload": ("config", self._reload),
+            "bad reload": ("config", self._reload_badly),
+        } | {f"full {name} disk": (name, lambda disk=disk: self._fill(disk)) for name, disk in disks.items()}
+        self._held = set()
+        self._deck = []
+
+    def draw(self):
+        """The next that can begin now, or None. The service must be running. All kinds come equally often."""
+        self._deck = self._deck or self._chance.sample(list(self._kinds), len(self._kinds))
+        kind = next((kind for kind in self._deck if self._kinds[kind][0] not in self._held), None)
+        if kind is None:
+            return None
+        self._deck.remove(kind)
+        self.counts[kind] += 1
+        hold, harm = self._kinds[kind]
+        self._held.add(hold)
+        self._note(kind)
+        steps = harm()
+        return self._last(kind, next(steps), steps)
+
+    @property
+    def all_have_come(self):
+        return self.counts.keys() == self._kinds.keys()
+
+    def _last(self, kind, seconds, steps):
+        yield seconds
+        yield from steps
+        self._held.remove(self._kinds[kind][0])
+        self._note(f"{kind} is over")
+
+    def _note(self, text):
+        with (self._service.home / "hazards.log").open("a") as log:
+            log.write(f"{time.time():.3f} {text}\n")
+
+    def _share(self):
+        share = self._chance.choice(self._shares)
+        self._note(share.point)
+        return share
+
+    def _lose_mount(self):
+        share = self._share()
+        share.unmount()
+        yield self._chance.uniform(0.1, 3)
+        share.mount()
+
+    def _kill_mount(self):
+        share = self._share()
+        share.kill()
+        yield self._chance.uniform(0.1, 2)
+        share.unmount()
+        share.mount()
+
+    def _hang_mount(self):
+        share = self._share()
+        share.freeze(self._service.process)
+        # On both sides of the 5 seconds after which it counts as hung.
+        yield self._chance.uniform(1, 8)
+        share.thaw()
+
+    def _fill(self, disk):
+        filler = fill(disk)
+        yield self._chance.uniform(0.5, 4)
+        filler.unlink()
+
+    def _overflow(self):
+        """The queue is full for a while, so the kernel drops the events of real deliveries."""
+        process, folder = self._service.process, self._service.home / LANES["kept"].keys["path"]
+        process.send_signal(signal.SIGSTOP)
+        # The kernel merges an event with the one before it if they are alike.
+        files = [(folder / f".flood{number}") for number in range(2)]
+        with files[0].open("wb", buffering=0) as one, files[1].open("wb", buffering=0) as other:
+            for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())):
+                one.write(b".")
+                other.write(b".")
+        for file in files:
+            file.unlink()
+        yield self._chance.uniform(0.3, 1.5)
+        process.send_signal(signal.SIGCONT)
+
+    def _jump(self):
+        offset = self._chance.choice([*_JUMPS, 0, 0, 0])
+        self._note(f"the clock is off by {offset} s")
+        with open(os.environ["CLOCK_SKEW"], "r+b", buffering=0) as file:
+            file.write(struct.pack("d", offset))
+        yield 1.0
+
+    def _reload(self):
+        self._service.edits.update(self._chance.sample(list(LANES), self._chance.randint(1, len(LANES))))
+        self._service.write_config()
+        self._service.process.send_signal(signal.SIGHUP)
+        yield 0.5
+
+    def _reload_badly(self):
+        service = self._service
+        before = service.count("reload_failed")
+        service.write_config("no_such_key = 1\n")
+        service.process.send_signal(signal.SIGHUP)
+        # No service would start with this config, so it is mended before the next kill.
+        for _ in range(100):
+            if service.count("reload_failed") == before:
+                time.sleep(0.01)
+        service.write_config()
+        yield 0.0

@@ -1,0 +1,74 @@
+"""An installation that runs for long, with the lanes' triggers."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from tests.faults import lanes
+from tests.support.service import Filecue, toml
+
+
+def family(pid):
+    """The process and its descendants."""
+    found = [pid]
+    for parent in found:
+        for children in Path(f"/proc/{parent}/task").glob("*/children"):
+            with suppress(OSError):
+                found += map(int, children.read_text().split())
+    return found
+
+
+class Installation(Filecue):
+    """It reads each line of the log once, and keeps counts in place of lines."""
+
+    def __init__(self, home, **top):
+        super().__init__(home)
+        self.inbox.rmdir()
+        shutil.copy(Path(__file__).with_name("witness.py"), home)
+        self.edits = Counter()
+        self.events = Counter()
+        # Lines of the log that are no record, such as a traceback's.
+        self.noise = []
+        self._top = {"listen": "127.0.0.1:0"} | top
+        self._last = {}
+        self._read = 0
+        self.write_config()
+
+    def write_config(self, more=""):
+        settings = self._top | lanes.settings(self.edits)
+        staged = self.config.with_suffix(".new")
+        staged.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()) + more)
+        staged.rename(self.config)
+
+    def count(self, event):
+        with suppress(FileNotFoundError), self._log.open("rb") as log:
+            log.seek(self._read)
+            for line in (line for line in log if line.endswith(b"\n")):
+                self._read += len(line)
+                try:
+                    record = json.loads(line)
+                    self._last[record["event"]] = record
+                    self.events[record["event"]] += 1
+                except (ValueError, TypeError):
+                    self.noise.append(line.decode(errors="replace").rstrip())
+        return self.events[event]
+
+    def log(self, event=None):
+        """As many lines as there were, each of them the last."""
+        return [self._last[event]] * times if (times := self.count(event)) else []
+
+    def has_ended(self, seconds=0.0):
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+        return self.process.returncode is not None
+
+    def kill_family(self):
+        """As when its container is killed: no job outlives it."""
+        for pid in family(self.process.pid):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)

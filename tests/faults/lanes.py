@@ -1,0 +1,105 @@
+"""The triggers under test. Each lane is one kind of traffic, with the trigger and jobs that take it.
+
+Paths are relative to the installation's home. `disk/` is the local disk, `small/` is a disk that can fill up, and
+`inbox/` and `share/` are mounts that can hang and go away.
+"""
+
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+SETTLE = 0.1
+SHARES = ("inbox", "share")
+_WITNESS = [sys.executable, "-I", "-S", str(Path(__file__).with_name("witness.py"))]
+_DONE_FILE = ["{{ file.name }}.done"]
+
+
+class Lane(NamedTuple):
+    # The trigger's keys.
+    keys: dict
+    # What its sender delivers: a `file`, a `set` with a done-file, a file with a `checksum`, or a `folder`.
+    shape: str = "file"
+    # Its share of the traffic. With none, it gets one delivery, before the start.
+    weight: float = 1.0
+    # Whether its sender also writes over earlier deliveries.
+    replaces: bool = False
+    # The lane into whose source it moves its files.
+    feeds: str | None = None
+    is_python: bool = False
+    jobs: int = 1
+
+    @property
+    def is_remote(self):
+        """filecue can't know of its writers."""
+        return self.keys["path"].startswith(SHARES)
+
+    def ends_in(self, *, fails):
+        disposal = self.keys.get("on_failure" if fails else "on_success", "keep")
+        if isinstance(disposal, dict):
+            return disposal["move"]
+        return None if disposal == "delete" else self.keys.get("working_folder", self.keys["path"])
+
+
+def _lane(path, then="keep", keys=None, **traits):
+    on_success = {"move": then} if "/" in then else then
+    return Lane({"path": path, "settle": SETTLE, "on_success": on_success} | (keys or {}), **traits)
+
+
+def _condition(path, pattern, when, weight=0.0, **keys):
+    keys |= {"type": "condition", "path": path, "patterns": [pattern], "check": "file_count", "when": when}
+    return Lane(keys | {"poll": 0.5}, weight=weight)
+
+
+_ALL_EVENTS = {"events": ["created", "modified", "deleted"], "patterns": ["*.dat"], "recursive": True}
+_CONTROL = {"type": "control", "params": {"delivery": ""}}
+_SET = {"patterns": ["*.dat"], "requires": ["{{ file.stem }}_*.page", *_DONE_FILE]}
+_CHECKSUM = {"patterns": ["*.dat"], "checksum": "{{ file.name }}.sha256"}
+_FOLDER = {"unit": "folder", "patterns": ["complete"]}
+
+LANES = {
+    "kept": _lane("disk/kept", keys=_ALL_EVENTS, replaces=True),
+    "kept_afar": _lane("inbox", keys=_ALL_EVENTS, replaces=True),
+    "moved": _lane("disk/moved", "disk/moved/done", {"recursive": True}, replaces=True, jobs=2),
+    "copied": _lane("disk/copied", "small/copied", replaces=True, is_python=True),
+    "sent_afar": _lane("disk/sent_afar", "share/sent", replaces=True),
+    "fetched": _lane("share/fetched", "small/fetched", replaces=True),
+    "deleted": _lane("disk/deleted", "delete", replaces=True),
+    "stamped": _lane("disk/stamped", "timestamp", {"compare": "metadata", "detect": "probe"}),
+    "sorted": _lane("disk/sorted", "disk/good", {"on_failure": {"move": "small/failed"}}),
+    "claimed": _lane("disk/claimed", "disk/claimed_done", {"working_folder": "small/claimed"}, replaces=True),
+    "scheduled": _lane("disk/scheduled", "disk/scheduled_done", {"cron": "*/2 * * * * ?"}, weight=0.5),
+    "waves": _lane("disk/waves", "small/waves", {"batch": True}, weight=2, replaces=True),
+    "batches": _lane("share/batches", "delete", {"batch": {"max_files": 3, "max_wait": 0.5}}, weight=2),
+    "sets": _lane("share/sets", "disk/sets_done", _SET, shape="set"),
+    "claimed_sets": _lane("disk/sets", "share/sets_done", _SET | {"working_folder": "small/sets"}, shape="set"),
+    "checksums": _lane("share/checksums", "delete", _CHECKSUM | {"working_folder": "disk/summed"}, shape="checksum"),
+    "folders": _lane("disk/folders", "small/folders", _FOLDER, shape="folder", weight=0.5),
+    "first_stage": _lane(
+        "disk/first", "share/second", _CONTROL | {"working_folder": "disk/first_work"}, feeds="second_stage"
+    ),
+    "second_stage": _lane("share/second", "disk/signals", _CONTROL | {"working_folder": "share/work"}, weight=0),
+    "each_change": _condition("share/counted", "*.dat", ">= 1", weight=0.3, changed=True),
+    # This one must fire once in the whole campaign, and the next never, whatever happens to their mount.
+    "risen": _condition("inbox", "*.flag", ">= 1"),
+    "emptied": _condition("inbox", "*.flag", "== 0"),
+}
+# The others get no deliveries of their own.
+SENT_TO = {name: lane for name, lane in LANES.items() if name not in ("second_stage", "emptied")}
+
+
+def jobs_of(name):
+    return [f"{name}_{number}" for number in range(LANES[name].jobs)]
+
+
+def settings(edits=None):
+    """`edits` counts how often each lane's trigger and jobs were edited, in ways that must change no result."""
+    triggers, jobs = {}, {}
+    for name, lane in LANES.items():
+        edit = (edits or {}).get(name, 0)
+        title = f"{name}_renamed" if edit % 4 == 3 and lane.keys.get("type") != "condition" else name
+        triggers[title] = lane.keys | {"job": jobs_of(name), "exclude": [f"*.never{edit}"]}
+        action = {"python": "witness:work"} if lane.is_python else {"command": _WITNESS}
+        retries = 0 if "on_failure" in lane.keys else 1000
+        for job in jobs_of(name):
+            jobs[job] = action | {"concurrency": 2 + edit % 3, "retries": retries, "backoff": 0.2}
+    return {"triggers": triggers, "jobs": jobs}
