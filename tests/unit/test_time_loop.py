@@ -475,6 +475,37 @@ async def test_a_clock_that_was_days_ahead_holds_up_no_tick_and_no_deadline(worl
     assert (world.passes[0], world.missed) == ("mon 08:30:00", ["mon 09:00:00"])
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("wait", ["backoff", "max_wait"])
+async def test_a_jump_back_does_not_stretch_a_runs_wait(world, wait, restarts):
+    world.outcome = "failed"
+    world.write("a")
+    batch = {"max_wait": "1h"} if wait == "max_wait" else None
+    await world.boot("sat 08:00", {"retries": int(not batch), "backoff": "1h"}, batch=batch)
+    await world.until("sat 08:01")
+    await world.service.run_one()
+    before = len(world.starts)
+
+    await world.boot("sat 08:02")
+    await world.service.run_one()
+    assert len(world.starts) == before
+    await world.boot("mon 08:00") if restarts else world.set_clock("mon 08:00")
+    await world.service.run_one()
+    assert len(world.starts) == before + 1
+
+
+async def test_a_jump_back_does_not_put_off_a_disposal_that_failed(world):
+    target = world.home / "done"
+    target.write_text("in the way")
+    world.write("a")
+    await world.boot("sat 08:00", on_success={"move": str(target)})
+    await world.until("sat 08:01")
+    world.set_clock("mon 08:00")
+    target.unlink()
+    await world.until("mon 08:01")
+    assert (target / "a").exists()
+
+
 # Deadlines
 
 

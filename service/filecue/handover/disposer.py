@@ -39,7 +39,7 @@ class Disposer:
 
     @property
     def quiet(self) -> bool:
-        return not self._working and self._clock.wall() > self._expecting_until
+        return not self._working and self._clock.monotonic() > self._expecting_until
 
     def serve(self, route: Route) -> None:
         """After a reload. A move that is under way can't be cancelled, so a disposer is never replaced."""
@@ -62,7 +62,7 @@ class Disposer:
         intents, upcoming = await store.intents.take_due(route.key)
         if not intents:
             self._working = self._wakeup.is_set()
-            return math.inf if upcoming is None else upcoming - self._clock.wall()
+            return math.inf if upcoming is None else min(upcoming - self._clock.wall(), delays.LONGEST_RETRY)
         mounts = await self._learn_mounts([intent.folder for intent in intents if intent.folder and not intent.taken])
         steps: list[Step] = [await self._place(intent, mounts) for intent in intents if intent.unplaced]
         by_root: dict[str | None, list[Intent]] = {}
@@ -160,7 +160,7 @@ class Disposer:
         if state == "unsure" and (file.root or self._route.selection.wants(file.relative)):
             if now - intent.created < self._route.trigger.rule.patience:
                 delay = min(delay, 1.0)
-                self._expecting_until = now + delay + 0.1
+                self._expecting_until = self._clock.monotonic() + delay + 0.1
             return Retry(intent, delay, reason, untouched=True)
 
         if state == "gone" and intent.taken:

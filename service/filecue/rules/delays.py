@@ -8,6 +8,7 @@ POLL_FOR_CONTROL_FILES = 60.0
 POLL_WHILE_NOTIFIED = 300.0
 PROBE = 1.0
 LONGEST_BACKOFF = 3600.0
+LONGEST_RETRY = 10.0
 
 
 def poll_interval(configured: float | None, default: float = POLL, *, notified: bool) -> float:
@@ -31,4 +32,4 @@ def backoff(base: float, failures: int, jitter: float) -> float:
 
 def retry_delay(waited: float) -> float:
     """The wait before another try at something that has been in the way for `waited` seconds."""
-    return min(max(waited / 4, 0.25), 10.0)
+    return min(max(waited / 4, 0.25), LONGEST_RETRY)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from filecue.rules import names
+from filecue.rules import delays, names
 from filecue.rules.intents import Intent
 from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint, Row, token
@@ -60,6 +60,9 @@ class Intents(FiringVerbs):
     @writes
     def take_due(self, tx: Transaction, source: int) -> tuple[list[Intent], float | None]:
         """Some intents that are due; if there are none, when the next one is."""
+        # Only a clock that has been set back makes a wait this long.
+        latest = tx.now + 2 * delays.LONGEST_RETRY
+        tx.execute("UPDATE intents SET not_before = 0 WHERE source = ? AND not_before > ?", source, latest)
         found = tx.rows(
             f"""SELECT firing, id, run_id, kind, folder, created, state, destination, reason, claim, under, undo,
                 {holdings.COLUMNS}

@@ -1,6 +1,7 @@
 """The verbs of runs: what the dispatcher records. A write about a run takes effect only for its owner."""
 
 import json
+import math
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -45,6 +46,9 @@ def _add_attempts(tx: Transaction, attempts: Sequence[tuple[Run, Result]]) -> No
 
 
 class Runs(FiringVerbs):
+    # When delays were last looked at. Before the start, the clock may have shown anything.
+    _last_woken = math.inf
+
     @writes
     def adopt_orphans(self, tx: Transaction) -> list[tuple[Run, float]]:
         """Take over the attempts that a dead owner had begun. Returns each with the time at which it began.
@@ -75,11 +79,25 @@ class Runs(FiringVerbs):
         """End the delays that are over. Returns the next not-before time."""
         delayed = "state = 'delayed' AND instance = ?"
         instance = self.database.instance
+        if tx.now < self._last_woken:
+            self._end_waits_from_the_future(tx)
+        tx.then(setattr, self, "_last_woken", tx.now)
         for run, job in tx.rows(f"SELECT key, job FROM runs WHERE {delayed} AND not_before <= ?", instance, tx.now):
             tx.execute("UPDATE runs SET state = 'waiting', not_before = 0 WHERE key = ?", run)
             self.firings.offer(tx, job)
         upcoming: float | None = tx.row(f"SELECT min(not_before) FROM runs WHERE {delayed}", instance)[0]
         return upcoming
+
+    def _end_waits_from_the_future(self, tx: Transaction) -> None:
+        """A wait would otherwise grow by as much as the clock has been set back."""
+        tx.execute(
+            """UPDATE runs SET not_before = ?2 WHERE ended IS NULL AND instance = ?1
+            AND state IN ('gathering', 'delayed', 'held') AND not_before > ?2 AND (
+                coalesce(started, (SELECT created FROM firings WHERE firings.key = runs.firing)) > ?2
+                OR (SELECT ended FROM attempts WHERE run = runs.key AND number = runs.attempts) > ?2
+            )""",
+            *(self.database.instance, tx.now),
+        )
 
     @writes
     def withdraw(self, tx: Transaction, run: Run, outcomes: Mapping[str, str]) -> None:
