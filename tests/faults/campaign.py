@@ -115,6 +115,8 @@ class Campaign:
             self._live(0.5, hazards_a_second=4)
         self._is_sending = False
         self._agenda.finish()
+        # After a clock has been set back by a little, the ticks that it has shown before don't come again.
+        self.service.api("POST", "/triggers/scheduled/scan")
         self._catch_up()
 
     def _await_start(self):
@@ -187,7 +189,9 @@ def main(campaign_type=Campaign):
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a new one")
     parser.add_argument("--kills", type=int, default=500, help="default: %(default)s")
     parser.add_argument("--calm", type=float, default=12, help="seconds with no kill in each round; default: 12")
-    parser.add_argument("--state", default="state/filecue.db", help="the `state` setting; default: on a disk that fills")
+    parser.add_argument(
+        "--state", default="state/filecue.db", help="the `state` setting; default: on a disk that fills"
+    )
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     home = Path(tempfile.mkdtemp(prefix="filecue-campaign-")).resolve()

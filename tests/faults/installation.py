@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -29,6 +30,7 @@ class Installation(Filecue):
     def __init__(self, home, **top):
         super().__init__(home)
         self.inbox.rmdir()
+        self.env["FILECUE_API_TOKEN"] = secrets.token_hex(16)
         shutil.copy(Path(__file__).with_name("witness.py"), home)
         self.edits = Counter()
         self.events = Counter()

@@ -96,7 +96,11 @@ def settings(edits=None):
     triggers, jobs = {}, {}
     for name, lane in LANES.items():
         edit = (edits or {}).get(name, 0)
-        title = f"{name}_renamed" if edit % 4 == 3 and lane.keys.get("type") != "condition" else name
+        title = (
+            f"{name}_renamed"
+            if edit % 4 == 3 and lane.keys.get("type") != "condition" and name != "scheduled"
+            else name
+        )
         triggers[title] = lane.keys | {"job": jobs_of(name), "exclude": [f"*.never{edit}"]}
         action = {"python": "witness:work"} if lane.is_python else {"command": _WITNESS}
         retries = 0 if "on_failure" in lane.keys else 1000
