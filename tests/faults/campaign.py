@@ -1,23 +1,18 @@
 """Kill the real service at random moments, among other hazards, while files arrive; then check what became of them.
 
-A restart makes a full pass, which would hide what a running service has missed. So each round of kills ends with hazards
-and no kill, after which that same process must catch up. The seed fixes the chances; the timing is the machine's.
-Needs root on Linux, and bindfs. Exits 1 on any finding, and then keeps its folder.
+A restart makes a full pass, which would hide what a running service has missed. So each round of kills ends with
+hazards and no kill, after which that same process must catch up. The seed fixes the chances; the timing is the
+machine's. Needs root on Linux, and bindfs. Exits 1 on any finding, and then keeps its folder.
 """
 
 import argparse
 import random
 import secrets
 import shutil
-import signal
 import sys
-import tempfile
 import time
-from collections import Counter
-from contextlib import closing
-from pathlib import Path
 
-from tests.faults import checker
+from tests.faults import checker, trial
 from tests.faults.agenda import Agenda
 from tests.faults.checker import Finding
 from tests.faults.hazards import Hazards, skew_clocks
@@ -28,7 +23,6 @@ from tests.support.mounts import Mounts
 
 _KILLS_A_ROUND = 50
 _DELIVERIES_A_SECOND = 10
-_PATIENCE = 90
 # These show that the hazards hit something.
 _TELLING_EVENTS = (
     "attempt_interrupted",
@@ -42,17 +36,16 @@ _TELLING_EVENTS = (
 )
 
 
-class Failed(Exception):
-    """Holds the findings."""
-
-
 class Campaign:
-    def __init__(self, home, mounts, options):
+    def __init__(self, home, options):
         self._options = options
         self._chance, traffic, harm = (random.Random(f"{options.seed} {part}") for part in range(3))
-        self._mounts = mounts
+        mounts = self._mounts = Mounts(home)
         size = f"{16 + options.kills // 3}m"
-        disks = {"target": mounts.tmpfs(home / "small", size), "state": mounts.tmpfs(home / "state", size)}
+        disks = self._disks = {
+            "target": mounts.tmpfs(home / "small", size),
+            "state": mounts.tmpfs(home / "state", size),
+        }
         shares = {name: mounts.share(home / name) for name in SHARES}
         self._folders = [home / "disk", disks["target"], *(share.backing for share in shares.values())]
         skew_clocks(home / "skew")
@@ -71,7 +64,7 @@ class Campaign:
         self._senders.prepare()
         # A mount is known only once it has been seen.
         self.service.start()
-        self._catch_up()
+        trial.catch_up(self.service, self._folders)
         while self._kills < self._options.kills:
             self._is_sending = True
             self._agenda.add(self._traffic())
@@ -84,8 +77,8 @@ class Campaign:
         self.service.start()
         self._agenda.run(1.5)
         self.service.stop()
-        if findings := self._check():
-            raise Failed(findings)
+        if findings := checker.check(self.service.home, self._folders):
+            raise trial.Failed(findings)
 
     def _traffic(self):
         while self._is_sending:
@@ -95,7 +88,7 @@ class Campaign:
     def kill_and_start(self):
         """One in six is killed while it starts."""
         service, chance = self.service, self._chance
-        self._expect_alive()
+        trial.expect_alive(self.service)
         service.kill_family() if chance.random() < 0.25 else service.process.kill()
         self._kills += 1
         # Not even SIGKILL ends a call that a hung mount has begun to answer.
@@ -115,13 +108,14 @@ class Campaign:
             self._live(0.5, hazards_a_second=4)
         self._is_sending = False
         self._agenda.finish()
+        self._await(lambda: self.service.get("/readyz")[0] == 200, "the service doesn't get ready")
         # After a clock has been set back by a little, the ticks that it has shown before don't come again.
         self.service.api("POST", "/triggers/scheduled/scan")
-        self._catch_up()
+        trial.catch_up(self.service, self._folders)
 
     def _await_start(self):
         def has_started():
-            self._expect_alive()
+            trial.expect_alive(self.service)
             return self.service.count("started") > self._starts
 
         self._await(has_started, "the service doesn't start")
@@ -130,91 +124,46 @@ class Campaign:
         while (pause := self._chance.expovariate(hazards_a_second)) < seconds:
             self._agenda.run(pause)
             seconds -= pause
-            self._expect_alive()
+            trial.expect_alive(self.service)
             if hazard := self._hazards.draw():
                 self._agenda.add(hazard)
         self._agenda.run(seconds)
 
     def _await(self, condition, complaint):
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + trial.PATIENCE
         while not condition():
             if time.monotonic() > deadline:
-                raise Failed([Finding("stuck", complaint)])
+                raise trial.Failed([Finding("stuck", complaint)])
             self._agenda.run(0.02)
-
-    def _expect_alive(self):
-        if self.service.has_ended():
-            raise Failed([Finding("crashed", f"it exited with {self.service.process.returncode}"), *self._noise()])
-
-    def _noise(self):
-        self.service.count("started")
-        return [Finding("crashed", line) for line in self.service.noise]
-
-    def _check(self):
-        return checker.check(self.service.home, self._folders) + self._noise()
-
-    def _catch_up(self):
-        deadline = time.monotonic() + _PATIENCE
-        while findings := self._check():
-            self._expect_alive()
-            # A file that is on the move can look destroyed, so only time tells.
-            may_clear = all(finding.kind in ("lost", "misplaced", "destroyed") for finding in findings)
-            if time.monotonic() > deadline or not may_clear:
-                raise Failed(findings)
-            time.sleep(1)
 
     def summary(self):
         events = {event: self.service.count(event) for event in _TELLING_EVENTS}
         return "\n".join(
             [
                 f"done:    {self._kills} kills, {self._senders.delivered} deliveries",
-                f"hazards: {_listed(self._hazards.counts)}",
-                f"logged:  {_listed(events)}",
+                f"hazards: {trial.listed(self._hazards.counts)}",
+                f"logged:  {trial.listed(events)}",
             ]
         )
 
     def close(self):
         self._mounts.thaw()
-        if self.service.process and not self.service.has_ended():
-            self.service.kill_family()
-            self.service.has_ended(10)
+        self.service.end()
+        # What these disks hold goes with their mounts.
+        for disk in self._disks.values():
+            shutil.copytree(disk, f"{disk}-copy", ignore=shutil.ignore_patterns(".filler"))
+        self._mounts.close()
 
 
-def _listed(counts):
-    return ", ".join(f"{count} {name}" for name, count in counts.items())
-
-
-def main(campaign_type=Campaign):
+def arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.campaign", description=__doc__)
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a new one")
     parser.add_argument("--kills", type=int, default=500, help="default: %(default)s")
     parser.add_argument("--calm", type=float, default=12, help="seconds with no kill in each round; default: 12")
     parser.add_argument(
-        "--state", default="state/filecue.db", help="the `state` setting; default: on a disk that fills"
+        "--state", default="state/filecue.db", help="the `state` setting; default: SQLite, on a disk that fills"
     )
-    options = parser.parse_args()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    home = Path(tempfile.mkdtemp(prefix="filecue-campaign-")).resolve()
-    print(f"seed {options.seed}, in {home}", flush=True)
-    with closing(Mounts(home)) as mounts, closing(campaign_type(home, mounts, options)) as campaign:
-        findings = []
-        try:
-            campaign.run()
-        except Failed as failure:
-            (findings,) = failure.args
-            campaign.close()
-            for disk in ("small", "state"):
-                shutil.copytree(home / disk, home / f"{disk}-copy", ignore=shutil.ignore_patterns(".filler"))
-        print(campaign.summary())
-    for kind, detail in findings[:50]:
-        print(f"{kind}: {detail}")
-    if findings:
-        print(f"FAILED: {_listed(Counter(kind for kind, _ in findings))}; see {home}")
-        return 1
-    shutil.rmtree(home)
-    print(f"PASSED: none {', none '.join(checker.KINDS)}")
-    return 0
+    return parser
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(trial.main("campaign", Campaign, arguments()))

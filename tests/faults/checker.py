@@ -3,7 +3,8 @@
 It imports only the standard library, and reads neither filecue's state nor its log. Every delivered file has content
 of its own, so a SHA-256 says which it is, whatever its name has become.
 
-`deliveries.jsonl` has a line for each delivery, and one for each that its sender later `replaced` or `removed`:
+`deliveries.jsonl` has a line for each delivery, and one for each that its sender later `replaced` or `removed`, which
+voids it, or that was `collected` from its last folder, which doesn't:
 
     id       A number
     name     Its path in its source
@@ -107,7 +108,7 @@ class _Case:
         # The last version that filecue knew may be one that was replaced by the one that was removed.
         while "replaced" in delivery:
             delivery = self.deliveries.get(delivery["replaced"], {})
-        if not delivery.get("removed"):
+        if not (delivery.get("removed") or delivery.get("collected")):
             self._find("imagined", f"run {run} of {job} says that {file['name']} was deleted")
         self._run_ids[job, f"the deletion of {file['name']} with {file['given']}"].add(run)
 
@@ -141,7 +142,7 @@ class _Case:
         found = _on_disk(folders)
         for digest in found.keys() - self._by_digest.keys():
             self._find("misplaced", f"{found[digest][0]} is no delivered file")
-        for delivery in filter(_is_owed, self.deliveries.values()):
+        for delivery in (each for each in self.deliveries.values() if _is_owed(each) and "collected" not in each):
             end = delivery["ends_in"]
             for paths in (found.get(digest, []) for digest in delivery["digests"]):
                 if not paths and (end or self._owing(delivery)):

@@ -1,4 +1,4 @@
-"""What goes wrong around the service. Each hazard is a generator that does harm, yields how long it lasts, and mends it."""
+"""What goes wrong around the service. Each hazard is a generator: it does harm, yields its length, and mends it."""
 
 import os
 import signal
@@ -122,9 +122,7 @@ class Hazards:
         yield 1.0
 
     def _reload(self):
-        self._service.edits.update(self._chance.sample(list(LANES), self._chance.randint(1, len(LANES))))
-        self._service.write_config()
-        self._service.process.send_signal(signal.SIGHUP)
+        self._service.edit(self._chance)
         yield 0.5
 
     def _reload_badly(self):

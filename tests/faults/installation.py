@@ -32,20 +32,30 @@ class Installation(Filecue):
         self.inbox.rmdir()
         self.env["FILECUE_API_TOKEN"] = secrets.token_hex(16)
         shutil.copy(Path(__file__).with_name("witness.py"), home)
-        self.edits = Counter()
+        self._edits = Counter()
         self.events = Counter()
-        # Lines of the log that are no record, such as a traceback's.
-        self.noise = []
+        self._noise = []
         self._top = {"listen": "127.0.0.1:0"} | top
         self._last = {}
         self._read = 0
         self.write_config()
 
     def write_config(self, more=""):
-        settings = self._top | lanes.settings(self.edits)
+        settings = self._top | lanes.settings(self._edits)
         staged = self.config.with_suffix(".new")
         staged.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()) + more)
         staged.rename(self.config)
+
+    def edit(self, chance):
+        """Reload with some lanes changed, in ways that must change no result."""
+        self._edits.update(chance.sample(list(lanes.LANES), chance.randint(1, len(lanes.LANES))))
+        self.write_config()
+        self.process.send_signal(signal.SIGHUP)
+
+    def noise(self):
+        """The lines of the log that are no record, such as a traceback's."""
+        self.count("started")
+        return self._noise
 
     def count(self, event):
         with suppress(FileNotFoundError), self._log.open("rb") as log:
@@ -57,7 +67,7 @@ class Installation(Filecue):
                     self._last[record["event"]] = record
                     self.events[record["event"]] += 1
                 except (ValueError, TypeError):
-                    self.noise.append(line.decode(errors="replace").rstrip())
+                    self._noise.append(line.decode(errors="replace").rstrip())
         return self.events[event]
 
     def log(self, event=None):
@@ -74,3 +84,8 @@ class Installation(Filecue):
         for pid in family(self.process.pid):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
+
+    def end(self):
+        if self.process and not self.has_ended():
+            self.kill_family()
+            self.has_ended(10)

@@ -6,6 +6,7 @@ A delivery is a generator that yields how long it pauses.
 import hashlib
 import json
 import os
+import time
 from collections import defaultdict
 from contextlib import suppress
 from itertools import count
@@ -27,7 +28,6 @@ class Senders:
         self._id_of = {}
         # By lane, the last few stems whose deliveries are complete.
         self._recent = defaultdict(list)
-        self.under_way = 0
         self.delivered = 0
 
     def _real(self, path):
@@ -42,9 +42,7 @@ class Senders:
 
     def deliver(self):
         (name,) = self._chance.choices(list(SENT_TO), [lane.weight for lane in SENT_TO.values()])
-        self.under_way += 1
         yield from self._deliver(name)
-        self.under_way -= 1
 
     def _deliver(self, name):
         lane, chance, number = LANES[name], self._chance, next(self._ids)
@@ -126,6 +124,24 @@ class Senders:
         with suppress(FileNotFoundError):
             self._record(id=self._id_of[_digest(path.read_bytes())], removed=True)
             path.unlink()
+
+    def collect(self, age):
+        """Clear away what has reached its end and is this many seconds old, as the next system would."""
+        ends = {lane.ends_in(fails=fails) for lane in LANES.values() for fails in (False, True)} - {None}
+        for end in ends:
+            for path in sorted(self._real(end).rglob("[0-9]*"), reverse=True):
+                # filecue may move what is only passing through.
+                with suppress(FileNotFoundError):
+                    if path.suffix != ".flag" and path.stat().st_mtime < time.time() - age:
+                        self._collect(path)
+
+    def _collect(self, path):
+        if path.is_dir():
+            for child in path.iterdir():
+                self._collect(child)
+            return path.rmdir()
+        self._record(id=self._id_of[_digest(path.read_bytes())], collected=True)
+        return path.unlink()
 
     def _record(self, **line):
         with (self._home / "deliveries.jsonl").open("a") as journal:
