@@ -4,7 +4,6 @@ import asyncio
 import ssl
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import cache
 from typing import Generic, TypeVar
 
@@ -56,18 +55,20 @@ class Call:
 
     async def wait(self) -> Result:
         result = await self._exchange()
-        # A reply may quote the request, and it is recorded.
-        output = result.output and names.to_bytes(self._redact(names.from_bytes(result.output)))
-        detail = result.detail and self._redact(result.detail)
-        return result._replace(detail=detail, output=output, final=result.outcome != "unreachable")
+        if result.output or result.detail:
+            # A reply may quote the request, and it is recorded.
+            output = names.to_bytes(self._redact(names.from_bytes(result.output)))
+            result = result._replace(detail=self._redact(result.detail), output=output)
+        return result if result.final or result.outcome == "unreachable" else result._replace(final=True)
 
     async def _exchange(self) -> Result:
         try:
-            with suppress(TimeoutError):
-                async with self._deadline:
-                    self._is_waiting = True
-                    if not self._cancelled:
-                        return await self._send(self)
+            async with self._deadline:
+                self._is_waiting = True
+                if not self._cancelled:
+                    return await self._send(self)
+        except TimeoutError:
+            pass
         except Exception as error:  # A client that is given an odd reply can raise anything.
             return self.answer or Result("failed", f"the request went wrong: {type(error).__name__}: {error}")
         return self.answer or self.unanswered("no answer in time")

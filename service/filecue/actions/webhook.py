@@ -73,12 +73,10 @@ class Webhook(Caller[aiohttp.ClientSession]):
             )
             async with request as response:
                 result = call.answer = self._judge(response)
-                output = b""
-                while len(output) < self._job.max_output and (
-                    more := await response.content.read(self._job.max_output - len(output))
-                ):
-                    output += more
-                return result._replace(output=output)
+                output, room = b"", self._job.max_output
+                while len(output) < room and not response.content.at_eof():
+                    output += await response.content.read(room - len(output))
+                return result._replace(output=output) if output else result
         except aiohttp.ClientConnectorError as error:
             call.sent = False
             why = getattr(error, "certificate_error", None) or error.os_error
@@ -98,7 +96,7 @@ class Webhook(Caller[aiohttp.ClientSession]):
     def _judge(self, response: aiohttp.ClientResponse) -> Result:
         status = response.status
         if 200 <= status < 300 or status in self._settings.ok_status:
-            return Result("succeeded", "" if status < 300 else f"status {status}")
+            return Result("succeeded", "" if status < 300 else f"status {status}", final=True)
         told = f"{self._server} answered {status}"
         if status in _NOT_NOW:
             wait = _retry_after(response.headers.get("Retry-After", ""))

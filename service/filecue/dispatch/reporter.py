@@ -1,5 +1,6 @@
 """The log lines and counts for what happens to runs."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -20,6 +21,7 @@ class Reporter:
         self.failures = 0
         self.redact: Callable[[str], str] = str
         self._runs, self._attempts = cache(metrics.runs.labels), cache(metrics.attempts.labels)
+        self._unreported: list[tuple[Run, str, Result | str, float | None]] = []
 
     def introduce(self, jobs: Iterable[str]) -> None:
         """Counters start at 0, so that a first failure shows as a rise."""
@@ -64,6 +66,20 @@ class Reporter:
             details["seconds"] = round(seconds, 3)
         (self.log.error if outcome == "failed" else self.log.info)(f"run_{outcome}", **self.about(run), **details)
 
+    def ended_with_others(self, run: Run, outcome: str, result: Result | str, seconds: float | None) -> None:
+        """As `ended`, for the runs of one commit, whose lines go out in one write."""
+        if not self._unreported:
+            # The same commit has claimed the next runs, which need three turns of the loop to start. They go first.
+            soon = asyncio.get_running_loop().call_soon
+            soon(soon, soon, self._report_endings)
+        self._unreported.append((run, outcome, result, seconds))
+
+    def _report_endings(self) -> None:
+        endings, self._unreported = self._unreported, []
+        with logs.together():
+            for ending in endings:
+                self.ended(*ending)
+
     def withdrawn(self, news: Withdrawal) -> None:
         route = self._routes.get(news.source)
         self.failures += news.worked_on
@@ -79,5 +95,7 @@ class Reporter:
 
 
 def _details(result: Result, redact: Callable[[str], str]) -> dict[str, Any]:
+    if not (result.detail or result.output):
+        return {}
     details = {"reason": result.detail, "output": result.output.decode(errors="backslashreplace")}
     return {key: redact(value) for key, value in details.items() if value}

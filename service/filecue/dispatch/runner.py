@@ -23,8 +23,6 @@ from filecue.store.firings import Dispose
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 
-# An attempt that ends sooner logs only its end.
-_ANNOUNCE_AFTER = 0.1
 # A run that has gone unanswered for this long may itself be the cause, and lets others probe.
 _BENEFIT_OF_DOUBT = 60.0
 
@@ -166,9 +164,7 @@ class Runner:
         else:
             await ending
         self._supervisor.cancelled.discard(run.key)
-        # The same commit has claimed the next runs, which need three turns of the loop to start. They go first.
-        soon = asyncio.get_running_loop().call_soon
-        soon(soon, soon, self._reporter.ended, run, outcome, result, seconds)
+        self._reporter.ended_with_others(run, outcome, result, seconds)
 
     def _notices(self, route: Route, run: Run, outcome: Outcome, result: Result | str) -> list[Notice]:
         """A notice that fails makes none."""
@@ -198,11 +194,7 @@ class Runner:
             return Result("failed", str(error))
         if isinstance(started, Result):
             return started
-        announcement = asyncio.get_running_loop().call_later(_ANNOUNCE_AFTER, self._reporter.started, run)
-        try:
-            return await self._supervisor.wait(started, run.key, job.time_limit)
-        finally:
-            announcement.cancel()
+        return await self._supervisor.wait(started, run.key, job.time_limit, 0.0, partial(self._reporter.started, run))
 
     async def _postpone(self, run: Run, reason: str, path: str | None = None, least: float = 0.0) -> None:
         self._reporter.obstructed(run, reason, path)

@@ -1,26 +1,39 @@
 """Ending attempts that run too long, or past the service's own end."""
 
 import asyncio
+from collections.abc import Callable
 
 from filecue.actions.groups import KILL_AFTER
 from filecue.actions.protocol import Execution
 from filecue.rules.runs import Result
 from filecue.rules.units import format_duration
+from filecue.system.countdown import Countdown
 
 CANCELLED = "an operator has cancelled it"
+# An attempt that ends sooner gets no timer of its own, and logs only its end.
+_BRIEF = 0.1
 
 
 class Supervisor:
     def __init__(self) -> None:
         self._watched: dict[Execution, Result | None] = {}
         self._timers: dict[Execution, asyncio.TimerHandle] = {}
+        self._brief = Countdown(_BRIEF)
         self._interrupting = False
         self._by_run: dict[int, Execution] = {}
         # The keys of the runs that an operator has cancelled, until they end.
         self.cancelled: set[int] = set()
         self._leavable: dict[Execution, asyncio.Task[object] | None] = {}
 
-    async def wait(self, execution: Execution, run: int, timeout: float | None, elapsed: float = 0.0) -> Result:  # noqa: ASYNC109
+    async def wait(
+        self,
+        execution: Execution,
+        run: int,
+        limit: float | None,
+        elapsed: float = 0.0,
+        announce: Callable[[], None] | None = None,
+    ) -> Result:
+        """`announce` is called once the attempt has proved not to be brief."""
         self._watched[execution], self._by_run[run] = None, execution
         if execution.outlives_service:
             self._leavable[execution] = asyncio.current_task()
@@ -28,14 +41,13 @@ class Supervisor:
             self.cancel(run)
         elif self._interrupting:
             self._interrupt(execution)
-        elif timeout is not None:
-            verdict = Result("failed", f"timed out after {format_duration(timeout)}")
-            self._timers[execution] = asyncio.get_running_loop().call_later(
-                timeout - elapsed, self._end, execution, verdict
-            )
+        elif limit is not None and limit - elapsed <= _BRIEF:
+            self._limit(execution, limit, elapsed)
+        self._brief.start(execution, self._lasts, execution, limit, elapsed + _BRIEF, announce)
         try:
             result = await execution.wait()
         finally:
+            self._brief.stop(execution)
             imposed = self._watched.pop(execution)
             self._by_run.pop(run, None)
             self._leavable.pop(execution, None)
@@ -47,6 +59,18 @@ class Supervisor:
             if imposed and result.outcome != "unreachable" and not result.final
             else result
         )
+
+    def _lasts(
+        self, execution: Execution, limit: float | None, elapsed: float, announce: Callable[[], None] | None
+    ) -> None:
+        if limit is not None and execution not in self._timers:
+            self._limit(execution, limit, elapsed)
+        if announce:
+            announce()
+
+    def _limit(self, execution: Execution, limit: float, elapsed: float) -> None:
+        verdict = Result("failed", f"timed out after {format_duration(limit)}")
+        self._timers[execution] = asyncio.get_running_loop().call_later(limit - elapsed, self._end, execution, verdict)
 
     def cancel(self, run: int) -> None:
         self.cancelled.add(run)

@@ -9,11 +9,11 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import MutableMapping
-from contextlib import suppress
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from queue import SimpleQueue
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import structlog
 
@@ -44,6 +44,18 @@ def configure(level: Level, form: Format) -> None:
     logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING, force=True)
 
 
+@contextmanager
+def together() -> Iterator[None]:
+    """The lines that are logged meanwhile, which must be a moment, take one write to a file or terminal."""
+    _Stderr.held = held = []
+    try:
+        yield
+    finally:
+        with _Stderr.lock, suppress(OSError):
+            _Stderr.held = None
+            sys.stderr.write("".join(held))
+
+
 def files() -> list[str]:
     """The files that standard output and error are redirected to."""
     found = []
@@ -59,12 +71,13 @@ def files() -> list[str]:
 
 
 class _Stderr:
-    _lock = threading.Lock()
+    lock = threading.Lock()
+    held: ClassVar[list[str] | None] = None
 
     def info(self, line: str) -> None:
         # A full disk or a closed pipe under the log must not stop the work.
-        with self._lock, suppress(OSError):
-            sys.stderr.write(line + "\n")
+        with self.lock, suppress(OSError):
+            (sys.stderr.write if self.held is None else self.held.append)(line + "\n")
 
     debug = warning = error = info
 
