@@ -81,18 +81,24 @@ def mock_sftp(host_key):
 
 
 class Bucket(BaseHTTPRequestHandler):
-    """Lists `server.pages`, in which None is a page that fails. It has only the objects that it can list."""
+    """Lists `server.pages`, in which None is a page that fails. The top of the bucket shows `server.top`."""
 
     def do_GET(self):
         query, pages = parse_qs(urlsplit(self.path).query), self.server.pages
         if "list-type" not in query:
             return self.do_HEAD(b"x")
         number = int(query.get("continuation-token", ["0"])[0])
+        about = "<Size>1</Size><LastModified>2020-01-01T00:00:00.000Z</LastModified><ETag>tag</ETag>"
+        if "prefix" not in query:
+            entry = f"<Contents><Key>{{1}}</Key>{about}</Contents>"
+            if "delimiter" in query:
+                entry = "<CommonPrefixes><Prefix>{0}/</Prefix></CommonPrefixes>"
+            text = "".join(entry.format(key.partition("/")[0], key) for key in self.server.top)
+            return self._reply(200, f"<ListBucketResult>{text}</ListBucketResult>".encode())
         if query["prefix"] != ["in/"]:
             return self._reply(200, b"<ListBucketResult></ListBucketResult>")
-        if pages[number] is None:
+        if number >= len(pages) or pages[number] is None:
             return self._reply(500, b"<Error><Code>InternalError</Code></Error>")
-        about = "<Size>1</Size><LastModified>2020-01-01T00:00:00.000Z</LastModified><ETag>tag</ETag>"
         text = "".join(f"<Contents><Key>in/{name}</Key>{about}</Contents>" for name in pages[number])
         text += f"<NextContinuationToken>{number + 1}</NextContinuationToken>" * (number + 1 < len(pages))
         return self._reply(200, f"<ListBucketResult>{text}</ListBucketResult>".encode())
@@ -311,11 +317,44 @@ def test_name_from_a_server_never_leaves_download_to(ran):
     assert list((ran.home / "copies").iterdir()) == []
 
 
-def test_key_that_would_leave_download_to_is_named_and_not_fetched(filecue, bucket):
-    bucket.pages = [["../../escaped"]]
-    configure(filecue, {"t": bucket.keys}, recursive=True, download_to="copies").once()
-    assert '"in/../../escaped"' in trouble(filecue, "t")
-    assert (filecue.attempts(), list(filecue.home.rglob("escaped"))) == ([], [])
+def skipped(filecue):
+    return sorted(key for line in filecue.log("keys_skipped") for key in line["keys"])
+
+
+@pytest.mark.parametrize("recursive", [False, True])
+def test_keys_that_cannot_be_fetched_are_named_once_and_hold_up_no_other(filecue, bucket, recursive):
+    bucket.pages = [["a"], ["../../escaped", "b", "/doubled", "x/./y"], ["c"]]
+    configure(filecue, {"t": bucket.keys}, recursive=recursive, download_to="copies", events=ALL_EVENTS, poll="50ms")
+    filecue.start().wait_attempts(3, "end")
+    bucket.pages = [["/doubled", "a"], None, ["b", "c"]]
+    wait_for(lambda: "InternalError" in trouble(filecue, "t"))
+    bucket.pages = [["a", "b", "c"]]
+    filecue.wait_passes(2)
+    filecue.wait_idle()
+    assert seen(filecue, "t") == [(name, "created", "x") for name in "abc"]
+    assert skipped(filecue) == ["in/../../escaped", "in//doubled", "in/x/./y"]
+    assert list(filecue.home.rglob("escaped")) == []
+
+
+@pytest.mark.parametrize("recursive", [False, True])
+def test_key_that_starts_with_a_slash_is_not_taken_for_another(filecue, bucket, recursive):
+    bucket.pages, bucket.top = [["a"]], ["/report", "in/a"]
+    configure(filecue, {"t": bucket.keys | {"path": "s3://b"}}, recursive=recursive).once()
+    assert (names(filecue, "t"), skipped(filecue)) == ((["in/a"], ["/report"]) if recursive else ([], ["/"]))
+
+
+def test_real_store_is_listed_past_keys_with_control_characters(filecue, minio):
+    minio.put_many([f"odd +é/{number:04}" for number in range(1001)])
+    fill(minio, "odd +é", {"0\tb": "1", "a +%41.csv": "2", "sub/\x01": "3", "sub/END": "", "sub/c.csv": "4"})
+    common = on(minio, "odd +é") | {"patterns": "*.csv"}
+    triggers = {"flat": {}, "deep": {"recursive": True}, "units": {"unit": "folder", "patterns": "END"}}
+    configure(filecue, triggers, **common, download_to="copies").once()
+    assert seen(filecue, "flat") == [("a +%41.csv", "created", "2")]
+    assert names(filecue, "deep") == ["a +%41.csv", "sub/c.csv"]
+    assert set(skipped(filecue)) == {"odd +é/0\\tb", "odd +é/sub/\\x01"}
+    # A folder is never handed over in part.
+    assert names(filecue, "units") == []
+    assert "control character" in filecue.log("file_waiting")[0]["reason"]
 
 
 async def download(folder, *paths, dated=0):

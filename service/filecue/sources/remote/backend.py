@@ -1,10 +1,12 @@
 """The little that a kind of server has to provide. Paths are absolute on that server, and have no `/` at the end."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from typing import NamedTuple, Protocol
 
 from filecue.rules.values import Version
 from filecue.sources.protocol import Space
+
+UNUSABLE = 'has an empty or "." or ".." part, or a control character; rename or remove it'
 
 
 class Denied(Exception):
@@ -14,6 +16,8 @@ class Denied(Exception):
 class Folder(NamedTuple):
     files: dict[str, Version]
     subfolders: set[str]
+    # What lies in or below it under a name that can't be asked for, by its whole path.
+    unusable: Sequence[str] = ()
 
 
 class Backend(Protocol):

@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,13 +21,17 @@ from filecue.rules import names
 from filecue.rules.places import Url
 from filecue.rules.values import Version
 from filecue.sources.protocol import Space, Unreachable
-from filecue.sources.remote.backend import Denied, Folder
+from filecue.sources.remote import s3pages
+from filecue.sources.remote.backend import UNUSABLE, Denied, Folder
+from filecue.system.threads import in_thread
 
 _CALLS_AT_ONCE = 32
 _BLOCK = 4 * 1024**2
 _PAGE = 1000
 _SECOND = 10**9
+_SIGNED_FOR = timedelta(minutes=15)
 _KEYS = ("access_key_id", "secret_access_key", "session_token")
+_ODD_KEY = re.compile(r'Path "(.*?)"(?: contained|:)', re.DOTALL)
 _ADVICE = {
     "NoSuchBucket": "check the bucket's name",
     "InvalidAccessKeyId": "check s3.access_key_id",
@@ -38,13 +42,17 @@ _CAUSES = {
     "Connection refused": "connection refused",
     "Connection reset": "connection reset",
     "dns error": "its name is unknown",
-    "InvalidCertificate|invalid peer certificate": "its certificate is not trusted; see s3.ca_file",
+    "InvalidCertificate|invalid peer certificate|VERIFY_FAILED": "its certificate is not trusted; see s3.ca_file",
     "InvalidContentType": "it doesn't speak TLS; is s3.endpoint meant to start with http://?",
     "redirect without LOCATION": "the bucket is in another region; set s3.region",
     "[Ii]nvalid list response": "its answer is no listing; check s3.endpoint",
     "api/token": "there are no keys, and no role; set s3.access_key_id and s3.secret_access_key",
     "timed out|TimedOut": "timed out",
 }
+
+
+class _OddKeyError(Exception):
+    """The client has met a key that it can't name."""
 
 
 def _version(meta: Any) -> Version:
@@ -60,10 +68,8 @@ def _explain(error: Exception) -> str:
         return "; ".join(filter(None, [f"the store answered {code[1]}", _ADVICE.get(code[1])]))
     if status := re.search(r"status code: (\d{3}[\w ]*)", text):
         return f"the store answered {status[1].strip()}"
-    if bad := re.search(r'Path "(.*?)" contained', text, re.DOTALL) or re.search(
-        r'parsing Path "(.*?)":', text, re.DOTALL
-    ):
-        return f'the key "{bad[1]}" has an empty or "." or ".." part, or a control character; rename or remove it'
+    if bad := _ODD_KEY.search(text):
+        return f'the key "{bad[1]}" {UNUSABLE}'
     cause = next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, text)), "no answer")
     return f"can't reach the store: {cause}"
 
@@ -112,11 +118,19 @@ class S3:
 
     @cached_property
     def _store(self) -> S3Store:
+        return self._make_store()
+
+    def _make_store(self, request: str = "") -> S3Store:
+        """With a `request`, which is a URL, the store is good only for signing that."""
         settings = self._settings
         endpoint, region = _endpoint(settings), _setting(settings, "region", "AWS_REGION", "AWS_DEFAULT_REGION")
+        if request:
+            # The client signs no query that it is given, but keeps its endpoint's. What it appends is a fragment.
+            endpoint = f"{request}#"
         # The client reads the environment too, and prefers the second name. Not all stores delete in bulk.
         given = {"endpoint": endpoint, "aws_endpoint_url_s3": endpoint, "region": region, "disable_bulk_delete": True}
         config: Any = {key: value for key, value in given.items() if value}
+        config |= {"virtual_hosted_style_request": True} if request else {}
         # A download may take long, as long as it goes on.
         options: Any = {
             "allow_http": endpoint.startswith("http://"),
@@ -140,23 +154,30 @@ class S3:
 
     async def list_folder(self, path: str) -> Folder:
         prefix = path.strip("/")
-        async with self._call(of_root=True):
-            found = await obstore.list_with_delimiter_async(self._store, prefix or None)
-        files = {names.split(key)[1]: version for key, version in await self._files(found["objects"], prefix)}
-        return Folder(files, {names.split(each)[1] for each in found["common_prefixes"]})
+        keys = await self._list_level(prefix)
+        files = {names.split(key)[1]: version for key, version in await self._files(keys.objects, prefix)}
+        return Folder(files, {names.split(each)[1] for each in keys.prefixes}, keys.unusable)
 
     async def list_tree(self, path: str) -> dict[str, Folder]:
-        prefix, folders = path.strip("/"), {"": Folder({}, set())}
+        prefix = path.strip("/")
+        if not prefix:
+            # The client shows the key `/a` as `a`. Only a listing of the top level gives that away.
+            top = await self.list_folder("")
+            if not top.subfolders:
+                return {"": top}
+            if top.unusable:
+                return await self._list_odd_tree(prefix)
+        folders = {"": Folder({}, set())}
         async with self._call(of_root=True):
             pages = obstore.list(self._store, prefix or None, chunk_size=_PAGE)
-        while True:
-            async with self._call(of_root=True):
-                page = await anext(pages, None)
-            if page is None:
-                return folders
-            for key, version in await self._files(page, prefix):
-                folder, name = names.split(key[len(prefix) :].lstrip("/"))
-                _folder_in(folders, folder).files[name] = version
+        with suppress(_OddKeyError):
+            while True:
+                async with self._call(of_root=True, lists=True):
+                    page = await anext(pages, None)
+                if page is None:
+                    return folders
+                await self._sort_into(folders, page, prefix)
+        return await self._list_odd_tree(prefix)
 
     async def confirm(self, path: str) -> None:
         async with self._call(of_root=True):
@@ -216,6 +237,38 @@ class S3:
     async def close(self) -> None:
         pass
 
+    async def _list_level(self, prefix: str) -> s3pages.Keys:
+        with suppress(_OddKeyError):
+            async with self._call(of_root=True, lists=True):
+                found: Any = await obstore.list_with_delimiter_async(self._store, prefix or None)
+            if "" not in found["common_prefixes"]:
+                return s3pages.Keys(found["objects"], found["common_prefixes"], [])
+        return await self._list_as_is(prefix, deep=False)
+
+    async def _list_odd_tree(self, prefix: str) -> dict[str, Folder]:
+        keys = await self._list_as_is(prefix, deep=True)
+        folders = {"": Folder({}, set(), keys.unusable)}
+        await self._sort_into(folders, keys.objects, prefix)
+        return folders
+
+    async def _list_as_is(self, prefix: str, *, deep: bool) -> s3pages.Keys:
+        """The client still signs each request, as only it knows the keys of a role."""
+        keys, token = s3pages.Keys([], [], []), None
+        async with self._call(of_root=True):
+            bucket = (await obstore.sign_async(self._store, "GET", "", _SIGNED_FOR)).partition("?")[0]
+            while True:
+                request = f"{bucket}?{s3pages.query(prefix, deep=deep, token=token)}"
+                signer = await in_thread(partial(self._make_store, request))
+                url = await obstore.sign_async(signer, "GET", "", _SIGNED_FOR)
+                token = await in_thread(partial(s3pages.add_page, keys, url, self._settings.ca_file))
+                if not token:
+                    return keys
+
+    async def _sort_into(self, folders: dict[str, Folder], objects: Iterable[Any], prefix: str) -> None:
+        for key, version in await self._files(objects, prefix):
+            folder, name = names.split(key[len(prefix) :].lstrip("/"))
+            _folder_in(folders, folder).files[name] = version
+
     async def _files(self, objects: Iterable[Any], prefix: str) -> list[tuple[str, Version]]:
         """The client shows the marker `a/`, which consoles make for a folder, as an empty object `a`."""
         found = [(meta["path"], _version(meta)) for meta in objects if meta["path"] != prefix]
@@ -238,7 +291,7 @@ class S3:
         return [each for each in found if each not in markers]
 
     @asynccontextmanager
-    async def _call(self, *, of_root: bool = False) -> AsyncIterator[None]:
+    async def _call(self, *, of_root: bool = False, lists: bool = False) -> AsyncIterator[None]:
         try:
             self.vet()
         except ValueError as error:
@@ -248,6 +301,8 @@ class S3:
                 yield
         # A panic of the client has no class that can be imported.
         except Exception as error:
+            if lists and _ODD_KEY.search(str(error)):
+                raise _OddKeyError from None
             is_answer = isinstance(
                 error, FileNotFoundError | NotFoundError | PermissionDeniedError | PreconditionError | ValueError
             )

@@ -13,13 +13,15 @@ from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Place, Sight, Version
 from filecue.sources.hints import Hints
 from filecue.sources.protocol import Detail, Listing, Page, Progress, Space, Survey, Unreachable, Unreadable
-from filecue.sources.remote.backend import Backend, Denied, Folder
+from filecue.sources.remote.backend import UNUSABLE, Backend, Denied, Folder
 from filecue.sources.remote.moving import Mover
+from filecue.system import logs
 
 T = TypeVar("T")
 
 _FOLDERS_AT_ONCE = 64
 _MAX_DEPTH = 100
+_NAMED_AT_ONCE = 10
 # With this many files in each, top folders that are listed side by side take few more requests than the whole tree.
 _FILES_TO_SPLIT = 500
 
@@ -50,6 +52,8 @@ class RemoteSource:
         self._tree: dict[str, Folder] = {}
         # As last counted.
         self._files_in_tree = self._top_folders = 0
+        # By folder, those that the log has told of.
+        self._unusable: dict[str, set[str]] = {}
 
     def relative(self, location: str) -> str | None:
         return names.relative_to(location, self.url)
@@ -162,6 +166,7 @@ class RemoteSource:
             if not folder:
                 raise Unreachable(str(error)) from None
             return Listing(folder, problem=str(error))
+        self._report_unusable(folder, found.unusable if found else ())
         if found is None or (folder and not (found.files or found.subfolders or self._backend.has_folders)):
             return Listing(folder, [Page(None, 0, dict)], missing=True)
         if not folder:
@@ -175,6 +180,14 @@ class RemoteSource:
         return Listing(
             folder, [Page(None, hash(frozenset(files.items())), lambda: dict(files))], subfolders, size=len(files)
         )
+
+    def _report_unusable(self, folder: str, keys: Sequence[str]) -> None:
+        new = sorted(set(keys) - self._unusable.pop(folder, set()))
+        if keys:
+            self._unusable[folder] = set(keys)
+        if new:
+            named = list(map(names.printable, new[:_NAMED_AT_ONCE]))
+            logs.logger().warning("keys_skipped", path=self.url, count=len(new), keys=named, reason=f"each {UNUSABLE}")
 
     async def _fetch_ahead(self, top: str) -> None:
         """The pages of one listing come one after another, so a large tree is listed by its top folders."""
@@ -210,6 +223,8 @@ class RemoteSource:
         found = await self._list_folder(folder)
         if found is None:
             return None
+        if found.unusable:
+            raise Denied(f'the key "{found.unusable[0]}" {UNUSABLE}')
         inner = list(found.subfolders)
         below = await together(self._contents(names.join(folder, name)) for name in inner)
         return found.files | {

@@ -1,0 +1,68 @@
+"""Pages of an S3 listing with the keys as they are. The client fails a whole page for one key that it can't name."""
+
+import re
+import ssl
+from datetime import datetime
+from typing import Any, NamedTuple
+from urllib.error import HTTPError
+from urllib.parse import quote, unquote_plus, urlencode
+from urllib.request import urlopen
+from xml.etree.ElementTree import ParseError, fromstring
+
+_UNUSABLE = re.compile(r"(^|/)\.{0,2}(/|\Z)|[\x00-\x1f\x7f]")
+
+
+class Keys(NamedTuple):
+    # As the client gives them.
+    objects: list[dict[str, Any]]
+    prefixes: list[str]
+    # The keys and prefixes that the client can't ask for.
+    unusable: list[str]
+
+
+def query(prefix: str, *, deep: bool, token: str | None) -> str:
+    given = {"prefix": prefix and f"{prefix}/", "delimiter": "" if deep else "/", "continuation-token": token}
+    asked = {"list-type": "2", "encoding-type": "url"} | {name: value for name, value in given.items() if value}
+    return urlencode(asked, quote_via=quote)
+
+
+def add_page(keys: Keys, signed_url: str, ca_file: str | None) -> str | None:
+    """Blocks. Returns the token of the next page."""
+    context = None
+    if ca_file:
+        context = ssl.create_default_context()
+        context.load_verify_locations(ca_file)
+    try:
+        with urlopen(signed_url, timeout=30, context=context) as reply:
+            page = fromstring(reply.read())
+    except HTTPError as error:
+        with error:
+            raise OSError(f"status code: {error.code}: {error.read(4096).decode(errors='replace')}") from None
+    except ParseError:
+        page = None
+    token = None if page is None else page.findtext("{*}NextContinuationToken")
+    if (
+        page is None
+        or not page.tag.endswith("ListBucketResult")
+        or (page.findtext("{*}IsTruncated") == "true" and not token)
+    ):
+        raise OSError("invalid list response")
+
+    decode = unquote_plus if page.findtext("{*}EncodingType") == "url" else str
+    for each in page.iterfind("{*}Contents"):
+        key, size = decode(each.findtext("{*}Key", "")), int(each.findtext("{*}Size", ""))
+        if not _UNUSABLE.search(key):
+            modified = datetime.fromisoformat(each.findtext("{*}LastModified", ""))
+            keys.objects.append(
+                {"path": key, "size": size, "last_modified": modified, "e_tag": each.findtext("{*}ETag")}
+            )
+        elif size or not key.endswith("/"):
+            # It is more than the marker of a folder.
+            keys.unusable.append(key)
+    for each in page.iterfind("{*}CommonPrefixes"):
+        prefix = decode(each.findtext("{*}Prefix", ""))
+        if _UNUSABLE.search(prefix[:-1]):
+            keys.unusable.append(prefix)
+        else:
+            keys.prefixes.append(prefix[:-1])
+    return token
