@@ -2,7 +2,6 @@
 
 import errno
 import os
-from functools import cached_property
 from typing import Self
 
 from filecue.rules import names
@@ -41,6 +40,8 @@ class Tree:
         self.call = call
         self._place = place
         self._mounts: dict[str, Mount] = {}
+        # Not cached_property: in Python 3.11 all trees would share its lock, and one mount that hangs would hold it.
+        self._real_root = self._identity = ""
         self._open: list[tuple[str, int]] = []
 
     def __enter__(self) -> Self:
@@ -60,16 +61,18 @@ class Tree:
     def twin(self) -> "Tree":
         return Tree(self.root, self._place, self.call, self._resolved)
 
-    @cached_property
+    @property
     def real_root(self) -> str:
-        return os.path.realpath(self.root)
+        self._real_root = self._real_root or os.path.realpath(self.root)
+        return self._real_root
 
-    @cached_property
+    @property
     def identity(self) -> str:
         try:
-            return syscalls.identity(self._open[0][1])
+            self._identity = self._identity or syscalls.identity(self._open[0][1])
         except OSError as error:
             raise Unreachable(describe(error)) from None
+        return self._identity
 
     def real(self, path: str) -> str:
         return os.path.join(self.real_root, path) if path else self.real_root
