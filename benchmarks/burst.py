@@ -35,7 +35,8 @@ def run(workspace: Workspace) -> Iterator[Row]:
     contenders = {name: partial(_measure, timing, count) for name, timing in timings.items()}
     work = f"{count:,} files at once, one process each"
     results = interleave(workspace, work, contenders, rounds)
-    yield results.row(work, RATE, XARGS, Target(0.6, at_least=True))
+    for bound in (0.6, 0.9):
+        yield results.row(work, RATE, XARGS, Target(bound, at_least=True))
     yield results.row(work, RATE, "watchmedo")
 
 

@@ -5,8 +5,8 @@ contender uses inotify and runs the same job, and each file must get exactly one
 the 99th percentile are taken over 300 arrivals: three interleaved rounds of 100, each after a warm-up.
 
 filecue runs with `settle = 0`, hashes the file and commits the attempt to disk before it starts the process.
-No peer keeps such a record. The target is against a Watchman trigger as it comes, which waits for 20 ms
-of quiet. Watchman with that wait turned off, watchmedo and direvent are shown for information.
+No peer keeps such a record. The targets are against watchmedo, and a Watchman trigger as it comes, which waits
+for 20 ms of quiet. Watchman with that wait turned off and direvent are shown for information.
 """
 
 import random
@@ -32,6 +32,7 @@ PEERS: dict[str, Watcher] = {
     "watchmedo": peers.watchmedo,
     "direvent": peers.direvent,
 }
+TARGETS = {WATCHMAN: Target(1 / 4), "watchmedo": Target(1)}
 
 
 def run(workspace: Workspace) -> Iterator[Row]:
@@ -41,7 +42,7 @@ def run(workspace: Workspace) -> Iterator[Row]:
     work = "Rename to process start"
     results = interleave(workspace, work, contenders, rounds)
     for peer in PEERS:
-        yield results.row(f"{work}, median", DELAY, peer, Target(1 / 4) if peer == WATCHMAN else None)
+        yield results.row(f"{work}, median", DELAY, peer, TARGETS.get(peer))
     for peer in PEERS:
         yield results.row(f"{work}, p99", DELAY, peer, statistic=p99)
 

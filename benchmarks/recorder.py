@@ -75,16 +75,20 @@ class Recorder:
         """Check that each of these files, and no other, had exactly one process of its own."""
         self._drain()
         expected = Counter(names)
-        missing, surplus = (expected - self._starts).total(), (self._starts - expected).total()
+        missing, surplus = expected - self._starts, self._starts - expected
         if missing or surplus or self._shared:
             raise Unmeasured(
-                f"not one process a file: of {expected.total():,} files {missing:,} had none; "
-                f"{surplus:,} starts were repeats or for other files; {self._shared:,} were for several files"
+                f"not one process a file: of {expected.total():,} files {_some(missing)} had none; "
+                f"{_some(surplus)} starts were repeats or for other files; {self._shared:,} were for several files"
             )
 
     def _drain(self) -> None:
         while select.select([self._pipe], [], [], 0.3)[0]:
             self.read()
+
+
+def _some(names: Counter[str]) -> str:
+    return f"{names.total():,} (such as {min(names)})" if names else "0"
 
 
 @contextmanager

@@ -57,6 +57,6 @@ def interleave(workspace: Workspace, title: str, contenders: Mapping[str, Conten
                         results.samples[name, quantity] += values
             except Unmeasured as reason:
                 results.failures[name] = Unmeasured(f"{name}: {reason}")
-                print(f"  not measured: {reason}", file=sys.stderr)
+                print(f"  not measured: {results.failures[name]}", file=sys.stderr)
         order.rotate(-1)
     return results
