@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from filecue.config import variables
-from filecue.config.load import MAX_CONFIG_BYTES, load
+from filecue.config.load import load
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
 from filecue.system import logs
@@ -40,7 +40,7 @@ class Origin:
         # A pipe can be read only once.
         if self._path and os.path.isfile(self._path):
             with suppress(OSError), Path(self._path).open("rb") as file:
-                config = file.read(MAX_CONFIG_BYTES + 1)
+                config = file.read(variables.MAX_CONFIG_BYTES + 1)
         return config, self._secrets and variables.read_secret_files(self._secrets, [])
 
 

@@ -14,6 +14,13 @@ from filecue.rules.templates import template
 
 _ACTIONS = ("command", "python", "webhook", "kubernetes", "nats", "amqp", "email")
 _CALL_TIMEOUT = 30.0
+_MOST_OUTPUT = 16 * 1024**2
+
+
+def _can_be_kept(size: int) -> int:
+    if size > _MOST_OUTPUT:
+        raise ValueError("more than the limit of 16 MiB; let the job write long output to a file of its own")
+    return size
 
 
 def _parse_manifest(value: Any) -> Any:
@@ -72,7 +79,7 @@ class Job(Model):
     retries: int = Field(0, ge=0)
     backoff: Duration = 5.0
     on_interrupt: Literal["rerun", "fail"] = "rerun"
-    max_output: fields.Size = Field(64 * 1024, le=16 * 1024**2)
+    max_output: Annotated[fields.Size, AfterValidator(_can_be_kept)] = 64 * 1024
     params: Params = {}
     env: Table[dict[fields.VariableName, fields.SecretTemplateText]] = Field({}, repr=False)
     cwd: fields.Folder = Field(".", validate_default=True)

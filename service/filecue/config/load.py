@@ -20,8 +20,6 @@ from filecue.config.triggers import Trigger
 
 M = TypeVar("M", bound=BaseModel)
 
-MAX_CONFIG_BYTES = 4 * 1024**2
-
 
 def load(
     path: str | None, environ: Mapping[str, str], overrides: dict[str, Any] | None = None, base: str | None = None
@@ -92,15 +90,15 @@ def _number_windows(layers: Sequence[dict[str, Any]]) -> None:
 def _read_toml(path: str) -> dict[str, Any]:
     try:
         with Path(path).open("rb") as file:
-            data = file.read(MAX_CONFIG_BYTES + 1)
-        if len(data) <= MAX_CONFIG_BYTES:
+            data = file.read(variables.MAX_CONFIG_BYTES + 1)
+        if len(data) <= variables.MAX_CONFIG_BYTES:
             return tomllib.loads(data.decode("utf-8-sig"))
         problem = "larger than the limit of 4 MiB; is this the config file?"
     except OSError as error:
         problem = f"can't read it: {error.strerror}; check --config or FILECUE_CONFIG"
     except UnicodeError:
         problem = "not UTF-8 text; save it as UTF-8"
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         problem = f"not valid TOML: {error}; look there for missing or curly quotes, a backslash or a pasted space"
     raise ConfigError([f"{path}: {problem}"])
 

@@ -13,6 +13,7 @@ from filecue.config.times import Calendar, Expect, Window
 from filecue.config.triggers import Batch, Disposal, Trigger
 from filecue.rules.spelling import suggest
 
+_MOST_EXPLAINED = 200
 _MISSING = {"path": "name the folder to watch", "job": "name the job to start, as defined under [jobs.NAME]"}
 _EXAMPLES: dict[type[BaseModel] | None, str] = {
     Window: '{ from = "08:00", to = "17:00" }',
@@ -104,7 +105,7 @@ def unknown_key(table: Sequence[str | int], key: str) -> str:
 
 def explain(error: ValidationError) -> Iterator[str]:
     errors = error.errors()
-    for details in errors:
+    for details in errors[:_MOST_EXPLAINED]:
         location = details["loc"]
         # A list whose only item is bad also counts as empty.
         if details["type"] == "too_short" and any(other["loc"][:-1] == location for other in errors):
@@ -114,6 +115,8 @@ def explain(error: ValidationError) -> Iterator[str]:
             location = tuple(part for part in location if part not in ("dict", "list"))
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location if part != "[key]")
         yield f"{key[1:]}: {_cause(details)}"
+    if len(errors) > _MOST_EXPLAINED:
+        yield f"there are {len(errors) - _MOST_EXPLAINED:,} more problems like these; is this the config file?"
 
 
 def _cause(details: ErrorDetails) -> str:

@@ -15,6 +15,7 @@ from filecue.rules.spelling import nearest
 
 PREFIX = "FILECUE_"
 CONFIG = "FILECUE_CONFIG"
+MAX_CONFIG_BYTES = 4 * 1024**2
 SECRETS_DIR = "FILECUE_SECRETS_DIR"
 
 # What Kubernetes injects for a Service called `filecue` or `filecue-…`.
@@ -38,7 +39,12 @@ def read_secret_files(folder: str, found: list[str]) -> dict[str, str]:
     values = {}
     for name in names:
         try:
-            values[name] = Path(folder, name).read_text("utf-8-sig").rstrip("\n")
+            with Path(folder, name).open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_CONFIG_BYTES + 1)
+            if len(text) > MAX_CONFIG_BYTES:
+                found.append(f"{name}: this secret file is larger than the limit of 4 MiB")
+            else:
+                values[name] = text.rstrip("\n")
         except OSError as error:
             found.append(f"{name}: can't read this secret file: {error.strerror}")
         except UnicodeError:
