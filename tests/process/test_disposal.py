@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import struct
 import sys
 from itertools import count
 
@@ -111,6 +112,17 @@ def test_move_keeps_the_relative_path_the_mode_and_the_time(filecue, done):
     status = (done / "x/y/a").stat()
     assert (status.st_mode & 0o777, status.st_mtime) == (0o640, 10**9)
     assert filecue.log("file_moved")[0]["to"] == str(done / "x/y/a")
+
+
+def test_move_to_another_file_system_keeps_the_access_control_list(filecue, mounts):
+    done, path = mounts.tmpfs(filecue.home / "done"), filecue.inbox / "a"
+    write(path, "a")
+    # The owner and user 1234 may write, and the group may not, though the mode then says 660.
+    entries = [(0x01, 6, -1), (0x02, 6, 1234), (0x04, 0, -1), (0x10, 6, -1), (0x20, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    os.setxattr(path, "system.posix_acl_access", acl)
+    assert filecue.configure(on_success=MOVE).once() == 0
+    assert os.getxattr(done / "a", "system.posix_acl_access") == acl
 
 
 @pytest.mark.parametrize("disposal", ["delete", "timestamp", MOVE, {"move": "in/done"}], ids=str)

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -92,14 +93,22 @@ def copy(beat: Beat, folder: int, target: int, name: str, new_name: str) -> None
         new.flush()
         if version_of(os.fstat(original.fileno())) != version_of(status):
             raise OSError(errno.EAGAIN, "it changed as it was being copied")
-        keep_attributes(new.fileno(), status)
+        keep_attributes(new.fileno(), original.fileno(), status)
         os.fsync(new.fileno())
 
 
-def keep_attributes(descriptor: int, status: os.stat_result) -> None:
+def keep_attributes(descriptor: int, original: int, status: os.stat_result) -> None:
     """As far as we are allowed to, and the target's file system has them."""
     with suppress(OSError):
         os.fchown(descriptor, status.st_uid, status.st_gid)
+    # Among them is the access control list, without which the mode would give the group what was meant for others.
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for name in os.listxattr(original):
+                # Like the set-user-id bit, what gives a program rights is not handed on.
+                if name.startswith(("user.", "system.")):
+                    with suppress(OSError):
+                        os.setxattr(descriptor, name, os.getxattr(original, name))
     with suppress(OSError):
         os.fchmod(descriptor, status.st_mode & 0o777)
     with suppress(OSError):

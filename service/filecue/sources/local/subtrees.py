@@ -68,7 +68,7 @@ def copy(beat: Beat, folder: int, target: int, name: str, new_name: str) -> None
                 (copy if stat.S_ISDIR(mode) else content.copy)(beat, original, new, entry, entry)
             else:
                 raise OSError(errno.ENOTSUP, f"{entry} is a pipe, a socket or a device, which can't be copied")
-        content.keep_attributes(new, os.fstat(original))
+        content.keep_attributes(new, original, os.fstat(original))
         syscalls.sync_folder(new)
 
 
