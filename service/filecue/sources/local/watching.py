@@ -148,6 +148,7 @@ class Watcher:
     def _unwatch(self, folder: str) -> None:
         watch = self._watches.pop(folder, None)
         if watch is not None and self._notifications.inotify:
+            self.writers.lost_track()
             self._notifications.inotify.remove(watch, self, folder)
 
     def met_link(self, path: str) -> None:
@@ -209,6 +210,7 @@ class Watcher:
             self._unwatch(folder)
 
     def on_overflow(self) -> None:
+        self.writers.lost_track()
         self._hints.everything("inotify overflowed")
 
 

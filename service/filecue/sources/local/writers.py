@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 # The kernel announces a new file just before its creator counts as a writer.
 _CREATION = 1.0
+# A file that was created and written is closed in the end, unless it was a new hard link that was then truncated.
+_STALLED_UPLOAD = 24 * 3600.0
 
 
 class _Mark(NamedTuple):
     time: float
     written: bool
+    # If the file's creation was seen, the stretch of unbroken notifications in which that was.
+    created_in: int | None
 
 
 class Writers:
@@ -18,15 +22,20 @@ class Writers:
         self._expiry = expiry
         self._marks: dict[str, _Mark] = {}
         self._moving: tuple[int, _Mark | None] = (0, None)
+        self._stretch = 0
 
     def created(self, path: str) -> None:
-        self._marks[path] = _Mark(time.monotonic(), written=False)
+        self._marks[path] = _Mark(time.monotonic(), False, self._stretch)
 
     def written(self, path: str) -> bool:
         """Says whether this is the first sign of the writer."""
-        first = path not in self._marks
-        self._marks[path] = _Mark(time.monotonic(), written=True)
-        return first
+        before = self._marks.get(path)
+        self._marks[path] = _Mark(time.monotonic(), True, before.created_in if before else None)
+        return before is None
+
+    def lost_track(self) -> None:
+        """A close may have gone unseen."""
+        self._stretch += 1
 
     def ended(self, path: str) -> None:
         self._marks.pop(path, None)
@@ -48,9 +57,13 @@ class Writers:
             return bool(lease)
         age = time.monotonic() - mark.time
         if lease is None:
-            return age < self._expiry
+            return age < self._lifetime(mark)
         return not mark.written and age < _CREATION
 
     def expire(self) -> None:
         now = time.monotonic()
-        self._marks = {path: mark for path, mark in self._marks.items() if now - mark.time < self._expiry}
+        self._marks = {path: mark for path, mark in self._marks.items() if now - mark.time < self._lifetime(mark)}
+
+    def _lifetime(self, mark: _Mark) -> float:
+        is_upload = mark.written and mark.created_in == self._stretch
+        return max(self._expiry, _STALLED_UPLOAD) if is_upload else self._expiry
