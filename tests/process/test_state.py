@@ -1,6 +1,7 @@
 """The state file: its disk, its soundness, its one owner and its history."""
 
 import sqlite3
+import sys
 import time
 from contextlib import closing
 
@@ -135,6 +136,19 @@ def test_state_inside_the_watched_folder_is_no_arrival(filecue, all_seen, state)
     (filecue.inbox / "a").write_text("a")
     assert all_seen() == [("created", "a", "a")]
     assert (filecue.home / state).exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_attempt_that_has_closed_its_descriptors_is_waited_for_after_a_kill(filecue):
+    script = f"echo began >> order; {HOLD}; echo ended >> order"
+    closes = f"import os; os.closerange(0, 10_000); os.execvp('sh', ['sh', '-c', {script!r}])"
+    filecue.configure({"command": [sys.executable, "-c", closes]}).start().deliver("a")
+    wait_for((filecue.home / "order").exists)
+    filecue.kill()
+    filecue.start().wait_log("run_waiting", timeout=10)
+    filecue.release()
+    filecue.wait_log("run_succeeded")
+    assert (filecue.home / "order").read_text().split() == ["began", "ended", "began", "ended"]
 
 
 def test_attempt_after_a_kill_starts_only_when_the_first_has_ended(filecue):

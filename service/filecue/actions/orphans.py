@@ -24,8 +24,11 @@ class Orphan:
         self._spool: Spool | None = None
         self._folder, self._run_id, self._limit = folder, run_id, limit
 
-    def lives(self) -> bool:
+    async def lives(self) -> bool:
         """True also while that can't be told."""
+        return self._is_locked() or bool(self._spool and await in_thread(self._leaders))
+
+    def _is_locked(self) -> bool:
         try:
             if not self._spool:
                 path = spools.find(self._folder, self._run_id)
@@ -35,8 +38,8 @@ class Orphan:
             return not isinstance(error, FileNotFoundError)
 
     def holders(self) -> list[int]:
-        """The processes that have the lock, as far as /proc shows them. Reading the output doesn't count."""
-        found = set()
+        """Its command and those that have the lock, as far as /proc shows them. Reading the output doesn't count."""
+        found = set(self._leaders())
         for link in glob("/proc/[0-9]*/fd/*") if self._spool else ():
             with suppress(OSError):
                 if self._spool and os.readlink(link) == self._spool.path:
@@ -45,8 +48,20 @@ class Orphan:
                             found.add(int(link.split("/")[2]))
         return sorted(found - {os.getpid()})
 
+    def _leaders(self) -> list[int]:
+        """A command that has closed its descriptors, as ssh does, still has the run's id and its own process group."""
+        mark, found = f"TRIGGER_RUN_ID={self._run_id}".encode(), []
+        for pid in (int(folder.removeprefix("/proc/")) for folder in glob("/proc/[0-9]*")):
+            with suppress(OSError):
+                # A daemon that the job has left behind leads a session too.
+                if os.getpgid(pid) == pid != os.getsid(pid):
+                    with open(f"/proc/{pid}/environ", "rb") as variables:
+                        if mark in variables.read().split(b"\0"):
+                            found.append(pid)
+        return found
+
     async def wait(self) -> Result:
-        while self.lives() and not self._spool:  # noqa: ASYNC110
+        while self._is_locked() and not self._spool:  # noqa: ASYNC110
             await asyncio.sleep(_CHECK_SECONDS)
         output = (await collect(self._spool, self._ended()))[1] if self._spool else b""
         return Result("interrupted", "the service ended while it ran", output)
@@ -60,5 +75,5 @@ class Orphan:
         in_thread(signal)
 
     async def _ended(self) -> None:
-        while self.lives():  # noqa: ASYNC110 (a blocking flock couldn't be cancelled)
+        while await self.lives():  # noqa: ASYNC110 (a blocking flock couldn't be cancelled)
             await asyncio.sleep(_CHECK_SECONDS)

@@ -248,7 +248,7 @@ class Dispatcher:
         execution, timeout = action and action.recover(run.id, run.attempt), job.time_limit if job else None
         if not execution:
             execution = orphan = Orphan(self._spool_folder, run.id, job.max_output if job else _ORPHAN_OUTPUT)
-            if orphan.lives():
+            if await orphan.lives():
                 processes = await in_thread(orphan.holders)
                 reason = "its attempt from before the restart is still running"
                 self.reporter.log.warning("run_waiting", **self.reporter.about(run), reason=reason, processes=processes)
