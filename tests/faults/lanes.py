@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 SETTLE = 0.1
 SHARES = ("inbox", "share")
-_WITNESS = [sys.executable, "-I", "-S", str(Path(__file__).with_name("witness.py"))]
+WITNESS = [sys.executable, "-I", "-S", str(Path(__file__).with_name("witness.py"))]
 _DONE_FILE = ["{{ file.name }}.done"]
 
 
@@ -102,7 +102,7 @@ def settings(edits=None):
             else name
         )
         triggers[title] = lane.keys | {"job": jobs_of(name), "exclude": [f"*.never{edit}"]}
-        action = {"python": "witness:work"} if lane.is_python else {"command": _WITNESS}
+        action = {"python": "witness:work"} if lane.is_python else {"command": WITNESS}
         retries = 0 if "on_failure" in lane.keys else 1000
         for job in jobs_of(name):
             jobs[job] = action | {"concurrency": 2 + edit % 3, "retries": retries, "backoff": 0.2}

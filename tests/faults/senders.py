@@ -38,13 +38,11 @@ class Senders:
         for lane in LANES.values():
             self._real(lane.keys["path"]).mkdir(parents=True, exist_ok=True)
         for name in (name for name, lane in SENT_TO.items() if not lane.weight):
-            list(self._deliver(name))
+            list(self.deliver(name))
 
-    def deliver(self):
-        (name,) = self._chance.choices(list(SENT_TO), [lane.weight for lane in SENT_TO.values()])
-        yield from self._deliver(name)
-
-    def _deliver(self, name):
+    def deliver(self, name=None):
+        """To this lane, or to any."""
+        name = name or self._chance.choices(list(SENT_TO), [lane.weight for lane in SENT_TO.values()])[0]
         lane, chance, number = LANES[name], self._chance, next(self._ids)
         source, recent = self._real(lane.keys["path"]), self._recent[name]
         is_listed = lane.keys.get("type") == "condition"
