@@ -22,10 +22,8 @@ def record(tx: Transaction, source: int, firing: int, arrival: Arrival) -> None:
     if tx.execute(f"DELETE FROM arrivals WHERE {_AT} AND firing IS NULL AND time >= ?", *at, arrival.time):
         return
     time = arrival.time
-    if (
-        arrival.modified
-        and (earlier := tx.row(f"SELECT max(rowid), time FROM arrivals WHERE {_AT} AND firing", *at))[0]
-    ):
+    last = f"SELECT rowid, time FROM arrivals WHERE {_AT} AND firing <> 0 ORDER BY rowid DESC LIMIT 1"
+    if arrival.modified and (earlier := tx.row(last, *at)):
         tx.execute("DELETE FROM arrivals WHERE rowid = ?", earlier[0])
         time = min(time, earlier[1])
     tx.execute("INSERT INTO arrivals (source, path, firing, time) VALUES (?, ?, ?, ?)", *at, firing, time)

@@ -8,6 +8,7 @@ from filecue.rules import dated, names
 from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint, Row, Sight, token
 from filecue.store import holdings, rows, runs
+from filecue.store.claims import load
 from filecue.store.database import Transaction, reads, writes
 from filecue.store.firings import READY, FiringVerbs
 from filecue.store.history import RunRecord
@@ -127,7 +128,7 @@ class Commands(FiringVerbs):
                 record.key,
             )
             return None
-        (run,) = self.firings.load(tx, "key = ?2", self.database.instance, record.key)
+        (run,) = load(tx, "key = ?2", self.database.instance, record.key)
         tx.execute(
             "UPDATE runs SET state = 'cancelled', room = 0, reason = NULL, ended = ? WHERE key = ?", tx.now, run.key
         )

@@ -1,7 +1,11 @@
-"""What the verbs need of a database."""
+"""What the verbs need of a database.
+
+Their SQL is SQLite's, kept to what `postgresql.dialect` can translate. Writes never overlap, on either backend.
+"""
 
 import functools
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence, Sized
+from importlib.resources import files
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -13,9 +17,15 @@ class StateError(Exception):
     """The state can't be used. The message says why, and the way out."""
 
 
+class Lost(Exception):
+    """This replica's lease has ended, and the others have taken over what it had."""
+
+
 class Transaction(Protocol):
     # Wall time.
     now: float
+    # In a write: how many services have the state.
+    replicas: int
 
     def execute(self, sql: str, *values: object) -> int:
         """Returns the number of rows changed."""
@@ -30,16 +40,29 @@ class Transaction(Protocol):
     def row(self, sql: str, *values: object) -> Any:
         """The first row, or None."""
 
+    def glob(self, column: str, pattern: bytes) -> tuple[str, object]:
+        """A condition with one placeholder, and its value: the path matches, with ASCII letters in either case."""
+
+    def tell(self, *news: object) -> None:
+        """Have the other replicas hear this, once it has been committed. It must be fit for JSON."""
+
     def start_work(self, key: Hashable, step: Callable[["Transaction"], None]) -> None:
         """Run `step` just before the commit, once for each key. While the disk is nearly full, it waits."""
+
+    def start_last(self, key: Hashable, step: Callable[["Transaction"], None]) -> None:
+        """As `start_work`, after all of those steps."""
 
     def then(self, callback: Callable[..., object], *arguments: object) -> None:
         """Call back on the event loop, once this has been committed."""
 
 
 class Database(Protocol):
+    # For messages: it holds no secret.
+    name: str
     instance: str
     owner: str
+    # Replicas can share it.
+    is_shared: bool
     # Why writes are waiting, or None.
     trouble: str | None
 
@@ -53,9 +76,28 @@ class Database(Protocol):
         """As `write`. The verb is called once a commit, with all the items that have been given for it."""
 
 
+def migrations(package: str) -> list[str]:
+    """A backend's scripts. A format's number is how many of them it has had."""
+    folder = files(package) / "migrations"
+    return [script.read_text() for script in sorted(folder.iterdir(), key=lambda script: script.name)]
+
+
+def refuse_newer(name: str, version: int, package: str) -> None:
+    if version not in range((known := len(migrations(package))) + 1):
+        raise StateError(
+            f"state: {name} was written by a newer filecue (format {version}; this one knows {known}). "
+            "It has been left as it is: upgrade filecue"
+        )
+
+
 def among(items: Sized) -> str:
     """A placeholder for each item."""
     return ", ".join("?" * len(items))
+
+
+def replacing(key: str, columns: str) -> str:
+    """The end of an INSERT. In a row that has this key already, these columns become those of the new row."""
+    return f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in columns.split())
 
 
 class Verbs:

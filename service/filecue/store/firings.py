@@ -3,23 +3,29 @@
 import json
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
-from itertools import groupby
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from filecue.rules import names
 from filecue.rules.runs import BATCH_BYTES, REPORTS, Batching, DisposalKind, Role, Run, RunFile
 from filecue.rules.values import Event, Fingerprint, Row, Version, token
 from filecue.store import activity, holdings, rows
-from filecue.store.database import Database, Transaction, Verbs, among
+from filecue.store.claims import Claims
+from filecue.store.database import Database, Transaction, Verbs, replacing
 from filecue.store.holdings import At
 from filecue.store.news import Listeners, Withdrawal
 
 _BATCHES = "source = ? AND ended IS NULL AND batch IS NOT NULL"
 # Where a run stands once nothing but its not-before time holds it.
 READY = "CASE WHEN not_before > 0 THEN 'delayed' ELSE 'waiting' END"
+FORGET_KEPT = "DELETE FROM kept WHERE source = ? AND path = ? AND root = ? AND claimed_as = ?"
 _LONGEST_STAMP = 48
+# A file may join a batch that it has been in before.
+_FILE_AGAIN = replacing(
+    "firing, source, path",
+    """position event version sha256 role lead dated before_version before_sha256 before_gone before_own before_torn
+    withdrawn disposed location root claimed_as""",
+)
+_CLAIM_AGAIN = replacing("firing, source, path", "id created lead state turn")
 
 
 class Plan(NamedTuple):
@@ -77,9 +83,10 @@ def new_id(now: float) -> str:
 
 
 class Firings:
-    def __init__(self, database: Database, listeners: Listeners) -> None:
+    def __init__(self, database: Database, listeners: Listeners, claims: Claims) -> None:
         self._database = database
         self._listeners = listeners
+        self._claims = claims
 
     def fire(self, tx: Transaction, plan: Plan, files: Sequence[Fired]) -> None:
         """Give each file a firing, with its first run, and let that hold the file's ledger row."""
@@ -92,8 +99,8 @@ class Firings:
             places = [(firing, 0) for firing in self._begin(tx, plan, len(files), None)]
         members = [(place, *member) for place, file in zip(places, files, strict=True) for member in file.members()]
         tx.for_rows(
-            """INSERT OR REPLACE INTO files (firing, position, source, path, event, version, sha256, role, lead, dated,
-                before_version, before_sha256, before_gone, before_own, before_torn) VALUES {rows}""",
+            f"""INSERT INTO files (firing, position, source, path, event, version, sha256, role, lead, dated,
+                before_version, before_sha256, before_gone, before_own, before_torn) VALUES {{rows}} {_FILE_AGAIN}""",
             [
                 (
                     *(*place, plan.source, path, event, token((folder or row).version), (folder or row).sha256),
@@ -178,8 +185,8 @@ class Firings:
         ]
         folder = names.to_bytes(working_folder)
         tx.execute_many(
-            """INSERT OR REPLACE INTO intents (source, firing, path, id, run_id, kind, folder, created, claim, lead,
-                state, turn) VALUES (?, ?, ?, ?, ?, 'move', ?, ?, 1, ?, ?, ?)""",
+            f"""INSERT INTO intents (source, firing, path, id, run_id, kind, folder, created, claim, lead,
+                state, turn) VALUES (?, ?, ?, ?, ?, 'move', ?, ?, 1, ?, ?, ?) {_CLAIM_AGAIN}""",
             [
                 (source, firing, member, new_id(tx.now), run_id, folder, tx.now, lead)
                 + (("placing", -1) if member == path else ("waiting", 0))
@@ -187,7 +194,7 @@ class Firings:
             ],
         )
         tx.execute("UPDATE runs SET blocked = blocked + ? WHERE key = ?", len(claims) + holdings.join_line(tx, at), run)
-        tx.then(self._listeners.on_intent, source)
+        self._listeners.on_intent(tx, source)
 
     def unblock(self, tx: Transaction, firing: int | None) -> None:
         """The firing's run has one thing less to wait for."""
@@ -263,45 +270,7 @@ class Firings:
 
     def offer(self, tx: Transaction, job: str) -> None:
         """Claim what the job has room for in this same commit, so that a start costs no commit of its own."""
-        tx.start_work(job, partial(self._claim, job))
-
-    def _claim(self, job: str, tx: Transaction) -> None:
-        concurrency = self._listeners.jobs.get(job, 0)
-        instance = self._database.instance
-        runs = self.load(
-            tx,
-            """state = 'waiting' AND job = ?2 AND blocked = 0 ORDER BY key LIMIT max(0, ?3 - (SELECT count(*) FROM runs
-                WHERE ended IS NULL AND instance = ?1 AND state = 'running' AND job = ?2))""",
-            *(instance, job, concurrency),
-        )
-        if runs:
-            tx.execute(
-                f"""UPDATE runs SET state = 'running', room = 0, owner = ?, started = ?
-                WHERE key IN ({among(runs)})""",
-                *(self._database.owner, tx.now, *(run.key for run in runs)),
-            )
-        for run in runs:
-            tx.then(self._listeners.claimed, run)
-
-    def load(self, tx: Transaction, condition: str, instance: str, *values: object) -> list[Run]:
-        found = tx.rows(
-            f"""SELECT key, id, runs.firing, runs.source, job, attempts + 1, failures, interrupted, batch, reason,
-                obstructed, cancelling, done, detail, position, {holdings.COLUMNS}
-            FROM (SELECT * FROM runs WHERE ended IS NULL AND instance = ?1 AND {condition}) AS runs
-            LEFT JOIN files ON files.firing = runs.firing AND withdrawn IS NULL""",
-            *(instance, *values),
-        )
-        file = -holdings.WIDTH
-        found.sort(key=itemgetter(0, file - 1, file))
-        return [
-            Run._make(
-                (
-                    *(*run, tuple(done.split()), json.loads(detail) if detail else {}),
-                    tuple(holdings.parse(*row[file:]) for row in files if row[file]),
-                )
-            )
-            for (*run, done, detail), files in groupby(found, key=itemgetter(slice(file - 1)))
-        ]
+        self._claims.offer(tx, job)
 
     def withdraw(self, tx: Transaction, firing: int, source: int, path: bytes, outcome: str) -> None:
         """Take a file and its set out of their open run, and put their ledger rows back as they were."""
@@ -320,7 +289,7 @@ class Firings:
             self._restore_row(tx, at, gone=outcome == "vanished" and member == path, seen=bool(attempts or done))
             self._call_off_claim(tx, at)
             tx.execute(f"UPDATE files SET withdrawn = ? WHERE {rows.OF_FIRING}", outcome, *at)
-            tx.then(self._listeners.on_look_again, source, names.from_bytes(member), release)
+            self._listeners.on_look_again(tx, source, names.from_bytes(member), release)
         self.unblock(tx, holdings.leave_line(tx, (firing, source, members[0][0])))
         empty = not tx.row("SELECT 1 FROM files WHERE firing = ? AND withdrawn IS NULL", firing)
         if empty:
@@ -353,7 +322,7 @@ class Firings:
         undo = f"UPDATE intents SET undo = 1, not_before = 0 WHERE {rows.OF_FIRING}"
         if tx.execute(untouched, *at) or tx.execute(undo, *at):
             self.unblock(tx, at[0])
-            tx.then(self._listeners.on_intent, at[1])
+            self._listeners.on_intent(tx, at[1])
 
     def end_intent(self, tx: Transaction, at: At, outcome: str, location: str | None) -> None:
         sql = f"UPDATE files SET disposed = ?, location = ? WHERE {rows.OF_FIRING}"
@@ -382,12 +351,11 @@ class Firings:
             elif not file.root:
                 kept.append(at)
             elif dispose and dispose.replaceable and file.is_lead:
-                tx.execute(
-                    "INSERT OR REPLACE INTO kept (source, path, root, claimed_as, version) VALUES (?, ?, ?, ?, ?)",
-                    *(source, *map(names.to_bytes, (file.shown, file.root, file.present)), token(file.given.version)),
-                )
+                place = source, *map(names.to_bytes, (file.shown, file.root, file.present))
+                tx.execute(FORGET_KEPT, *place)
+                tx.execute("INSERT INTO kept VALUES (?, ?, ?, ?, ?)", *place, token(file.given.version))
             if not file.root:
-                tx.then(self._listeners.on_look_again, source, file.relative, "finished")
+                self._listeners.on_look_again(tx, source, file.relative, "finished")
 
     def _add_disposal(self, tx: Transaction, at: At, run: Run, file: RunFile, dispose: Dispose) -> None:
         folder = dispose.folders.get(file.lead or file.relative)
@@ -400,11 +368,12 @@ class Firings:
             *(*at, new_id(tx.now), run.id, dispose.kind, folder and names.to_bytes(folder), tx.now),
             *(file.lead and names.to_bytes(file.lead), int(file.relative in dispose.last)),
         )
-        return tx.then(self._listeners.on_intent, run.source)
+        return self._listeners.on_intent(tx, run.source)
 
 
 class FiringVerbs(Verbs):
-    def __init__(self, database: Database, listeners: Listeners) -> None:
+    def __init__(self, database: Database, listeners: Listeners, claims: Claims) -> None:
         super().__init__(database)
         self.listeners = listeners
-        self.firings = Firings(database, listeners)
+        self.claims = claims
+        self.firings = Firings(database, listeners, claims)

@@ -106,7 +106,7 @@ class History(Verbs):
 
     @reads
     def tracked(self, tx: Transaction, sources: Sequence[int], most: int) -> list[int]:
-        sql = "SELECT count(*) FROM (SELECT 1 FROM ledger WHERE source = ? LIMIT ?)"
+        sql = "SELECT count(*) FROM (SELECT 1 FROM ledger WHERE source = ? LIMIT ?) AS counted"
         return [tx.row(sql, source, most)[0] for source in sources]
 
     @reads
@@ -172,10 +172,8 @@ class History(Verbs):
         if wanted.unhandled:
             conditions[_UNHANDLED] = []
         if wanted.glob:
-            conditions[
-                """EXISTS (SELECT 1 FROM files WHERE firing = runs.firing
-                AND lower(CAST(path AS TEXT)) GLOB lower(CAST(? AS TEXT)))"""
-            ] = [names.to_bytes(wanted.glob)]
+            matches, pattern = tx.glob("path", names.to_bytes(wanted.glob))
+            conditions[f"EXISTS (SELECT 1 FROM files WHERE firing = runs.firing AND {matches})"] = [pattern]
         if wanted.paths is not None:
             firings = sorted({firing for at in wanted.paths for firing in self._firings_of(tx, *at)})[-_MOST_BY_PATH:]
             conditions[f"firing IN ({', '.join(map(str, firings))})"] = []
@@ -191,7 +189,7 @@ class History(Verbs):
         )
         found += tx.rows(
             """SELECT firing FROM (SELECT * FROM files INDEXED BY files_by_path WHERE path > ?1 AND path < ?2 LIMIT ?4)
-            WHERE role = 'folder' AND coalesce(?3, source) = source""",
+            AS below WHERE role = 'folder' AND coalesce(?3, source) = source""",
             *(exact + b"/", exact + b"0", source, _MOST_BY_PATH),
         )
         return [firing for (firing,) in found]
@@ -201,7 +199,7 @@ class History(Verbs):
         if wanted.id:
             return [("INDEXED BY runs_by_id", "id = ?", wanted.id)]
         if wanted.paths is not None:
-            return [("INDEXED BY runs_of_firing", "1")]
+            return [("INDEXED BY runs_of_firing", "TRUE")]
         if wanted.unhandled:
             states: Collection[str] = ("failed", "missed")
         elif wanted.states and "succeeded" not in wanted.states:
@@ -276,8 +274,8 @@ class History(Verbs):
     def activity(self, tx: Transaction, sources: Collection[int], first: int, step: int) -> list[tuple[int, int, int]]:
         """For each `step` minutes from the minute `first` that had any: its number, its arrivals and its failures."""
         return tx.rows(
-            f"""SELECT (minute - ?1) / ?2, sum(arrivals), sum(failures) FROM activity
-            WHERE span = ?3 AND minute >= ?1 AND source IN ({", ".join(map(str, sources))}) GROUP BY 1""",
+            f"""SELECT (minute - ?1) / ?2, CAST(sum(arrivals) AS BIGINT), CAST(sum(failures) AS BIGINT)
+            FROM activity WHERE span = ?3 AND minute >= ?1 AND source IN ({", ".join(map(str, sources))}) GROUP BY 1""",
             *(first, step, 1 if step % 60 else 60),
         )
 

@@ -10,7 +10,7 @@ from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint, Row, token
 from filecue.store import holdings, rows
 from filecue.store.database import Transaction, reads, writes
-from filecue.store.firings import FiringVerbs
+from filecue.store.firings import FORGET_KEPT, FiringVerbs
 from filecue.store.holdings import At
 
 _AT_ONCE = 128
@@ -124,7 +124,7 @@ class Intents(FiringVerbs):
 
     def _place(self, tx: Transaction, at: At, step: Placed) -> None:
         tx.execute_many(
-            "DELETE FROM kept WHERE source = ? AND path = ? AND root = ? AND claimed_as = ?",
+            FORGET_KEPT,
             [
                 (at[1], *map(names.to_bytes, (old.relative, old.root or "", old.present)))
                 for old in step.intent.replaces
@@ -216,8 +216,8 @@ class Intents(FiringVerbs):
                 rows.put(tx, source, path, row._replace(firing=None, gone=gone, torn=True))
             for inside, row in self._rows_inside(tx, at, file):
                 rows.put(tx, source, inside, row._replace(torn=True))
-                tx.then(self.listeners.on_look_again, source, names.from_bytes(inside), "worked")
-            tx.then(self.listeners.on_look_again, source, file.relative, "worked")
+                self.listeners.on_look_again(tx, source, names.from_bytes(inside), "worked")
+            self.listeners.on_look_again(tx, source, file.relative, "worked")
         self.firings.end_intent(tx, at, step.outcome, step.intent.destination if step.outcome == "moved" else None)
 
     def _rows_inside(self, tx: Transaction, at: At, file: RunFile) -> list[tuple[bytes, Row]]:
@@ -228,14 +228,14 @@ class Intents(FiringVerbs):
 
     def _look_again(self, tx: Transaction, source: int, file: RunFile) -> None:
         if not file.root:
-            tx.then(self.listeners.on_look_again, source, file.relative)
+            self.listeners.on_look_again(tx, source, file.relative)
 
     def _end_reservation(self, tx: Transaction, at: At, published: Fingerprint | None) -> None:
         source, path = tx.row(f"SELECT reserved_source, reserved_path FROM intents WHERE {rows.OF_FIRING}", *at)
         row = rows.get(tx, source, path) if path else None
         if row and row.firing == at[0]:
             rows.put(tx, source, path, published and Row(published.version, row.sha256, own=True))
-            tx.then(self.listeners.on_look_again, source, names.from_bytes(path))
+            self.listeners.on_look_again(tx, source, names.from_bytes(path))
 
     @writes
     def hasten(self, tx: Transaction) -> None:

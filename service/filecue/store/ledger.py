@@ -100,7 +100,11 @@ class Ledger(FiringVerbs):
                 "SELECT since FROM incomplete WHERE source = ? AND path = ? AND version = ?", *at, _lasting(version)
             )
             if not found:
-                tx.execute("INSERT OR REPLACE INTO incomplete VALUES (?, ?, ?, ?)", *at, _lasting(version), tx.now)
+                tx.execute(
+                    """INSERT INTO incomplete VALUES (?, ?, ?, ?) ON CONFLICT (source, path)
+                    DO UPDATE SET version = excluded.version, since = excluded.since""",
+                    *(*at, _lasting(version), tx.now),
+                )
             times.append(found[0] if found else tx.now)
         return times
 
@@ -119,7 +123,7 @@ class Ledger(FiringVerbs):
         tx.for_rows(
             """INSERT INTO ledger (source, folder, shard, name, version) VALUES {rows}
             ON CONFLICT (source, folder, shard, name) DO UPDATE
-            SET version = excluded.version, sha256 = NULL, gone = 0, torn = 0 WHERE firing IS NULL""",
+            SET version = excluded.version, sha256 = NULL, gone = 0, torn = 0 WHERE ledger.firing IS NULL""",
             sorted((*rows.key(source, names.to_bytes(path)), token(version)) for path, version in files),
         )
 
@@ -150,7 +154,7 @@ class Ledger(FiringVerbs):
             applied.append(all(present[each.path] == each.row for each in members))
             if not applied[-1]:
                 for each in members:
-                    tx.then(self.listeners.on_look_again, plan.source, each.path)
+                    self.listeners.on_look_again(tx, plan.source, each.path)
             elif isinstance(verdict, Withdraw):
                 assert decision.row
                 applied[-1] = self._withdraw(
@@ -189,7 +193,7 @@ class Ledger(FiringVerbs):
             self.firings.end_intent(tx, at, "left", None)
             # Torn, so that the file isn't stranded if it goes back to the version that was never disposed of.
             rows.put(tx, source, path, row._replace(firing=None, torn=True))
-            tx.then(self.listeners.on_look_again, source, names.from_bytes(path))
+            self.listeners.on_look_again(tx, source, names.from_bytes(path))
             return True
         run = tx.row("SELECT state FROM runs WHERE firing = ? AND ended IS NULL AND state <> 'running'", row.firing)
         if not tx.row(f"SELECT 1 FROM files WHERE {rows.OF_FIRING} AND withdrawn IS NULL", *at):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from filecue.rules.runs import Run
+from filecue.store.database import Transaction
 
 # Why a path needs another look. finished: its jobs are through, and its ledger row stands. worked: a job has had
 # it, and may have changed it. freed: anything else.
@@ -30,8 +31,10 @@ def _nobody(*_: object) -> None:
 
 @dataclass
 class Listeners:
-    # The concurrency of each job for which runs are claimed.
+    # How many runs of each job this service may have just now; of each job on all replicas; and of all jobs here.
     jobs: dict[str, int] = field(default_factory=dict)
+    concurrency: dict[str, int] = field(default_factory=dict)
+    max_running: int | None = None
     claimed: Callable[[Run], None] = _nobody
     # A run has been given a not-before time.
     delayed: Callable[[], None] = _nobody
@@ -47,11 +50,20 @@ class Listeners:
     # By source: all jobs of a firing that was made at this time have succeeded.
     succeeded: dict[int, Callable[[float], None]] = field(default_factory=dict)
 
-    def on_success(self, source: int, created: float) -> None:
-        self.succeeded.get(source, _nobody)(created)
+    def on_success(self, tx: Transaction, source: int, created: float) -> None:
+        self._send(tx, "succeeded", source, created)
 
-    def on_intent(self, source: int) -> None:
-        self.intents.get(source, _nobody)()
+    def on_intent(self, tx: Transaction, source: int) -> None:
+        self._send(tx, "intents", source)
 
-    def on_look_again(self, source: int, path: str, release: Release = "freed") -> None:
-        self.look_again.get(source, _nobody)(path, release)
+    def on_look_again(self, tx: Transaction, source: int, path: str, release: Release = "freed") -> None:
+        self._send(tx, "look_again", source, path, release)
+
+    def _send(self, tx: Transaction, kind: str, source: int, *more: object) -> None:
+        """To the source's owner, which may be another replica."""
+        tx.then(self.deliver, kind, source, *more)
+        if tx.replicas > 1 and source not in self.intents:
+            tx.tell("source", kind, source, *more)
+
+    def deliver(self, kind: str, source: int, *more: object) -> None:
+        getattr(self, kind).get(source, _nobody)(*more)

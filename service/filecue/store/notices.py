@@ -32,7 +32,8 @@ def post(tx: Transaction, firings: Firings, source: int, notices: Sequence[Notic
         if size >= MOST_WITH_OUTPUT and "output" in content:
             content = {**content, "output": ""}
         tx.execute("INSERT INTO notices (firing, content) VALUES (?, ?)", firing, json.dumps(content))
-        tx.execute("INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?, ?)", source, audience, firing, size + 1, due)
+        tx.execute("DELETE FROM digests WHERE source = ? AND audience = ?", source, audience)
+        tx.execute("INSERT INTO digests VALUES (?, ?, ?, ?, ?)", source, audience, firing, size + 1, due)
 
 
 class Notices(FiringVerbs):

@@ -23,7 +23,7 @@ def parse(version: str, sha256: str | None, gone: Any, own: Any, torn: Any, firi
 
 def get_many(tx: Transaction, source: int, paths: Sequence[bytes]) -> list[Row | None]:
     found = tx.for_rows(
-        """SELECT column1, version, sha256, gone, own, torn, firing FROM (VALUES {rows}) CROSS JOIN ledger
+        """SELECT column1, version, sha256, gone, own, torn, firing FROM (VALUES {rows}) AS asked CROSS JOIN ledger
         WHERE source = column2 AND folder = column3 AND shard = column4 AND name = column5""",
         [(number, *key(source, path)) for number, path in enumerate(paths)],
     )

@@ -9,6 +9,7 @@ from filecue.rules import names
 from filecue.rules.notices import Notice
 from filecue.rules.runs import Outcome, Result, Run
 from filecue.store import activity, notices
+from filecue.store.claims import load
 from filecue.store.database import Transaction, among, reads, writes
 from filecue.store.firings import READY, Dispose, FiringVerbs
 
@@ -56,7 +57,8 @@ class Runs(FiringVerbs):
         They keep their places in their jobs' concurrency.
         """
         instance, owner = self.database.instance, self.database.owner
-        orphans = self.firings.load(tx, "state = 'running' AND owner <> ?2", instance, owner)
+        is_dead = "owner NOT IN (SELECT owner FROM replicas)" if self.database.is_shared else "owner <> ?2"
+        orphans = load(tx, f"state = 'running' AND {is_dead}", instance, *([] if self.database.is_shared else [owner]))
         tx.execute_many("UPDATE runs SET owner = ? WHERE key = ?", [(owner, run.key) for run in orphans])
         return [(run, tx.row("SELECT started FROM runs WHERE key = ?", run.key)[0]) for run in orphans]
 
@@ -115,7 +117,9 @@ class Runs(FiringVerbs):
         self, tx: Transaction, run: Run, delay: float, reason: str | None, held_for: str | None = None
     ) -> None:
         """Give back a run whose attempt never began."""
-        self._requeue(tx, run, delay, reason, obstructed=reason and (run.obstructed or tx.now), held_for=held_for)
+        self._requeue(
+            tx, run, delay, reason, obstructed=(run.obstructed or tx.now) if reason else None, held_for=held_for
+        )
 
     @writes
     def hold_source(self, tx: Transaction, run: Run, reason: str) -> None:
@@ -151,7 +155,7 @@ class Runs(FiringVerbs):
         self._requeue(tx, run, delay, None, held_for=held_for)
         for file in run.files:
             if not (file.root or file.role == "matched"):
-                tx.then(self.listeners.on_look_again, run.source, file.relative, "worked")
+                self.listeners.on_look_again(tx, run.source, file.relative, "worked")
 
     def end(
         self, run: Run, outcome: Outcome, result: Result | str, then: str | Dispose | None, told: Sequence[Notice] = ()
@@ -222,7 +226,9 @@ class Runs(FiringVerbs):
         tx.execute_many("DELETE FROM files WHERE firing = ?", old)
         tx.execute_many("UPDATE conditions SET firing = NULL WHERE firing = ?", old)
         tx.execute_many("DELETE FROM firings WHERE key = ?", old)
-        tx.execute("DELETE FROM activity WHERE span IN (1, 60) AND minute < ?", (tx.now - activity.KEPT_SECONDS) // 60)
+        tx.execute(
+            "DELETE FROM activity WHERE span IN (1, 60) AND minute < ?", int(tx.now - activity.KEPT_SECONDS) // 60
+        )
         tx.execute(
             """DELETE FROM commands WHERE key IN (SELECT key FROM commands ORDER BY key LIMIT 10000)
             AND pending = 0 AND instance = ? AND time < ?""",
@@ -260,7 +266,7 @@ class Runs(FiringVerbs):
         run: Run,
         delay: float,
         reason: str | None,
-        obstructed: object = None,
+        obstructed: float | None = None,
         held_for: str | None = None,
     ) -> None:
         state, reason = ("held", held_for) if held_for else ("delayed" if delay else "waiting", reason)

@@ -107,7 +107,7 @@ class Sources(Verbs):
                 tx.execute(
                     f"""UPDATE runs SET state = {READY}, reason = NULL, obstructed = NULL WHERE ended IS NULL
                     AND instance = ? AND state IN ('gathering', 'held', 'delayed') AND source = ?
-                    AND (? OR coalesce(reason, '') <> ?)""",
+                    AND (? = 1 OR coalesce(reason, '') <> ?)""",
                     *(instance, source, resume, HELD_RESTART),
                 )
             else:
@@ -188,7 +188,7 @@ class Sources(Verbs):
             FROM sources LEFT JOIN (
                 SELECT source, count(*) AS held FROM runs WHERE ended IS NULL AND instance = ?1 AND state = 'held'
                 GROUP BY source
-            ) ON source = key WHERE instance = ?1""",
+            ) AS counted ON source = key WHERE instance = ?1""",
             self.database.instance,
         )
         counts = [

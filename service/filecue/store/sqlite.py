@@ -1,8 +1,6 @@
-"""SQLite on aiosqlite: one task owns the writing connection and commits all waiting writes together."""
+"""SQLite on aiosqlite: a connection for writing and one for reading, each with its thread."""
 
-import asyncio
 import os
-import secrets
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
@@ -14,22 +12,18 @@ from typing import Any, TypeVar
 import aiosqlite
 import anyio
 
+from filecue.store.committing import Agenda, Commit, Committer, Unavailable, Verb
 from filecue.store.database import Transaction
 from filecue.store.statefile import PAGE_BYTES
-from filecue.system import logs
 from filecue.system.clock import Clock
-from filecue.system.wakeup import Wakeup
 
 T = TypeVar("T")
-_Verb = Callable[[Transaction], Any]
 
 # With less free space than this, a job couldn't count on its output and outcome being kept.
 LEAST_FREE_BYTES = 128 * 1024
 _FASTEST_FILLING = 10**10  # bytes a second
 # A few sizes only, so that the statements stay prepared.
 _ROWS_AT_ONCE = (64, 16, 8, 7, 6, 5, 4, 3, 2, 1)
-_RETRY_SECONDS = 0.5
-_IDLE_CHECK_SECONDS = 2.0
 _DISK_ERRORS = {"FULL", "IOERR", "READONLY", "BUSY", "LOCKED", "CANTOPEN", "CORRUPT", "NOTADB", "NOMEM", "PROTOCOL"}
 
 
@@ -38,12 +32,12 @@ def _with_rows(sql: str, count: int, width: int) -> str:
     return sql.format(rows=", ".join([f"({', '.join('?' * width)})"] * count))
 
 
-class _Transaction:
+class _Transaction(Agenda):
+    replicas = 1
+
     def __init__(self, connection: sqlite3.Connection, now: float) -> None:
+        super().__init__(now)
         self._connection = connection
-        self.now = now
-        self.steps: dict[Hashable, Callable[[Transaction], None]] = {}
-        self.callbacks: list[tuple[Callable[..., object], tuple[object, ...]]] = []
 
     def execute(self, sql: str, *values: object) -> int:
         return self._connection.execute(sql, values).rowcount
@@ -68,11 +62,11 @@ class _Transaction:
     def row(self, sql: str, *values: object) -> Any:
         return self._connection.execute(sql, values).fetchone()
 
-    def start_work(self, key: Hashable, step: Callable[[Transaction], None]) -> None:
-        self.steps[key] = step
+    def glob(self, column: str, pattern: bytes) -> tuple[str, object]:
+        return f"lower(CAST({column} AS TEXT)) GLOB lower(CAST(? AS TEXT))", pattern
 
-    def then(self, callback: Callable[..., object], *arguments: object) -> None:
-        self.callbacks.append((callback, arguments))
+    def tell(self, *news: object) -> None:
+        """There is no other replica."""
 
 
 class _Connection(aiosqlite.Connection):
@@ -90,7 +84,13 @@ class _Connection(aiosqlite.Connection):
         self._thread.daemon = True
 
     async def call(self, function: Callable[[sqlite3.Connection], T]) -> T:
-        result: T = await self._execute(function, self._conn)  # type: ignore[no-untyped-call]
+        """Raises Unavailable."""
+        try:
+            result: T = await self._execute(function, self._conn)  # type: ignore[no-untyped-call]
+        except (sqlite3.Error, OSError) as error:
+            if not _is_disk_error(error):
+                raise
+            raise Unavailable(str(error)) from None
         return result
 
 
@@ -98,66 +98,24 @@ def _is_disk_error(error: Exception) -> bool:
     return isinstance(error, OSError) or getattr(error, "sqlite_errorname", "_").split("_")[1] in _DISK_ERRORS
 
 
-class SqliteDatabase:
+class SqliteDatabase(Committer):
+    is_shared = False
+
     def __init__(self, path: str, instance: str, clock: Clock, writer: _Connection, reader: _Connection) -> None:
-        self.instance = instance
-        self.owner = secrets.token_hex(8)
-        self.trouble: str | None = None
-        self._path = path
+        super().__init__(path, instance)
         self._clock = clock
         self._writer = writer
         self._reader = reader
-        self._waiting: list[tuple[_Verb, asyncio.Future[Any]]] = []
-        self._items: dict[Hashable, list[Any]] = {}
         self._postponed: dict[Hashable, Callable[[Transaction], None]] = {}
         self._roomy_until = 0.0
-        self._wakeup = Wakeup()
 
-    async def read(self, verb: Callable[[Transaction], T]) -> T:
-        while True:
-            try:
-                return await self._reader.call(lambda each: verb(_Transaction(each, self._clock.wall())))
-            except sqlite3.Error as error:
-                if not _is_disk_error(error):
-                    raise
-                self._report(str(error))
-                await asyncio.sleep(_RETRY_SECONDS)
+    async def _read(self, verb: Callable[[Transaction], T]) -> T:
+        return await self._reader.call(lambda each: verb(_Transaction(each, self._clock.wall())))
 
-    def write(self, verb: Callable[[Transaction], T]) -> "asyncio.Future[T]":
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((verb, future))
-        self._wakeup.set()
-        return future
+    async def _commit(self, verbs: Sequence[Verb]) -> Commit:
+        return await self._writer.call(lambda each: self._commit_on(each, verbs))
 
-    def write_each(self, verb: Callable[[Transaction, Sequence[T]], None], item: T) -> "asyncio.Future[None]":
-        items = self._items.setdefault(verb, [])
-        items.append(item)
-        return self.write((lambda tx: verb(tx, items)) if len(items) == 1 else lambda _: None)
-
-    async def commit_forever(self) -> None:
-        while True:
-            await self._wakeup.wait(_RETRY_SECONDS if self.trouble else _IDLE_CHECK_SECONDS)
-            group, self._waiting, self._items = self._waiting, [], {}
-            try:
-                results, tx, trouble = await self._writer.call(lambda each, group=group: self._commit(each, group))  # type: ignore[misc]
-            except (sqlite3.Error, OSError) as error:
-                if not _is_disk_error(error):
-                    raise
-                self._report(str(error))
-                self._waiting[:0] = group
-                await asyncio.sleep(_RETRY_SECONDS)
-                self._wakeup.set()
-                continue
-            self._report(trouble)
-            for callback, arguments in tx.callbacks:
-                callback(*arguments)
-            for (_, future), result in zip(group, results, strict=True):
-                if not future.done():
-                    future.set_result(result)
-
-    def _commit(
-        self, connection: sqlite3.Connection, group: list[tuple[_Verb, Any]]
-    ) -> tuple[list[Any], _Transaction, str | None]:
+    def _commit_on(self, connection: sqlite3.Connection, verbs: Sequence[Verb]) -> Commit:
         if self.trouble:
             # The log's own space may be what is missing.
             with suppress(sqlite3.Error):
@@ -165,10 +123,10 @@ class SqliteDatabase:
         nearly_full = self._is_nearly_full()
         tx = _Transaction(connection, self._clock.wall())
         tx.steps.update(self._postponed)
-        if group or tx.steps:
+        if verbs or tx.steps:
             try:
                 connection.execute("BEGIN IMMEDIATE")
-                results = [verb(tx) for verb, _ in group]
+                results = [verb(tx) for verb in verbs]
                 while tx.steps and not nearly_full:
                     tx.steps.popitem()[1](tx)
                 connection.execute("COMMIT")
@@ -178,22 +136,15 @@ class SqliteDatabase:
         else:
             results = []
         self._postponed = tx.steps
-        return results, tx, "the disk is full" if nearly_full else None
+        return Commit(results, tx, "the disk is full" if nearly_full else None)
 
     def _is_nearly_full(self) -> bool:
         if time.monotonic() < self._roomy_until:
             return False
-        disk = os.statvfs(self._path)
+        disk = os.statvfs(self.name)
         free = disk.f_bavail * disk.f_frsize
         self._roomy_until = time.monotonic() + min(free / _FASTEST_FILLING, 1.0)
         return bool(disk.f_blocks) and free < LEAST_FREE_BYTES
-
-    def _report(self, trouble: str | None) -> None:
-        if trouble and not self.trouble:
-            logs.logger().error("state_failing", path=self._path, reason=f"{trouble}; no run starts until it clears")
-        elif self.trouble and not trouble:
-            logs.logger().info("state_recovered", path=self._path)
-        self.trouble = trouble
 
 
 @asynccontextmanager

@@ -5,11 +5,11 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from filecue.store.database import StateError
+from filecue.store import database
+from filecue.store.database import StateError, refuse_newer
 from filecue.system.mounts import mount_of
 from filecue.system.presence import work_folder
 
@@ -25,8 +25,7 @@ def own_files(path: str) -> list[str]:
 
 
 def migrations() -> list[str]:
-    folder = files(__package__) / "migrations"
-    return [script.read_text() for script in sorted(folder.iterdir(), key=lambda script: script.name)]
+    return database.migrations(__package__)
 
 
 def vet(path: str, *, thorough: bool = True) -> int:
@@ -66,12 +65,8 @@ def _vet_content(path: str, connection: sqlite3.Connection, thorough: bool) -> i
         return 0
     if ask("PRAGMA application_id") != _APPLICATION_ID:
         raise StateError(f"state: {path} is another program's database; name another file")
-    version, known = ask("PRAGMA user_version"), len(migrations())
-    if version not in range(known + 1):
-        raise StateError(
-            f"state: {path} was written by a newer filecue (format {version}; this one knows {known}). "
-            "It has been left as it is: upgrade filecue"
-        )
+    version = ask("PRAGMA user_version")
+    refuse_newer(path, version, __package__)
     if thorough and (finding := ask("PRAGMA quick_check(1)")) != "ok":
         raise sqlite3.DatabaseError(str(finding).splitlines()[-1])
     return int(version)

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from filecue.store import sqlite, statefile
+from filecue.store.claims import Claims
 from filecue.store.commands import Commands
 from filecue.store.conditions import Conditions
 from filecue.store.database import Database
@@ -24,15 +25,16 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.listeners = Listeners()
+        claims = Claims(database, self.listeners)
         self.sources = Sources(database)
-        self.ledger = Ledger(database, self.listeners)
-        self.runs = Runs(database, self.listeners)
-        self.conditions = Conditions(database, self.listeners)
-        self.timetable = Timetable(database, self.listeners)
+        self.ledger = Ledger(database, self.listeners, claims)
+        self.runs = Runs(database, self.listeners, claims)
+        self.conditions = Conditions(database, self.listeners, claims)
+        self.timetable = Timetable(database, self.listeners, claims)
         self.history = History(database)
-        self.commands = Commands(database, self.listeners)
-        self.notices = Notices(database, self.listeners)
-        self.intents = Intents(database, self.listeners)
+        self.commands = Commands(database, self.listeners, claims)
+        self.notices = Notices(database, self.listeners, claims)
+        self.intents = Intents(database, self.listeners, claims)
 
 
 @asynccontextmanager

@@ -41,7 +41,7 @@ class Timetable(FiringVerbs):
     def succeeded(self, tx: Transaction, run: Run) -> None:
         (created,) = tx.row("SELECT created FROM firings WHERE key = ?", run.firing)
         tx.execute(f"{_MARK} WHERE excluded.time > marks.time", run.source, SUCCEEDED, created)
-        tx.then(self.listeners.on_success, run.source, created)
+        self.listeners.on_success(tx, run.source, created)
 
     @writes
     def run_empty(self, tx: Transaction, plan: Plan) -> None:

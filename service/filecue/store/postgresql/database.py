@@ -1,0 +1,101 @@
+"""Reads and writes on PostgreSQL, for a command that visits the state. A replica adds its lease to this."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from filecue.rules import states
+from filecue.store.committing import Agenda, Commit, Committer, Unavailable, Verb
+from filecue.store.database import StateError, Transaction
+from filecue.store.postgresql import schema
+from filecue.store.postgresql.link import Connection, Link
+from filecue.store.postgresql.transaction import PostgresTransaction
+from filecue.system.clock import Clock
+
+T = TypeVar("T")
+
+# Every statement has an index that was made for it, and tables go from empty to full faster than their statistics.
+_PLANNING = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+}
+_STATEMENT_SECONDS = 600.0
+
+
+class PostgresDatabase(Committer):
+    is_shared = True
+
+    def __init__(self, url: str, instance: str, clock: Clock, lease: float) -> None:
+        super().__init__(states.shown(url), instance)
+        self.schema = schema.name_of(instance)
+        self._url = url
+        self._clock = clock
+        self._settings = _PLANNING | {
+            "search_path": self.schema,
+            "default_transaction_isolation": "'read committed'",
+            # A process that is frozen inside a transaction lets go of the lock long before its lease ends.
+            "idle_in_transaction_session_timeout": str(int(lease / 3 * 1000)),
+        }
+        self._links: list[Link] = []
+        self._writer, self._reader = self._link(_STATEMENT_SECONDS), self._link(_STATEMENT_SECONDS)
+
+    def _link(self, timeout: float) -> Link:
+        self._links.append(Link(self._url, self._settings, timeout))
+        return self._links[-1]
+
+    async def close(self) -> None:
+        self.refuse_waiting("the state has been closed; try again")
+        for link in self._links:
+            await link.close()
+
+    async def vet(self) -> int:
+        """Its format, or 0 if it holds no state."""
+        return await self._persist(lambda: self._reader.run(lambda each: schema.vet(each, self.schema, self.name)))
+
+    async def migrate(self) -> str:
+        """Returns the token that all replicas share."""
+        return await self._persist(lambda: schema.migrate(self._writer, self.schema, self.name))
+
+    async def _bear(self, error: Unavailable) -> None:
+        raise StateError(f"state: can't use {self.name}: {error}")
+
+    async def _read(self, verb: Callable[[Transaction], T]) -> T:
+        return await self._reader.run(lambda connection: PostgresTransaction(connection, self._clock.wall()).run(verb))
+
+    async def _commit(self, verbs: Sequence[Verb]) -> Commit:
+        if not (verbs or self.trouble):
+            return Commit([], Agenda(0))
+
+        def work(tx: PostgresTransaction) -> list[Any]:
+            results = [verb(tx) for verb in verbs]
+            while tx.steps:
+                tx.steps.popitem()[1](tx)
+            if tx.news:
+                sql = "WITH told AS (INSERT INTO news (sender, content) VALUES (?1, ?2)) SELECT pg_notify(?3, ?1)"
+                tx.execute(sql, self.owner, json.dumps(list(tx.news)), self.schema)
+            return results
+
+        async def transact(connection: "Connection[Any]") -> Commit:
+            replicas = await self._begin(connection)
+            tx = PostgresTransaction(connection, self._clock.wall(), replicas)
+            commit = Commit(await tx.run(work), tx)
+            await self._end(connection, commit)
+            return commit
+
+        return await self._writer.use(transact)
+
+    async def _begin(self, connection: "Connection[Any]") -> int:
+        """Returns the number of replicas, with this process as one."""
+        return await self._begin_with(connection, "SELECT FROM replicas") + 1
+
+    async def _begin_with(self, connection: "Connection[Any]", query: str) -> int:
+        """Take the lock and count the query's rows, in one round trip."""
+        return int((await connection.execute(f"{self._writer.begin} {schema.LOCK} {query}")).split()[-1])
+
+    async def _end(self, connection: "Connection[Any]", commit: Commit) -> None:
+        await connection.execute("COMMIT")
