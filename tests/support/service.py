@@ -1,5 +1,6 @@
 """The real process, driven from outside as a user would."""
 
+import copy
 import json
 import os
 import signal
@@ -69,9 +70,31 @@ class Filecue:
         self.command = [sys.executable, "-m", "filecue"]
         self.env = clean_environment()
         self.process = None
+        self.url = None
         self._log = home / "log.jsonl"
         self._record = home / "record.jsonl"
         self.configure()
+
+    def use(self, url):
+        """Keep the state in PostgreSQL."""
+        self.url = url
+        self.env |= {"FILECUE_STATE": url, "FILECUE_LEASE": "6s"}
+        return self
+
+    def replica(self, name):
+        """Another process on the same home, config and state, with a log of its own."""
+        other = copy.copy(self)
+        other.env, other.process, other._log = dict(self.env), None, self.home / f"{name}.jsonl"
+        return other
+
+    def query(self, sql):
+        """The state's rows."""
+        if self.url:
+            from tests.support.postgres import query
+
+            return query(self.url, sql)
+        with closing(sqlite3.connect(self.state)) as state:
+            return state.execute(sql).fetchall()
 
     def recorder(self, then=":", **keys):
         """A job that records its run and then runs a shell script."""
@@ -184,7 +207,11 @@ class Filecue:
 
     @property
     def token(self):
-        return self.env.get("FILECUE_API_TOKEN") or Path(f"{self.state}-work/api-token").read_text().strip()
+        if "FILECUE_API_TOKEN" in self.env:
+            return self.env["FILECUE_API_TOKEN"]
+        if self.url:
+            return self.query("SELECT token FROM format")[0][0]
+        return Path(f"{self.state}-work/api-token").read_text().strip()
 
     def api(self, method, path, /, status=200, **query):
         """The JSON of a reply from below `/api/v1`, which must have this status."""
@@ -203,8 +230,7 @@ class Filecue:
 
         def reached():
             runs[:] = self.runs(trigger=trigger)
-            with closing(sqlite3.connect(self.state)) as state:
-                moving = state.execute("SELECT 1 FROM intents WHERE reason IS NULL AND state <> 'placing'").fetchone()
+            moving = self.query("SELECT 1 FROM intents WHERE reason IS NULL AND state <> 'placing' LIMIT 1")
             return tuple(run["state"] for run in runs) == states and not moving
 
         try:

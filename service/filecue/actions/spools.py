@@ -118,6 +118,13 @@ def find(folder: str, run_id: str) -> str:
     raise FileNotFoundError
 
 
+def run_ids(folder: str) -> list[str]:
+    """Of the attempts that have a file."""
+    with suppress(OSError):
+        return [run_id for _, ids in _pools(folder) for run_id in ids.values() if run_id]
+    return []
+
+
 def sweep(folder: str) -> None:
     """Before any attempt starts: remove what earlier services have left, apart from their attempts' files."""
     with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The tasks of one trigger, which a reload can stop and replace while all others go on."""
+"""The tasks of one source, or of a trigger that keeps time, which can be stopped while all others go on."""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,13 +12,15 @@ from filecue.triggers.timekeeper import Timekeeper
 
 @dataclass
 class Crew:
-    # All of the config that it was built from.
-    basis: object
     loops: Sequence[PollLoop]
     timekeeper: Timekeeper | None
     started: bool = False
     _scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     _ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def name(self) -> str:
+        return self.loops[0].context.name
 
     def set_mode(self, mode: str | None) -> None:
         """An operator's paused or stopped."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from filecue.app.charges import declared
 from filecue.config.models import Settings
 from filecue.rules import dated
 from filecue.rules.selection import Selection
@@ -17,11 +18,9 @@ from filecue.system import logs
 async def declare(
     settings: Settings, store: Store, since: float, going_on: Collection[int] | None
 ) -> dict[tuple[str, str], Record]:
-    declared = {
-        name: Declared(trigger.path, trigger.job, trigger.lasting_spec) for name, trigger in settings.triggers.items()
-    }
-    await _follow_moved_trees(settings, store, declared, since)
-    records = await store.sources.reconcile(declared, since, resume=settings.resume_runs, going_on=going_on)
+    triggers = {name: declared(trigger) for name, trigger in settings.triggers.items()}
+    await _follow_moved_trees(settings, store, triggers, since)
+    records = await store.sources.reconcile(triggers, since, resume=settings.resume_runs, going_on=going_on)
     for name, path, held, intents in await store.sources.set_aside({record.key for record in records.values()}):
         if (name, path) in records and going_on is not None:
             continue
@@ -30,14 +29,14 @@ async def declare(
     return records
 
 
-async def _follow_moved_trees(settings: Settings, store: Store, declared: Mapping[str, Declared], since: float) -> None:
+async def _follow_moved_trees(settings: Settings, store: Store, triggers: Mapping[str, Declared], since: float) -> None:
     """Where a trigger's new path holds most of the files of an old one, unchanged, let it keep that ledger."""
     placed: set[object] = set()
-    for name, key, path in await store.sources.replaced(declared):
+    for name, key, path in await store.sources.replaced(triggers):
         known = {} if placed & {key, (name, path)} else await store.ledger.sample(key, "")
         with suppress(Unreachable):
             sights = await kinds.unwatched(
-                dated.root_of(path), Selection(declared[name].spec), settings.triggers[name]
+                dated.root_of(path), Selection(triggers[name].spec), settings.triggers[name]
             ).look(list(known))
             found = sum(
                 Fingerprint(version, None).matches(sight) for version, sight in zip(known.values(), sights, strict=True)

@@ -1,24 +1,24 @@
 """From a config and the store to the loops, disposers and routes that serve it."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Set
 from contextlib import asynccontextmanager, closing
 from functools import partial
 
+from filecue.app.charges import Charge, declared
 from filecue.app.crew import Crew
 from filecue.app.declaring import declare
 from filecue.config.models import Settings
-from filecue.config.triggers import Trigger
 from filecue.handover.disposer import Disposer
+from filecue.handover.route import Route
 from filecue.rules import conditions, dated, places
 from filecue.rules.changes import Order
-from filecue.rules.runs import Batching
 from filecue.rules.selection import Selection
 from filecue.sources import kinds
 from filecue.sources.local.source import LocalSource
 from filecue.sources.local.watching import Detect, Notifications
 from filecue.sources.protocol import Source
 from filecue.store import settling
-from filecue.store.firings import Plan
+from filecue.store.replicas import Offered
 from filecue.store.sources import Record
 from filecue.store.store import Store
 from filecue.system import logs, presence
@@ -48,18 +48,17 @@ class Parts:
         self.shared = shared
         self._notifications = notifications
         self._settling = settling
-        # By trigger.
-        self.crews: dict[str, Crew] = {}
-        # By the source's key.
+        self._shared_state = store.database.is_shared
+        # By the source's key: all that the config has, and the way to each for its runs.
+        self.charges: dict[int, Charge] = {}
+        self.routes: dict[int, Route] = {}
+        # Those that this service watches, which on SQLite is all. Crews are by their unit.
+        self.crews: dict[tuple[int, ...], Crew] = {}
         self.loops: dict[int, PollLoop] = {}
         self.disposers: dict[int, Disposer] = {}
         # The disposers hold this list.
-        self._all_routes: list[Context] = []
+        self._all_routes: list[Route] = []
         self._is_first = True
-
-    @property
-    def routes(self) -> dict[int, Context]:
-        return {key: loop.context for key, loop in self.loops.items()}
 
     @property
     def timekeepers(self) -> list[Timekeeper]:
@@ -70,49 +69,101 @@ class Parts:
             each.quiet for parts in (self.timekeepers, self.loops.values(), self.disposers.values()) for each in parts
         )
 
-    def outdated(self, settings: Settings) -> dict[str, Crew]:
-        """The triggers that this config changes or removes."""
-        return {name: crew for name, crew in self.crews.items() if crew.basis != _basis(settings, name)}
+    def outdated(self, settings: Settings) -> set[int]:
+        """The sources that this config changes or removes."""
+        return {key for key, charge in self.charges.items() if charge.is_outdated_by(settings)}
+
+    def offers(self) -> dict[int, Offered]:
+        return {key: charge.offered() for key, charge in self.charges.items()}
 
     async def reconcile(
         self, settings: Settings, selections: Mapping[tuple[str, str], Selection], since: float
     ) -> None:
         """For the start and each reload. `since` is the wall time from which a new trigger's files are arrivals."""
-        for name, crew in self.outdated(settings).items():
-            await crew.stop()
-            del self.crews[name]
-        going_on = {loop.context.key for crew in self.crews.values() for loop in crew.loops}
+        going_on = self.charges.keys() - self.outdated(settings)
+        await self._stop_crews(self.charges.keys() - going_on)
         records = await declare(settings, self._store, since, None if self._is_first else going_on)
         self._is_first = False
-        for name, trigger in settings.triggers.items():
-            if name not in self.crews:
-                loops = [
-                    await self._loop(settings, name, path, records[name, path], selections[name, path])
-                    for path in trigger.path
-                ]
-                for path, loop in zip(trigger.path, loops, strict=True):
-                    loop.recall(records[name, path].status)
-                self.crews[name] = Crew(
-                    _basis(settings, name), loops, Timekeeper(loops, self.shared) if trigger.keeps_time else None
-                )
-        self.loops = {loop.context.key: loop for crew in self.crews.values() for loop in crew.loops}
-        await self._store.timetable.forget([key for key, route in self.routes.items() if not route.trigger.keeps_time])
-        self._assign_disposers(going_on)
+        charges, fresh = {}, {}
+        for (name, path), record in records.items():
+            trigger, key = settings.triggers[name], record.key
+            unit = tuple(records[name, each].key for each in trigger.path) if trigger.keeps_time else (key,)
+            if key in going_on:
+                charges[key] = self.charges[key]
+            else:
+                charges[key], fresh[key] = Charge(settings, name, path, selections[name, path], since, unit), record
+        await self._stop_crews(going_on - charges.keys())
+        self.charges = charges
+        if self._shared_state:
+            routes = self.routes | {key: charges[key].unwatched(record) for key, record in fresh.items()}
+            self.routes = {key: routes[key] for key in charges}
+            self._list_routes()
+        else:
+            await self._watch(fresh)
+            self.routes = {key: loop.context for key, loop in self.loops.items()}
 
-    def _assign_disposers(self, going_on: Collection[int]) -> None:
-        routes = self.routes
-        self._all_routes[:] = routes.values()
+    async def take_up(self, held: Set[int]) -> bool:
+        """For a replica: watch these. Says whether any is new."""
+        charges = {
+            key: charge
+            for key, charge in self.charges.items()
+            if charge.unit not in self.crews and held >= set(charge.unit)
+        }
+        if charges:
+            sources = {key: (each.name, each.path, declared(each.trigger), each.since) for key, each in charges.items()}
+            await self._watch(await self._store.sources.take_up(sources))
+        return bool(charges)
+
+    def wind_down(self, sources: Set[int], when_ready: Callable[[], None]) -> None:
+        for key in sources & self.disposers.keys():
+            self.disposers[key].wind_down(when_ready)
+        if self.ready_to_go(sources):
+            when_ready()
+
+    def ready_to_go(self, sources: Set[int]) -> set[int]:
+        """Those of which no file is being moved, in whole units."""
+        busy = {key for key in sources & self.disposers.keys() if not self.disposers[key].ended}
+        return set(sources) - busy - {key for unit in self.crews if not busy.isdisjoint(unit) for key in unit}
+
+    async def give_up(self, sources: Set[int]) -> None:
+        await self._stop_crews(sources)
+        for key in sources & self.disposers.keys():
+            self.disposers.pop(key).close()
+        self._list_routes()
+
+    async def _stop_crews(self, sources: Set[int]) -> None:
+        for unit in [unit for unit in self.crews if not sources.isdisjoint(unit)]:
+            await self.crews.pop(unit).stop()
+            for key in unit:
+                del self.loops[key]
+
+    async def _watch(self, records: Mapping[int, Record]) -> None:
+        for unit in dict.fromkeys(self.charges[key].unit for key in records):
+            loops = [await self._loop(self.charges[key], records[key]) for key in unit]
+            for key, loop in zip(unit, loops, strict=True):
+                loop.recall(records[key].status)
+                self.loops[key] = loop
+            keeps_time = loops[0].context.trigger.keeps_time
+            self.crews[unit] = Crew(loops, Timekeeper(loops, self.shared) if keeps_time else None)
+        await self._store.timetable.forget([key for key in records if not self.charges[key].trigger.keeps_time])
+        self._list_routes()
         # That of a source that has been removed stays, to finish after the runs that were under way.
-        for key in self.disposers.keys() & routes.keys() - set(going_on):
-            self.disposers[key].serve(routes[key])
-        for key in routes.keys() - self.disposers.keys():
-            self.disposers[key] = Disposer(routes[key], self._all_routes, self._store, self._clock, self.shared.metrics)
+        for key in records:
+            route = self.loops[key].context
+            if key in self.disposers:
+                self.disposers[key].serve(route)
+            else:
+                self.disposers[key] = Disposer(route, self._all_routes, self._store, self._clock, self.shared.metrics)
 
-    async def _loop(self, settings: Settings, name: str, path: str, record: Record, selection: Selection) -> PollLoop:
-        (key, memory, _), trigger, once = record, settings.triggers[name].at_source(path), self.shared.once
-        # What was moved into a subfolder stays out of view when the target is edited.
+    def _list_routes(self) -> None:
+        self._all_routes[:] = [
+            self.loops[key].context if key in self.loops else self.routes[key] for key in self.charges
+        ]
+
+    async def _loop(self, charge: Charge, record: Record) -> PollLoop:
+        settings, name, path, selection = charge.settings, charge.name, charge.path, charge.selection_after(record)
+        (key, memory, _), trigger, once = record, charge.trigger.at_source(path), self.shared.once
         if selection.targets != set(memory.targets):
-            selection = selection.with_targets(selection.targets.union(memory.targets))
             memory = memory._replace(targets=sorted(selection.targets))
             await self._store.sources.remember(key, memory)
         scratch = presence.work_folder(settings.state)
@@ -129,7 +180,7 @@ class Parts:
         context = Context(
             name, trigger, selection, source, key, self._store, self._clock, log, subscriptions=subscriptions
         )
-        plan = _plan(settings, context, once)
+        plan = charge.plan(context, once=once)
         if trigger.type == "condition":
             recalled = conditions.Memory.resume(
                 await self._store.conditions.recall(key), trigger.condition, self._clock.wall()
@@ -162,36 +213,3 @@ async def reconcile(
         parts = Parts(store, clock, Shared(metrics, once), notifications, partial(settling.Settling, scratch))
         await parts.reconcile(settings, selections, since)
         yield parts
-
-
-def _basis(settings: Settings, name: str) -> object:
-    trigger = settings.triggers.get(name)
-    return trigger and (
-        trigger,
-        _batching(settings, trigger),
-        settings.subscriptions(trigger),
-        trigger.has_sets and settings.jobs[trigger.job[0]].params,
-    )
-
-
-def _batching(settings: Settings, trigger: Trigger) -> Batching | None:
-    jobs = [settings.jobs[name] for name in trigger.job]
-    return trigger.batching(
-        in_environment=any(job.command or job.kubernetes for job in jobs), as_json=any(job.kubernetes for job in jobs)
-    )
-
-
-def _plan(settings: Settings, context: Context, once: bool) -> Plan:
-    trigger = context.trigger
-    batching = _batching(settings, trigger)
-    if batching and once:
-        batching = batching._replace(max_wait=0.0)
-    return Plan(
-        context.key,
-        context.source.url,
-        trigger.job[0],
-        batching,
-        trigger.working_folder,
-        trigger.expect is not None,
-        context.selection.date_folder if trigger.is_dated else None,
-    )

@@ -16,7 +16,7 @@ from filecue.system.threads import in_thread
 from filecue.system.wakeup import Wakeup
 
 _LOOK_SECONDS = 1.0
-_FIXED_AT_START = ("state", "instance", "listen", "log_level", "log_format")
+_FIXED_AT_START = ("state", "instance", "lease", "listen", "log_level", "log_format")
 
 
 class Origin:

@@ -14,21 +14,27 @@ class Sentinel:
         self._store = store
         self._told_down: set[int] | None = None
 
+    def forget(self) -> None:
+        """Another replica has been telling of some of the sources."""
+        self._told_down = None
+
     async def look(self, loops: Mapping[int, PollLoop], *, at_once: bool = False) -> None:
-        if self._told_down is None:
-            self._told_down = await self._store.notices.told_down()
+        told_down = self._told_down
+        if told_down is None:
+            told_down = self._told_down = set()
+            told_down |= await self._store.notices.told_down()
         for key, loop in list(loops.items()):
             context = loop.context
-            if not context.subscriptions:
+            if not context.subscriptions or loops.get(key) is not loop:
                 continue
-            if loop.problem and key not in self._told_down:
+            if loop.problem and key not in told_down:
                 if at_once or context.clock.wall() - loop.status()["problem_since"] >= _GRACE:
-                    self._told_down.add(key)
+                    told_down.add(key)
                     notices = context.notices(
                         "source_down", context.clock.wall(), path=context.source.url, reason=loop.problem
                     )
                     await self._store.notices.tell_of_source(key, notices, is_down=True)
-            elif key in self._told_down and loop.last_pass and not loop.problem:
-                self._told_down.discard(key)
+            elif key in told_down and loop.last_pass and not loop.problem:
+                told_down.discard(key)
                 notices = context.notices("source_up", context.clock.wall(), path=context.source.url)
                 await self._store.notices.tell_of_source(key, notices, is_down=False)

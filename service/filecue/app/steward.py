@@ -1,6 +1,7 @@
 """The service's side of operators' commands: acting on their rows, and leaving its status for them to read."""
 
 import asyncio
+from collections.abc import Sequence
 
 from filecue.app.parts import Parts
 from filecue.app.sentinel import Sentinel
@@ -28,27 +29,20 @@ class Steward:
             await self.publish()
             await self.sentinel.look(self._parts.loops)
 
-    async def act(self) -> None:
-        """Also before any trigger starts, and before those that a reload has built."""
+    async def act(self, heard: Sequence[tuple[str, str]] = ()) -> None:
+        """Also before any new crew starts. `heard` are verbs, with their triggers, that another replica has taken."""
         async with self._lock:
             accepted = await self._store.sources.accepted()
             news = await self._store.commands.take()
-            crews = self._parts.crews
-            for name, crew in crews.items():
-                crew.set_mode(news.modes.get(name))
-            self._dispatcher.pause(
-                {
-                    loop.context.key
-                    for name, crew in crews.items()
-                    if news.modes.get(name) == "paused"
-                    for loop in crew.loops
-                }
-            )
+            for crew in self._parts.crews.values():
+                crew.set_mode(news.modes.get(crew.name))
+            charges = self._parts.charges
+            self._dispatcher.pause({key for key, each in charges.items() if news.modes.get(each.name) == "paused"})
             for key in accepted & self._parts.loops.keys():
                 self._parts.loops[key].accept()
-            for verb, name in news.verbs:
+            for verb, name in [*heard, *news.verbs]:
                 logs.logger(trigger=name).info("trigger_steered", action=verb)
-                for loop in crews[name].loops if name in crews else ():
+                for loop in [loop for loop in self._parts.loops.values() if loop.context.name == name]:
                     if verb == "start":
                         await loop.arm()
                     elif verb == "scan":

@@ -14,7 +14,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import click
 
 from filecue.cli.common import config_option, load_settings, refusals
-from filecue.config.locating import state_and_token
+from filecue.config.locating import locate
 from filecue.rules.names import printable
 from filecue.system import presence
 
@@ -50,8 +50,8 @@ class Client:
         if self.state and os.path.exists(f"{presence.work_folder(self.state)}/{WATCH_FILE}"):
             # FILECUE_CONFIG may be set for another service.
             self.config = None
-        state, token = state_and_token(self.config, os.environ)
-        self._folder = presence.work_folder(self.state or state)
+        state, instance, token = locate(self.config, os.environ)
+        self._folder = presence.service_folder(self.state or state, instance)
         self.token = presence.token(self._folder, token)
         self.service = presence.find(self._folder)
         if not self.url and self.service and self.service["listen"]:

@@ -2,13 +2,13 @@
 
 import asyncio
 
-from filecue.app.service import Service
+from filecue.app.parts import Parts
 
 _QUIET_FOR = 0.5
 
 
-async def show_first_pass(service: Service) -> None:
-    loops = service.parts.loops.values()
+async def show_first_pass(parts: Parts) -> None:
+    loops = parts.loops.values()
     await asyncio.sleep(_QUIET_FOR)
     if all(loop.tried for loop in loops):
         return

@@ -11,6 +11,7 @@ import click
 
 from filecue.cli.client import WATCH_FILE, Client
 from filecue.cli.common import refusals, serve
+from filecue.rules import states
 from filecue.system import presence
 
 _NAME = "watch"
@@ -140,6 +141,8 @@ def watch(folder: str, command: tuple[str, ...], once: bool, accept: bool, **giv
             raise ConfigError(["COMMAND: the shell has split a placeholder; quote it, like '{{ file.path }}'"])
         if len(command) == 1 and " " in command[0] and not os.path.exists(command[0]):
             raise ConfigError(["COMMAND: it is one quoted word, and no shell will split it; drop the outer quotes"])
+        if states.is_url(tables[""].get("state") or environ["FILECUE_STATE"]):
+            raise ConfigError(["--state: `filecue watch` needs a SQLite file; for PostgreSQL, use `filecue run`"])
         if not os.path.isdir(folder):
             raise ConfigError([f"DIR: {folder} is no folder; name one that exists, and choose files with --pattern"])
         overrides = tables[""] | {"triggers": {_NAME: tables[_TRIGGER]}, "jobs": {_NAME: tables[_JOB]}}

@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from filecue.rules import dated, places, selection
+from filecue.rules import dated, places, selection, states
 from filecue.rules.templates import template
 from filecue.rules.units import parse_duration, parse_size
 
@@ -174,6 +174,14 @@ def _absolute(path: str, info: ValidationInfo) -> str:
     return places.resolve(base_folder(info), os.path.expanduser(path))
 
 
+def _state(state: str, info: ValidationInfo) -> str:
+    if not states.is_url(state):
+        return _absolute(_refuse_url("give a file for SQLite, or a postgresql:// URL")(state), info)
+    states.check(state)
+    need_extra("asyncpg", "postgresql")
+    return state
+
+
 class Address(NamedTuple):
     host: str
     port: int
@@ -215,4 +223,4 @@ _Place = Annotated[Text, AfterValidator(_local_or_remote)]
 Place = Annotated[_Place, AfterValidator(_no_placeholder), AfterValidator(_absolute)]
 DatedFolder = Annotated[_Place, AfterValidator(_dated_folder)]
 FolderTemplate = Annotated[_Place, AfterValidator(_template)]
-StateFile = Annotated[Text, AfterValidator(_refuse_url("give a file for SQLite")), AfterValidator(_absolute)]
+State = Annotated[Text, AfterValidator(_state)]

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-DEFAULT_STATE = "filecue.db"
+from filecue.rules import states
+
+DEFAULT_STATE, DEFAULT_INSTANCE = "filecue.db", "default"
 
 
-def state_and_token(config: str | None, environ: Mapping[str, str]) -> tuple[str, str | None]:
+def locate(config: str | None, environ: Mapping[str, str]) -> tuple[str, str, str | None]:
+    """The state, the instance and the token."""
     table = {}
     with suppress(OSError, ValueError, RecursionError):
         if config and os.path.isfile(config):
@@ -22,4 +25,6 @@ def state_and_token(config: str | None, environ: Mapping[str, str]) -> tuple[str
         return str(table[key]) if key in table else None
 
     base = os.path.dirname(os.path.abspath(config)) if config else os.getcwd()
-    return os.path.join(base, os.path.expanduser(setting("state") or DEFAULT_STATE)), setting("api_token")
+    state = setting("state") or DEFAULT_STATE
+    state = state if states.is_url(state) else os.path.join(base, os.path.expanduser(state))
+    return state, setting("instance") or DEFAULT_INSTANCE, setting("api_token")

@@ -13,8 +13,9 @@ from filecue.config import fields
 from filecue.config.destinations import Smtp
 from filecue.config.fields import Duration, Model, PositiveDuration, Table, Text
 from filecue.config.jobs import Job
-from filecue.config.locating import DEFAULT_STATE
+from filecue.config.locating import DEFAULT_INSTANCE, DEFAULT_STATE
 from filecue.config.triggers import Trigger
+from filecue.rules import states
 from filecue.rules.notices import MAIL_JOB, Subscription
 from filecue.system import logs
 
@@ -25,14 +26,30 @@ def _token(token: str) -> str:
     return token
 
 
+def _lease(seconds: float) -> float:
+    if not 6 <= seconds <= 86400:
+        raise ValueError('must be from "6s" to "1d": a replica needs its last 4 seconds to end its jobs')
+    return seconds
+
+
 class Settings(Model):
-    state: fields.StateFile = Field(
+    state: fields.State = Field(
         DEFAULT_STATE,
         validate_default=True,
-        description="The SQLite file, on a local disk. A folder named like it plus `-work` is kept beside it",
+        repr=False,
+        description="The SQLite file, on a local disk; a folder named like it plus `-work` is kept beside it. Or a "
+        "`postgresql://` URL, for [replicas](scaling.md)",
     )
     instance: Text = Field(
-        "default", min_length=1, description="Keeps apart installations that use one database in turn"
+        DEFAULT_INSTANCE,
+        min_length=1,
+        description="Keeps apart installations that share a PostgreSQL database, or use one SQLite file in turn",
+    )
+    lease: Annotated[Duration, AfterValidator(_lease)] = Field(
+        10.0, description="On PostgreSQL: how long a replica may be silent before the others take over its work"
+    )
+    max_running: int | None = Field(
+        None, ge=1, description="How many runs this process has at once, over all jobs. Without it, there is no cap"
     )
     listen: fields.Listen = Field(
         fields.Address("127.0.0.1", 8080),
@@ -84,9 +101,10 @@ class Settings(Model):
 
     @property
     def credentials(self) -> list[str]:
-        """Those for sources and destinations."""
+        """Those for the state, sources and destinations."""
         owners: list[Job | Trigger] = [*self.jobs.values(), *self.triggers.values()]
-        return [secret for owner in owners for secret in owner.secrets if secret]
+        found = [*states.passwords(self.state), *(secret for owner in owners for secret in owner.secrets)]
+        return list(filter(None, found))
 
     @property
     def from_secret_files(self) -> tuple[str, ...]:

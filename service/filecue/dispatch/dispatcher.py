@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Collection, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any
 
 from filecue.actions import spools
@@ -59,6 +59,7 @@ class Dispatcher:
         self.reporter = Reporter(self._routes, metrics)
         self._runner = Runner(store, self._jobs, self._actions, self._supervisor, self.reporter, clock)
         self._runner.routes = self._routes
+        self.interrupt_running = self._supervisor.interrupt_running
         self._concurrency: dict[str, int] = {}
         self._rebuilding: set[int] = set()
         self._paused: Collection[int] = ()
@@ -86,10 +87,34 @@ class Dispatcher:
         self._orphans = await store.runs.adopt_orphans()
         await self._set_limits()
 
+    async def take_over(self) -> None:
+        """A replica has come or gone. Nobody may be left to wait for what it had begun, held or put off."""
+        if self._runner.draining:
+            return
+        await self._store.runs.release_all([_HELD_UNREACHABLE, _HELD_CLOSED])
+        self._recover_all(await self._store.runs.adopt_orphans())
+        await self._set_limits()
+
+    def seek(self, jobs: Collection[str], *, greedy: bool = False) -> None:
+        """Claim runs that other replicas have left waiting."""
+        if wanted := [job for job in jobs if self._store.listeners.jobs.get(job)]:
+            self._store.runs.claim(wanted, greedy=greedy)
+
+    def start_only_while(self, condition: Callable[[], bool]) -> None:
+        self._runner.may_start = condition
+
     def _enqueue(self, run: Run) -> None:
-        # A cancel outlasts a hold and a restart, and one that came too late must not hit the run's retry.
-        (self._supervisor.cancelled.add if run.cancelling else self._supervisor.cancelled.discard)(run.key)
+        self._note_cancel(run)
         self._queue.put_nowait(run)
+
+    def _note_cancel(self, run: Run) -> None:
+        """A cancel outlasts a hold and a restart, and one that came too late must not hit the run's retry."""
+        (self._supervisor.cancelled.add if run.cancelling else self._supervisor.cancelled.discard)(run.key)
+
+    def _recover_all(self, orphans: list[tuple[Run, float]]) -> None:
+        for orphan, started in orphans if not self._runner.draining else ():
+            self._note_cancel(orphan)
+            self._start(self._recoveries, orphan, self._recover(orphan, started))
 
     def pause(self, sources: Collection[int]) -> None:
         """These, and no others."""
@@ -138,7 +163,8 @@ class Dispatcher:
         self._semaphores |= {
             job: asyncio.Semaphore(limit) for job, limit in concurrency.items() - self._concurrency.items()
         }
-        self._concurrency = concurrency
+        self._concurrency = self._store.listeners.concurrency = concurrency
+        self._store.listeners.max_running = self._settings.max_running
         self._runner.gates.set_concurrency(concurrency)
         self.reporter.introduce(self._settings.jobs)
         if not self._runner.draining:
@@ -147,8 +173,7 @@ class Dispatcher:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
-            for orphan, started in self._orphans:
-                self._start(self._recoveries, orphan, self._recover(orphan, started))
+            self._recover_all(self._orphans)
             self._tasks.create_task(self._end_delays())
             while True:
                 run = await self._queue.get()
@@ -193,7 +218,7 @@ class Dispatcher:
             await self._rebuilt.wait()
         route = self._routes.get(run.source)
         if route is None:
-            await runs.hold_source(run, HELD_REMOVED)
+            await runs.pass_up(run, HELD_REMOVED)
             return await self._release_if_rebuilt(run.source, None, HELD_REMOVED)
         if run.source in self._paused and not run.is_report:
             await runs.hold_source(run, HELD_PAUSED)
@@ -207,7 +232,7 @@ class Dispatcher:
             async with self._semaphores[run.job]:
                 return await self._runner.attempt(route, run)
         except Unreachable:
-            await runs.hold_source(run, _HELD_UNREACHABLE)
+            await runs.pass_up(run, _HELD_UNREACHABLE)
             reason, waits, wait = _HELD_UNREACHABLE, self.unreachable, self._await_source
         except OutsideWindows:
             await runs.hold_unbegun(run, _HELD_CLOSED)

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from filecue.actions.protocol import Action
@@ -48,6 +48,7 @@ class Runner:
         self._reporter = reporter
         self._clock = clock
         self.draining = False
+        self.may_start: Callable[[], bool] = lambda: True
         self.gates = Gates(clock, store.runs.claim)
         # By source; a reload may have replaced the one under which a run began.
         self.routes: Mapping[int, Route] = {}
@@ -83,7 +84,7 @@ class Runner:
         self._keep_to_windows(route, run)
         if run.key in self._supervisor.cancelled:
             return await self.end(route, run, "cancelled", CANCELLED)
-        if self.draining:
+        if self.draining or not self.may_start():
             return await self._store.runs.postpone(run, 0, None)
 
         began, action = self._clock.monotonic(), self._actions[run.job]

@@ -10,6 +10,7 @@ from filecue.rules.units import format_duration
 from filecue.system.countdown import Countdown
 
 CANCELLED = "an operator has cancelled it"
+_STOPPED = "the service was stopped while it ran"
 # An attempt that ends sooner gets no timer of its own, and logs only its end.
 _BRIEF = 0.1
 
@@ -40,7 +41,7 @@ class Supervisor:
         if run in self.cancelled:
             self.cancel(run)
         elif self._interrupting:
-            self._interrupt(execution)
+            self._end(execution, Result("interrupted", _STOPPED))
         elif limit is not None and limit - elapsed <= _BRIEF:
             self._limit(execution, limit, elapsed)
         self._brief.start(execution, self._lasts, execution, limit, elapsed + _BRIEF, announce)
@@ -85,11 +86,12 @@ class Supervisor:
     def interrupt_all(self) -> None:
         self._interrupting = True
         self.leave_to_next_service()
-        for execution in self._watched.keys() - self._leavable.keys():
-            self._interrupt(execution)
+        self.interrupt_running(_STOPPED)
 
-    def _interrupt(self, execution: Execution) -> None:
-        self._end(execution, Result("interrupted", "the service was stopped while it ran"))
+    def interrupt_running(self, reason: str) -> None:
+        """Apart from those that go on without us."""
+        for execution in self._watched.keys() - self._leavable.keys():
+            self._end(execution, Result("interrupted", reason))
 
     def _end(self, execution: Execution, verdict: Result) -> None:
         if self._watched[execution]:

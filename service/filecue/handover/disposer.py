@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from filecue.handover.route import Route
 from filecue.rules import delays, names
@@ -31,6 +31,8 @@ class Disposer:
         self._log = logs.logger(trigger=route.name)
         self._wakeup = Wakeup()
         self._working = True
+        self._when_ended: Callable[[], None] | None = None
+        self.started = self.ended = False
         self._expecting_until = 0.0
         # The path and run id of each intent that has failed and not finished since.
         self.failing: set[tuple[str, str]] = set()
@@ -46,14 +48,25 @@ class Disposer:
         self._route, self._log = route, logs.logger(trigger=route.name)
         self._wake()
 
+    def wind_down(self, when_ended: Callable[[], None]) -> None:
+        """End after the step that is under way, so that another replica can go on."""
+        self._when_ended = when_ended
+        self._wakeup.set()
+
+    def close(self) -> None:
+        for listeners in (self._store.listeners.intents, self._store.listeners.called_off):
+            del listeners[self._route.key]
+
     async def run(self) -> None:
         known = None
-        while True:
+        while not self._when_ended:
             if known is not self._route:
                 known = self._route
                 # Known from the start, so that a mount that is lost before the first move is missed too.
                 await self._learn_mounts(known.trigger.targets)
             await self._wakeup.wait(await self.step())
+        self.ended, self._working = True, False
+        self._when_ended()
 
     async def step(self) -> float:
         """Take the next step of some intents that are due. Returns how long until more are."""

@@ -13,7 +13,7 @@ from filecue.rules import dated, localtime, names
 from filecue.rules.schedules import Situation
 from filecue.sources import kinds
 from filecue.sources.protocol import Source, Unreachable, walk
-from filecue.store import statefile
+from filecue.store import store
 from filecue.system import presence
 from filecue.system.clock import Clock
 
@@ -42,7 +42,7 @@ async def check(settings: Settings) -> list[Preview]:
     """Raises ConfigError or StateError."""
     async with open_actions(presence.work_folder(settings.state)) as maker:
         selections = await preflight(settings, maker.make(settings.jobs))
-    statefile.vet(settings.state)
+    await store.vet(settings.state, settings.instance)
     wall = Clock().wall()
     previews = [_preview(name, settings.triggers[name], path, wall) for name, path in selections]
     sources = [

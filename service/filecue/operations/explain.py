@@ -67,11 +67,13 @@ async def explain(scene: Scene, path: str) -> replies.Explanation:
 
 async def _routes(scene: Scene, records: Mapping[tuple[str, str], SourceRecord]) -> list[tuple[str, Route]]:
     urls = {record.key: record.url for record in records.values()}
-    if scene.loops:
-        return [(urls[key], loop.context) for key, loop in scene.loops.items()]
-    routes = []
+    routes: list[tuple[str, Route]] = [(urls[key], loop.context) for key, loop in scene.loops.items()]
+    if len(routes) == sum(len(trigger.path) for trigger in scene.settings.triggers.values()):
+        return routes
     for (name, url), selection in (await preflight(scene.settings, {})).items():
         record = records.get((name, url))
+        if record and record.key in scene.loops:
+            continue
         selection = selection.with_targets(selection.targets.union(record.memory.targets if record else ()))
         source = kinds.unwatched(dated.root_of(url), selection, scene.settings.triggers[name])
         source.place = record.memory.place if record else source.place
@@ -268,7 +270,7 @@ class _Case:
             ]
         if followed:
             return found or [_finding("waiting", followed.reason or "it has settled, and is next to be judged")]
-        return [*found, self._unnoticed(sight.version)]
+        return [*found, self._unnoticed(sight.version, is_watched_here=bool(loop))]
 
     def _was_there_first(self, version: Version) -> bool:
         return self.trigger.existing == "ignore" and (
@@ -276,14 +278,9 @@ class _Case:
             or Baselines(self.record.memory.baselines).existed(self.path, version, self.scene.clock.wall())
         )
 
-    def _unnoticed(self, version: Version | None) -> Finding:
+    def _unnoticed(self, version: Version | None, *, is_watched_here: bool) -> Finding:
         settle, wall = self.trigger.settle, self.scene.clock.wall()
-        if (
-            self.scene.running
-            and not self.scene.loops
-            and version
-            and 0 <= (age := wall - version.ctime / 1e9) < settle
-        ):
+        if self.scene.running and not is_watched_here and version and 0 <= (age := wall - version.ctime / 1e9) < settle:
             return _finding(
                 "settling",
                 f"it is settling: changed {format_duration(age)} ago, and settle is {format_duration(settle)}",

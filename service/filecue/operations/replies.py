@@ -46,6 +46,8 @@ class SourceStatus(TypedDict):
     unreadable: dict[str, str]
     # What a condition last measured.
     value: float | None
+    # On PostgreSQL: the name of the one that watches it.
+    replica: str | None
 
 
 class RunCounts(TypedDict):
@@ -81,12 +83,23 @@ class TriggerStatus(TypedDict):
     sources: list[SourceStatus]
 
 
+class ReplicaStatus(TypedDict):
+    # Its host and process id.
+    name: str
+    joined: str
+    # False once its lease has run out, until another replica takes over.
+    alive: bool
+    sources: int
+
+
 class ServiceStatus(TypedDict):
     running: bool
     instance: str
     now: str
     # Why no runs start, or why the config on disk is not the one in force.
     problems: list[str]
+    # Empty on SQLite.
+    replicas: list[ReplicaStatus]
 
 
 class Status(TypedDict):

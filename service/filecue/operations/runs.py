@@ -18,7 +18,6 @@ from filecue.operations.status import sources_of
 from filecue.rules import dated, names, places
 from filecue.rules.units import parse_duration
 from filecue.store.history import FileRecord, Filter, RunRecord
-from filecue.system import presence
 
 _FILES_SHOWN = 200
 _LONGEST_PATH = 4096
@@ -167,7 +166,10 @@ async def detail(scene: Scene, run: RunRecord) -> replies.RunDetail:
     history = scene.store.history
     found: list[tuple[int, float, float | None, str, str, bytes]] = list(await history.attempts(run.key))
     if run.state == "running" and not (found and found[-1][0] > run.attempts):
-        found.append((run.attempts + 1, run.started or 0, None, "running", "", await _live_output(scene, run.id)))
+        so_far = await live_output(scene.folder, run.id)
+        if so_far is None and scene.output_elsewhere:
+            so_far = await scene.output_elsewhere(run.id)
+        found.append((run.attempts + 1, run.started or 0, None, "running", "", so_far or b""))
     attempts: list[replies.Attempt] = [
         {
             "number": number,
@@ -187,14 +189,14 @@ async def detail(scene: Scene, run: RunRecord) -> replies.RunDetail:
     }
 
 
-async def _live_output(scene: Scene, run_id: str) -> bytes:
-    """Its whole lines: part of one could be part of a secret."""
+async def live_output(folder: str, run_id: str) -> bytes | None:
+    """Its whole lines: part of one could be part of a secret. None if this work folder doesn't have the run."""
     try:
-        async with aiofiles.open(spools.find(presence.work_folder(scene.settings.state), run_id), "rb") as file:
+        async with aiofiles.open(spools.find(folder, run_id), "rb") as file:
             start = await file.seek(max(await file.seek(0, os.SEEK_END) - _LIVE_BYTES, 0))
             data = await file.read(_LIVE_BYTES)
     except OSError:
-        return b""
+        return None
     return data[data.find(b"\n") + 1 if start else 0 : max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
 
 

@@ -1,7 +1,6 @@
 """What operations work on: the config and the store, with the running loops if this is the service."""
 
 import os
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -12,8 +11,7 @@ from filecue.config.triggers import Trigger
 from filecue.rules import secrets
 from filecue.rules.spelling import suggest
 from filecue.sources import kinds
-from filecue.store import statefile
-from filecue.store.store import Store, open_store, visit_store
+from filecue.store.store import Store, visit_store
 from filecue.system import presence
 from filecue.system.clock import Clock
 from filecue.triggers.loop import PollLoop
@@ -38,11 +36,15 @@ class Scene:
     clock: Clock
     # A service has the state, this process or another.
     running: bool
-    # By the source's key. Empty outside the service.
+    # The service's work folder.
+    folder: str
+    # By the source's key: those that this process watches.
     loops: Mapping[int, PollLoop] = field(default_factory=dict)
     problems: Callable[[], list[str]] = list
     # Returns when the service has acted on the commands so far.
     act: Callable[[], Awaitable[None]] = _nothing
+    # The output so far of a run that another replica has.
+    output_elsewhere: Callable[[str], Awaitable[bytes]] | None = None
 
     def trigger(self, name: str) -> Trigger:
         if name not in self.settings.triggers:
@@ -54,7 +56,7 @@ class Scene:
         settings = self.settings
         tables = [os.environ, *(table for job in settings.jobs.values() for table in (job.env, job.params))]
         tables += [trigger.params for trigger in settings.triggers.values()]
-        token = presence.token(presence.work_folder(settings.state), settings.api_token)
+        token = presence.token(self.folder, settings.api_token)
         return secrets.redactor(
             [token or "", *settings.credentials, *settings.from_secret_files, *secrets.by_name(tables)]
         )
@@ -66,10 +68,8 @@ async def visit(settings: Settings) -> AsyncIterator[Scene]:
     clock = Clock()
     async with AsyncExitStack() as stack:
         stack.push_async_callback(kinds.disconnect)
-        version = statefile.vet(settings.state, thorough=False)
-        path, opener = settings.state, visit_store if version == len(statefile.migrations()) else open_store
-        if not version:
-            # Nothing has happened yet, which an empty state says as well as any.
-            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "empty.db")
-        running = presence.find(presence.work_folder(settings.state)) is not None
-        yield Scene(settings, await stack.enter_async_context(opener(path, settings.instance, clock)), clock, running)
+        store = await stack.enter_async_context(visit_store(settings.state, settings.instance, clock))
+        folder = presence.service_folder(settings.state, settings.instance)
+        members = await store.replicas.members()
+        running = presence.find(folder) is not None or any(not each.is_expired for each in members)
+        yield Scene(settings, store, clock, running, folder)

@@ -35,6 +35,8 @@ async def status(scene: Scene, only: str | None = None) -> replies.Status:
     history = scene.store.history
     triggers = {only: scene.trigger(only)} if only else scene.settings.triggers
     records, counts = await records_of(scene), await history.run_counts()
+    members = await scene.store.replicas.members()
+    watchers = {source: each.name for each in members if not each.is_expired for source in each.sources}
     small = [
         record.key
         for name, trigger in triggers.items()
@@ -56,9 +58,19 @@ async def status(scene: Scene, only: str | None = None) -> replies.Status:
             "instance": scene.settings.instance,
             "now": timestamp(scene.clock.wall()),
             "problems": list(map(scene.redact, scene.problems())),
+            "replicas": [
+                {
+                    "name": each.name,
+                    "joined": timestamp(each.joined),
+                    "alive": not each.is_expired,
+                    "sources": len(each.sources),
+                }
+                for each in members
+            ],
         },
         "triggers": [
-            _trigger(scene, name, trigger, records, tracked, runs.get(name, {})) for name, trigger in triggers.items()
+            _trigger(scene, name, trigger, records, tracked, watchers, runs.get(name, {}))
+            for name, trigger in triggers.items()
         ],
     }
 
@@ -69,16 +81,17 @@ def _trigger(
     trigger: Trigger,
     records: Mapping[tuple[str, str], SourceRecord],
     tracked: Mapping[int, int],
+    watchers: Mapping[int, str],
     runs: Mapping[str, int],
 ) -> TriggerStatus:
     mode, wall = mode_of(name, records, trigger), scene.clock.wall()
     sources = []
     for path in trigger.path:
         record = records.get((name, path))
-        told = record.status if record else {}
-        sources.append(
-            _source(path, told, mode, tracked.get(record.key if record else 0, told.get("files", 0)), scene.running)
-        )
+        key, told = (record.key, record.status) if record else (0, {})
+        is_watched = key in watchers if scene.store.database.is_shared else scene.running
+        told = {**told, "replica": watchers.get(key)}
+        sources.append(_source(path, told, mode, tracked.get(key, told.get("files", 0)), is_watched))
     state = min((source["state"] for source in sources), key=_BY_WEIGHT.index)
     last = min(sources, key=lambda source: source["last_pass"] or "")
     upcoming = min(sources, key=lambda source: source["next_pass"] or "~")
@@ -89,7 +102,9 @@ def _trigger(
         "jobs": list(trigger.job),
         "summary": f"{trigger.check} {trigger.when}" if trigger.type == "condition" else ", ".join(trigger.patterns),
         "state": state,
-        "reason": _reason(trigger, state, mode, sources, wall),
+        "reason": "no replica has taken it up yet"
+        if state == "offline" and scene.running
+        else _reason(trigger, state, mode, sources, wall),
         "detection": ", ".join(dict.fromkeys(filter(None, (source["detection"] for source in sources)))) or None,
         "checks": sum(source["checks"] for source in sources),
         "last_pass": last["last_pass"],
@@ -132,6 +147,7 @@ def _source(path: str, told: Mapping[str, Any], mode: str | None, tracked: int, 
         "problem_since": optional_time(told.get("problem_since")),
         "unreadable": told.get("unreadable", {}),
         "value": told.get("value"),
+        "replica": told["replica"],
     }
 
 

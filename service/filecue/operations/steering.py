@@ -7,7 +7,7 @@ from typing import Literal
 from filecue.operations import replies, runs, status
 from filecue.operations.runs import RunFilter
 from filecue.operations.scene import Refused, Scene
-from filecue.rules import names
+from filecue.rules import names, states
 from filecue.rules.runs import OPEN_STATES, RunFile
 from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Fingerprint
@@ -36,7 +36,7 @@ async def steer(
     (before,) = (await status.status(scene, name))["triggers"]
     sources, state = await status.sources_of(scene, name), before["state"]
     if not sources:
-        raise Refused(409, f'trigger "{name}" has never run with the state in {scene.settings.state}')
+        raise Refused(409, f'trigger "{name}" has never run with the state in {states.shown(scene.settings.state)}')
     if verb in ("pause", "resume", "scan") and state == "ended":
         raise Refused(409, f'trigger "{name}" has ended; `filecue start {name}` arms it again')
     if verb in ("scan", "start") and state == "paused":

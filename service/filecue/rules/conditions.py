@@ -111,6 +111,9 @@ class Memory(NamedTuple):
     def dump(self) -> str:
         return json.dumps(self._asdict())
 
+    def armed(self) -> "Memory":
+        return self._replace(ended=False, raised=False) if self.ended else self
+
     @classmethod
     def resume(cls, text: str | None, condition: Condition, wall: float) -> "Memory":
         """An edit repeats nothing, but a trigger that has ended is armed again for another question."""

@@ -1,4 +1,5 @@
 """The durable state: ledger, runs and disposal intents, spoken to in domain verbs.
 
-`database` is the protocol, `sqlite` its backend, and the other modules hold the verbs with their SQL.
+`database` is the protocol, `sqlite` and `postgresql` are its backends, and the other modules hold the verbs with
+their SQL.
 """

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from filecue.rules import dated, names
+from filecue.rules import conditions, dated, names
 from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint, Row, Sight, token
 from filecue.store import holdings, rows, runs
@@ -48,6 +48,11 @@ class Commands(FiringVerbs):
                     runs.hold(tx, self.database.instance, source, HELD_PAUSED)
                 else:
                     self._release(tx, "source = ? AND reason = ?", source, HELD_PAUSED)
+        for source in sources if verb == "start" else ():
+            # Just now no replica may be watching it, to hear of this.
+            for (memory,) in tx.rows("SELECT memory FROM conditions WHERE source = ?", source):
+                armed = conditions.Memory(**json.loads(memory)).armed()
+                tx.execute("UPDATE conditions SET memory = ? WHERE source = ?", armed.dump(), source)
         self._record(tx, actor, verb, trigger)
 
     @writes
@@ -86,10 +91,11 @@ class Commands(FiringVerbs):
         verbs = tx.rows(
             f"SELECT verb, trigger_name FROM commands WHERE {pending} AND run_id IS NULL ORDER BY key", instance
         )
-        tx.execute(f"UPDATE commands SET pending = 0 WHERE {pending}", instance)
+        if tx.execute(f"UPDATE commands SET pending = 0 WHERE {pending}", instance):
+            for verb in verbs or [()]:
+                tx.tell("steered", *verb)
         # Another process may have made runs ready.
-        for job in self.listeners.jobs:
-            self.firings.offer(tx, job)
+        self.claims.seek(tx, self.listeners.jobs)
         tx.then(self.listeners.delayed)
         modes = tx.rows("SELECT trigger_name, mode FROM sources WHERE instance = ? AND mode IS NOT NULL", instance)
         cancelling = tx.rows(

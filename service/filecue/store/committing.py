@@ -26,13 +26,13 @@ class Agenda:
 
     def __init__(self, now: float) -> None:
         self.now = now
-        self.steps: dict[Hashable, Callable[[Transaction], None]] = {}
+        self.steps: dict[Hashable, Verb] = {}
         self.callbacks: list[tuple[Callable[..., object], tuple[object, ...]]] = []
 
-    def start_work(self, key: Hashable, step: Callable[[Transaction], None]) -> None:
+    def start_work(self, key: Hashable, step: Verb) -> None:
         self.steps[key] = step
 
-    def start_last(self, key: Hashable, step: Callable[[Transaction], None]) -> None:
+    def start_last(self, key: Hashable, step: Verb) -> None:
         # They are taken from the end.
         if key not in self.steps:
             self.steps = {key: step} | self.steps

@@ -46,7 +46,7 @@ class Transaction(Protocol):
     def tell(self, *news: object) -> None:
         """Have the other replicas hear this, once it has been committed. It must be fit for JSON."""
 
-    def start_work(self, key: Hashable, step: Callable[["Transaction"], None]) -> None:
+    def start_work(self, key: Hashable, step: Callable[["Transaction"], object]) -> None:
         """Run `step` just before the commit, once for each key. While the disk is nearly full, it waits."""
 
     def start_last(self, key: Hashable, step: Callable[["Transaction"], None]) -> None:

@@ -12,7 +12,7 @@ from filecue.store import activity, holdings, rows
 from filecue.store.claims import Claims
 from filecue.store.database import Database, Transaction, Verbs, replacing
 from filecue.store.holdings import At
-from filecue.store.news import Listeners, Withdrawal
+from filecue.store.news import Listeners, Release, Withdrawal
 
 _BATCHES = "source = ? AND ended IS NULL AND batch IS NOT NULL"
 # Where a run stands once nothing but its not-before time holds it.
@@ -283,7 +283,7 @@ class Firings:
         worked_on = bool(failures or done)
         # What has the name of a claimed file by now is a new delivery, which no job has touched.
         claimed = tx.row(f"SELECT 1 FROM files WHERE {rows.OF_FIRING} AND root IS NOT NULL", firing, source, path)
-        release = "worked" if worked_on and not claimed else "freed"
+        release: Release = "worked" if worked_on and not claimed else "freed"
         for member, _ in members:
             at = firing, source, member
             self._restore_row(tx, at, gone=outcome == "vanished" and member == path, seen=bool(attempts or done))

@@ -41,6 +41,8 @@ class Listeners:
     withdrawn: Callable[[Withdrawal], None] = _nobody
     # An operator has cancelled a run that wasn't running.
     cancelled: Callable[[Run], None] = _nobody
+    # A source's memory has changed to this.
+    remembered: Callable[[int, str], None] = _nobody
     # By source: a disposal is waiting.
     intents: dict[int, Callable[[], None]] = field(default_factory=dict)
     # By source: the disposal of this path, after this run, is off because the file has changed.

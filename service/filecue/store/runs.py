@@ -8,8 +8,8 @@ from typing import NamedTuple
 from filecue.rules import names
 from filecue.rules.notices import Notice
 from filecue.rules.runs import Outcome, Result, Run
-from filecue.store import activity, notices
-from filecue.store.claims import load
+from filecue.store import activity, notices, replicas
+from filecue.store.claims import FOR_US, load
 from filecue.store.database import Transaction, among, reads, writes
 from filecue.store.firings import READY, Dispose, FiringVerbs
 
@@ -57,8 +57,10 @@ class Runs(FiringVerbs):
         They keep their places in their jobs' concurrency.
         """
         instance, owner = self.database.instance, self.database.owner
-        is_dead = "owner NOT IN (SELECT owner FROM replicas)" if self.database.is_shared else "owner <> ?2"
-        orphans = load(tx, f"state = 'running' AND {is_dead}", instance, *([] if self.database.is_shared else [owner]))
+        is_orphan = "owner <> ?2"
+        if self.database.is_shared:
+            is_orphan = f"owner NOT IN (SELECT owner FROM replicas) AND {FOR_US.format(2)}"
+        orphans = load(tx, f"state = 'running' AND {is_orphan}", instance, owner)
         tx.execute_many("UPDATE runs SET owner = ? WHERE key = ?", [(owner, run.key) for run in orphans])
         return [(run, tx.row("SELECT started FROM runs WHERE key = ?", run.key)[0]) for run in orphans]
 
@@ -71,10 +73,18 @@ class Runs(FiringVerbs):
         return {(job, state): count for state, job, count in found}
 
     @writes
-    def claim(self, tx: Transaction) -> None:
-        """Claim for every job in `listeners.jobs`. From then on, each commit claims what it has made possible."""
-        for job in self.listeners.jobs:
-            self.firings.offer(tx, job)
+    def claim(self, tx: Transaction, jobs: Collection[str] | None = None, *, greedy: bool = False) -> None:
+        """For these, or for all in `listeners.jobs`. From then on, each commit claims what it has made possible."""
+        self.claims.seek(tx, self.listeners.jobs if jobs is None else jobs, greedy=greedy)
+
+    @reads
+    def waiting_jobs(self, tx: Transaction) -> list[str]:
+        """At one step through the index for each."""
+        sql = f"SELECT min(job) FROM runs WHERE {_OPEN} AND state = 'waiting' AND job > ?"
+        jobs = [""]
+        while job := tx.row(sql, self.database.instance, jobs[-1])[0]:
+            jobs.append(job)
+        return jobs[1:]
 
     @writes
     def wake_due(self, tx: Transaction) -> float | None:
@@ -124,6 +134,17 @@ class Runs(FiringVerbs):
     @writes
     def hold_source(self, tx: Transaction, run: Run, reason: str) -> None:
         """Give back a run, and set aside all of its source's runs so that they stand in nobody's way."""
+        self._hold_source(tx, run, reason)
+
+    @writes
+    def pass_up(self, tx: Transaction, run: Run, reason: str) -> None:
+        """As `hold_source`, when the reason may be this replica's alone: while another is able, it has the runs."""
+        replicas.set_able(tx, self.database, run.source, is_able=False)
+        if replicas.is_any_able(tx, run.source):
+            return self._requeue(tx, run, 0, None)
+        return self._hold_source(tx, run, reason)
+
+    def _hold_source(self, tx: Transaction, run: Run, reason: str) -> None:
         self._requeue(tx, run, 0, None, held_for=reason)
         hold(tx, self.database.instance, run.source, reason)
 
@@ -139,8 +160,15 @@ class Runs(FiringVerbs):
 
     @writes
     def release_source(self, tx: Transaction, source: int, reason: str) -> None:
-        held = f"{_OPEN} AND state = 'held' AND source = ? AND reason = ?"
-        values = self.database.instance, source, reason
+        replicas.set_able(tx, self.database, source, is_able=True)
+        self._release(tx, "source = ? AND reason = ?", source, reason)
+
+    @writes
+    def release_all(self, tx: Transaction, reasons: Collection[str]) -> None:
+        self._release(tx, f"reason IN ({among(reasons)})", *reasons)
+
+    def _release(self, tx: Transaction, condition: str, *given: object) -> None:
+        held, values = f"{_OPEN} AND state = 'held' AND {condition}", (self.database.instance, *given)
         for (job,) in tx.rows(f"SELECT DISTINCT job FROM runs WHERE {held}", *values):
             self.firings.offer(tx, job)
         tx.execute(f"UPDATE runs SET state = {READY}, reason = NULL WHERE {held}", *values)

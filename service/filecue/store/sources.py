@@ -8,9 +8,10 @@ from filecue.rules import names
 from filecue.rules.baselines import Baseline
 from filecue.rules.selection import Spec
 from filecue.rules.values import Place
-from filecue.store import runs
-from filecue.store.database import Transaction, Verbs, reads, writes
+from filecue.store import replicas, runs
+from filecue.store.database import Database, Transaction, Verbs, reads, writes
 from filecue.store.firings import READY
+from filecue.store.news import Listeners
 
 HELD_REMOVED = "its trigger or source is no longer in the config"
 HELD_RESTART = "it is from before a restart, and resume_runs is false"
@@ -64,8 +65,15 @@ class _Stored(NamedTuple):
     memory: str
     status: str | None
 
+    def record(self) -> Record:
+        return Record(self.key, Memory.parse(self.memory), json.loads(self.status or "{}"))
+
 
 class Sources(Verbs):
+    def __init__(self, database: Database, listeners: Listeners) -> None:
+        super().__init__(database)
+        self._listeners = listeners
+
     @writes
     def reconcile(
         self,
@@ -79,8 +87,9 @@ class Sources(Verbs):
         """Bring the record in line with the config. Returns each source's record, by trigger and URL.
 
         At a reload, `going_on` are the sources that it leaves alone, and no run is from before a restart.
+        A source that another replica has in its config is left as it is, until `take_up`.
         """
-        instance = self.database.instance
+        instance, of_others = self.database.instance, replicas.of_others(tx, self.database)
         stored: dict[str, dict[str, _Stored]] = {}
         for name, url, *rest in tx.rows(
             """SELECT trigger_name, url, key, configured, jobs, selection, memory, status
@@ -88,36 +97,62 @@ class Sources(Verbs):
             instance,
         ):
             stored.setdefault(name, {})[names.from_bytes(url)] = _Stored(*rest)
-        for new, old in self._renames(tx, triggers, stored).items():
+        for new, old in self._renames(tx, triggers, stored, of_others).items():
             tx.execute(
                 "UPDATE sources SET trigger_name = ? WHERE instance = ? AND trigger_name = ?", new, instance, old
             )
             stored[new] = stored.pop(old)
 
         records = {
-            (name, url): self._declare(tx, name, url, trigger, stored.get(name, {}).get(url), since)
+            (name, url): known.record()
+            if (known := stored.get(name, {}).get(url)) and known.key in of_others
+            else self._declare(tx, name, url, trigger, known, since)
             for name, trigger in triggers.items()
             for url in trigger.urls
         }
         configured = {record.key for record in records.values()}
         for (source,) in tx.rows("SELECT DISTINCT source FROM runs WHERE ended IS NULL AND instance = ?", instance):
-            if source in (going_on or ()):
+            if source in (going_on or ()) or source in of_others:
                 continue
             if source in configured and (resume or going_on is not None):
-                tx.execute(
-                    f"""UPDATE runs SET state = {READY}, reason = NULL, obstructed = NULL WHERE ended IS NULL
-                    AND instance = ? AND state IN ('gathering', 'held', 'delayed') AND source = ?
-                    AND (? = 1 OR coalesce(reason, '') <> ?)""",
-                    *(instance, source, resume, HELD_RESTART),
-                )
+                self._free_runs(tx, source, resume=resume)
             else:
                 runs.hold(
                     tx, instance, source, HELD_RESTART if source in configured else HELD_REMOVED, over_others=True
                 )
         return records
 
+    @writes
+    def take_up(self, tx: Transaction, sources: Mapping[int, tuple[str, str, Declared, float]]) -> dict[int, Record]:
+        """For a replica that begins to watch these: each with its trigger's name, its URL, its trigger and `since`."""
+        records = {}
+        for key, (name, url, trigger, since) in sources.items():
+            stored = _Stored(*tx.row(f"SELECT {', '.join(_Stored._fields)} FROM sources WHERE key = ?", key))
+            tx.execute("UPDATE sources SET trigger_name = ? WHERE key = ?", name, key)
+            records[key] = self._declare(tx, name, url, trigger, stored, since)
+        open_runs = tx.rows(
+            """SELECT DISTINCT source FROM runs
+            WHERE ended IS NULL AND instance = ? AND state IN ('gathering', 'held')""",
+            self.database.instance,
+        )
+        for source in sources.keys() & {source for (source,) in open_runs}:
+            self._free_runs(tx, source, resume=False)
+        return records
+
+    def _free_runs(self, tx: Transaction, source: int, *, resume: bool) -> None:
+        tx.execute(
+            f"""UPDATE runs SET state = {READY}, reason = NULL, obstructed = NULL WHERE ended IS NULL
+            AND instance = ? AND state IN ('gathering', 'held', 'delayed') AND source = ?
+            AND (? = 1 OR coalesce(reason, '') <> ?)""",
+            *(self.database.instance, source, resume, HELD_RESTART),
+        )
+
     def _renames(
-        self, tx: Transaction, triggers: Mapping[str, Declared], stored: dict[str, dict[str, _Stored]]
+        self,
+        tx: Transaction,
+        triggers: Mapping[str, Declared],
+        stored: dict[str, dict[str, _Stored]],
+        of_others: Collection[int],
     ) -> dict[str, str]:
         """The old name of each new trigger that has the sources of one that has gone. Closest matches go first."""
         candidates = []
@@ -129,7 +164,8 @@ class Sources(Verbs):
                     continue
                 likeness = last.selection == json.dumps(triggers[new].spec), last.jobs == json.dumps(triggers[new].jobs)
                 # With other patterns and other jobs, its waiting files are not this trigger's to run.
-                if any(likeness) or not any(self._has_open_runs(tx, each.key) for each in stored[old].values()):
+                keys = [each.key for each in stored[old].values()]
+                if any(likeness) or not any(key in of_others or self._has_open_runs(tx, key) for key in keys):
                     candidates.append((likeness, last.configured, new, old))
         renames: dict[str, str] = {}
         for *_, new, old in sorted(candidates, reverse=True):
@@ -153,7 +189,7 @@ class Sources(Verbs):
         if stored:
             sql = "UPDATE sources SET configured = ?, jobs = ?, selection = ?, memory = ? WHERE key = ?"
             tx.execute(sql, *values, stored.key)
-            return Record(stored.key, memory, json.loads(stored.status or "{}"))
+            return stored.record()._replace(memory=memory)
         tx.execute(
             """INSERT INTO sources (instance, trigger_name, url, configured, jobs, selection, memory, mode)
             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
@@ -191,9 +227,11 @@ class Sources(Verbs):
             ) AS counted ON source = key WHERE instance = ?1""",
             self.database.instance,
         )
+        of_others = replicas.of_others(tx, self.database)
         counts = [
             (name, names.from_bytes(url), held, 0 if key in configured else intents)
             for key, name, url, held, intents in found
+            if key not in of_others
         ]
         return [each for each in counts if any(each[2:])]
 
@@ -201,6 +239,9 @@ class Sources(Verbs):
     def remember(self, tx: Transaction, source: int, memory: Memory, *, accepted: bool = False) -> None:
         """`accepted` says that this memory answers an operator's `accept`."""
         tx.execute("UPDATE sources SET memory = ? WHERE key = ?", memory.dump(), source)
+        if self.database.is_shared:
+            tx.then(self._listeners.remembered, source, memory.dump())
+            tx.tell("remembered", source, memory.dump())
         if accepted:
             tx.execute("UPDATE sources SET accepted = 0 WHERE key = ?", source)
 

@@ -106,7 +106,7 @@ class SqliteDatabase(Committer):
         self._clock = clock
         self._writer = writer
         self._reader = reader
-        self._postponed: dict[Hashable, Callable[[Transaction], None]] = {}
+        self._postponed: dict[Hashable, Verb] = {}
         self._roomy_until = 0.0
 
     async def _read(self, verb: Callable[[Transaction], T]) -> T:

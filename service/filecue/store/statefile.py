@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from filecue.rules import states
 from filecue.store import database
 from filecue.store.database import StateError, refuse_newer
 from filecue.system.mounts import mount_of
@@ -20,6 +21,8 @@ _RESTORE = "It has been left as it is: restore a backup, or move it away to star
 
 
 def own_files(path: str) -> list[str]:
+    if states.is_url(path):
+        return [work_folder(path)]
     real = os.path.realpath(path)
     return [path, real, f"{real}-wal", f"{real}-shm", f"{real}-journal", work_folder(path)]
 

@@ -1,13 +1,17 @@
 """Opening the state."""
 
+import os
+import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
+from filecue.rules import states
 from filecue.store import sqlite, statefile
 from filecue.store.claims import Claims
 from filecue.store.commands import Commands
+from filecue.store.committing import Committer
 from filecue.store.conditions import Conditions
 from filecue.store.database import Database
 from filecue.store.history import History
@@ -15,6 +19,7 @@ from filecue.store.intents import Intents
 from filecue.store.ledger import Ledger
 from filecue.store.news import Listeners
 from filecue.store.notices import Notices
+from filecue.store.replicas import Replicas
 from filecue.store.runs import Runs
 from filecue.store.sources import Sources
 from filecue.store.timetable import Timetable
@@ -26,7 +31,8 @@ class Store:
         self.database = database
         self.listeners = Listeners()
         claims = Claims(database, self.listeners)
-        self.sources = Sources(database)
+        self.sources = Sources(database, self.listeners)
+        self.replicas = Replicas(database)
         self.ledger = Ledger(database, self.listeners, claims)
         self.runs = Runs(database, self.listeners, claims)
         self.conditions = Conditions(database, self.listeners, claims)
@@ -39,16 +45,53 @@ class Store:
 
 @asynccontextmanager
 async def open_store(path: str, instance: str, clock: Clock) -> AsyncIterator[Store]:
-    """As its only owner."""
+    """A SQLite file, as its only owner."""
     with statefile.owned(path):
-        async with visit_store(path, instance, clock) as store:
+        async with connect(path, instance, clock) as store:
             yield store
 
 
 @asynccontextmanager
-async def visit_store(path: str, instance: str, clock: Clock) -> AsyncIterator[Store]:
-    """Beside its owner, if it has one: for an operator's command. The file must have passed `statefile.vet`."""
-    async with sqlite.connect(path, instance, clock) as database, anyio.create_task_group() as tasks:
-        tasks.start_soon(database.commit_forever)
+async def connect(path: str, instance: str, clock: Clock) -> AsyncIterator[Store]:
+    """A SQLite file that has passed `statefile.vet`."""
+    async with sqlite.connect(path, instance, clock) as database, _committing(database):
         yield Store(database)
+
+
+@asynccontextmanager
+async def visit_store(state: str, instance: str, clock: Clock) -> AsyncIterator[Store]:
+    """Beside the services that have it, if any: for an operator's command. It makes no state where there is none."""
+    async with AsyncExitStack() as stack:
+        if states.is_url(state):
+            from filecue.store.postgresql.opening import visited
+
+            database = await stack.enter_async_context(visited(state, instance, clock))
+            if await database.vet():
+                await stack.enter_async_context(_committing(database))
+                yield Store(database)
+                return
+        elif version := statefile.vet(state, thorough=False):
+            opener = connect if version == len(statefile.migrations()) else open_store
+            yield await stack.enter_async_context(opener(state, instance, clock))
+            return
+        # Nothing has happened yet, which an empty state says as well as any.
+        empty = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "empty.db")
+        yield await stack.enter_async_context(open_store(empty, instance, clock))
+
+
+async def vet(state: str, instance: str) -> int:
+    """Refuse what can't hold the state, without changing it. Returns its format, or 0 if it holds none."""
+    if not states.is_url(state):
+        return statefile.vet(state)
+    from filecue.store.postgresql.opening import visited
+
+    async with visited(state, instance, Clock()) as database:
+        return await database.vet()
+
+
+@asynccontextmanager
+async def _committing(database: Committer) -> AsyncIterator[None]:
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(database.commit_forever)
+        yield
         tasks.cancel_scope.cancel()

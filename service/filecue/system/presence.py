@@ -1,18 +1,42 @@
 """What a service leaves beside its state for the commands to find: that it runs, where it listens, and its token."""
 
 import fcntl
+import glob
 import json
 import os
+import tempfile
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from filecue.rules import states
+
 _SERVICE, TOKEN_FILE = "service.json", "api-token"
+_UNGUESSABLE = os.urandom(8).hex()
 
 
 def work_folder(state: str) -> str:
-    """Holds these, the lock, scratch files and the output of running jobs."""
-    return os.path.realpath(state) + "-work"
+    """Holds these, the lock, scratch files and the output of running jobs. Each replica has its own."""
+    return (
+        f"{_of_replicas(state)}{os.getpid()}-{_UNGUESSABLE}"
+        if states.is_url(state)
+        else os.path.realpath(state) + "-work"
+    )
+
+
+def service_folder(state: str, instance: str) -> str:
+    """The work folder of the service on this machine, if there is one."""
+    for folder in glob.glob(f"{glob.escape(_of_replicas(state))}*") if states.is_url(state) else ():
+        with suppress(OSError):
+            # Anyone can make a folder there, and would be sent the token.
+            if os.lstat(folder).st_uid == os.geteuid() and (find(folder) or {}).get("instance") == instance:
+                return folder
+    return work_folder(state)
+
+
+def _of_replicas(url: str) -> str:
+    return os.path.join(tempfile.gettempdir(), f"filecue-{zlib.crc32(states.shown(url).encode()):08x}-")
 
 
 def private(path: str, flags: int) -> int:

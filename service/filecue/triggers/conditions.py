@@ -71,7 +71,7 @@ class ConditionLoop(PollLoop):
 
     async def arm(self) -> None:
         if self._memory.ended:
-            await self._record(self._memory._replace(ended=False, raised=False))
+            await self._record(self._memory.armed())
             self._shared.changed.add(self.context.key)
             if self._polls:
                 self.request_pass("it has been started")

@@ -48,13 +48,12 @@ def application(service: Operated) -> web.Application:
     def serve(endpoint: Endpoint) -> web.RouteDef:
         async def handler(request: web.Request) -> web.Response:
             scene = service.scene
-            if scene is None or (endpoint.method == "POST" and scene.store.database.trouble):
-                raise Refused(
-                    503,
-                    f"the state can't be written: {scene.store.database.trouble}"
-                    if scene
-                    else "the service is starting",
-                )
+            if scene is None:
+                raise Refused(503, "the service is starting")
+            database = scene.store.database
+            # A full disk can still be read, and a server that is away can't.
+            if database.trouble and (endpoint.method == "POST" or database.is_shared):
+                raise Refused(503, f"the state can't be written: {database.trouble}")
             # From the raw text, so that a path keeps bytes that are no UTF-8.
             query: dict[str, object] = dict(parse_qsl(request.raw_path.partition("?")[2], errors="surrogateescape"))
             if request.can_read_body:

@@ -15,10 +15,11 @@ SESSION_SECONDS = 7 * 86400
 BROWSER_HEADER = "X-Requested-With"
 
 
-async def ensure_token(folder: str, configured: str | None) -> str:
-    if known := presence.token(folder, configured):
+async def ensure_token(folder: str, configured: str | None, shared: str | None) -> str:
+    """`shared` is that of all replicas."""
+    if known := configured if shared else presence.token(folder, configured):
         return known
-    token = secrets.token_urlsafe(32)
+    token = shared or secrets.token_urlsafe(32)
     async with aiofiles.open(f"{folder}/{presence.TOKEN_FILE}", "w", opener=presence.private) as file:
         await file.write(token + "\n")
     return token

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from filecue.store.committing import RETRY_SECONDS, Commit, Committer, Unavailable, Verb
@@ -42,6 +43,8 @@ class Replica(PostgresDatabase):
         # Monotonic: until then, jobs may run.
         self.sure_until = 0.0
         self.sees_expired = False
+        # For the API, unless one is configured.
+        self.token = ""
         # The key of the last news that has been read, and the sign that there may be more.
         self.heard = 0
         self.news = Wakeup()
@@ -75,8 +78,21 @@ class Replica(PostgresDatabase):
             await connection.execute("COMMIT")
             self.sure_until = began + self._trusted
 
+        self.token = await self.migrate()
         await self._persist(lambda: self._writer.use(insert))
         self.report(None)
+
+    async def leave(self) -> None:
+        """So that the others need not wait for the lease to run out. If this fails, they do."""
+
+        def goodbye(tx: Transaction) -> None:
+            tx.execute("DELETE FROM replicas WHERE owner = ?", self.owner)
+            tx.tell("roster")
+
+        if self._fence:
+            self._in_doubt = None
+            with suppress(Unavailable, Lost):
+                await super()._commit([goodbye])
 
     async def renew_forever(self) -> None:
         """Raises Lost."""
@@ -134,7 +150,8 @@ class Replica(PostgresDatabase):
             await self._renewed.wait()
         self._write_began = time.monotonic()
         try:
-            return (self._in_doubt and await self._writer.use(self._settle)) or await super()._commit(verbs)
+            settled = await self._writer.use(self._settle) if self._in_doubt else None
+            return settled or await super()._commit(verbs)
         finally:
             self._write_began = None
 

@@ -1,0 +1,32 @@
+"""The process that outlives a replica just long enough to end its jobs, which other replicas will start again."""
+
+import asyncio
+import os
+import shutil
+import sys
+
+from filecue.actions import spools
+from filecue.actions.groups import KILL_AFTER
+from filecue.actions.orphans import Orphan
+
+
+async def end_attempts(folder: str, grace: float) -> None:
+    orphans = [Orphan(folder, run_id, 0) for run_id in spools.run_ids(folder)]
+    waits = {asyncio.ensure_future(orphan.wait()): orphan for orphan in orphans if orphan.lives()}
+    for force, patience in ((False, grace), (True, 1.0)):
+        if left := [wait for wait in waits if not wait.done()]:
+            for wait in left:
+                waits[wait].cancel(force=force)
+            await asyncio.wait(left, timeout=patience)
+    for wait in waits:
+        wait.cancel()
+
+
+def main(channel: str, folder: str) -> None:
+    os.read(int(channel), 1)
+    asyncio.run(end_attempts(folder, KILL_AFTER))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

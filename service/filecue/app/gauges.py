@@ -1,0 +1,33 @@
+"""The metrics that are read off the service when they are asked for."""
+
+import anyio
+
+from filecue.app.term import Term
+from filecue.config.models import Settings
+from filecue.system.metrics import Metrics
+from filecue.triggers.loop import PollLoop
+
+
+async def refresh(metrics: Metrics, settings: Settings, term: Term | None) -> None:
+    for gauge in (metrics.source_up, metrics.folders_down, metrics.settling, metrics.last_pass, metrics.destination_up):
+        gauge.clear()
+    metrics.state_up.set(bool(term and not term.store.database.trouble))
+    if not term:
+        return
+    for name, job in settings.jobs.items():
+        if not (job.command or job.python):
+            metrics.destination_up.labels(name).set(name not in term.dispatcher.cut_off)
+    by_trigger: dict[str, list[PollLoop]] = {}
+    for loop in term.parts.loops.values():
+        by_trigger.setdefault(loop.context.name, []).append(loop)
+    for name, loops in by_trigger.items():
+        metrics.source_up.labels(name).set(not any(loop.problem for loop in loops))
+        metrics.folders_down.labels(name).set(sum(len(loop.unread) for loop in loops))
+        metrics.settling.labels(name).set(sum(loop.settling for loop in loops))
+        metrics.last_pass.labels(name).set(min(loop.last_pass for loop in loops))
+    with anyio.move_on_after(2):
+        counts = {(job, state): 0 for job in settings.jobs for state in ("waiting", "running", "held")}
+        counts |= await term.store.runs.open_counts()
+        metrics.open_runs.clear()
+        for labels, count in counts.items():
+            metrics.open_runs.labels(*labels).set(count)

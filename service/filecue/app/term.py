@@ -1,0 +1,229 @@
+"""The service's work with one store: from its start to its drain, or to the loss of a replica's lease."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
+
+import anyio
+from anyio.abc import TaskGroup
+
+from filecue.actions.kinds import Actions
+from filecue.actions.protocol import Action
+from filecue.app.parts import Parts
+from filecue.app.reloading import Origin, Reloader
+from filecue.app.steward import Steward
+from filecue.config.models import Settings
+from filecue.config.problems import ConfigError
+from filecue.dispatch.dispatcher import Dispatcher
+from filecue.operations.preflight import preflight
+from filecue.operations.scene import Scene
+from filecue.store.store import Store
+from filecue.system import presence
+from filecue.system.clock import Clock
+from filecue.system.metrics import Metrics
+from filecue.system.wakeup import Wakeup
+
+if TYPE_CHECKING:
+    from filecue.store.postgresql.replica import Replica
+
+# Readiness waits this long for first passes, so that in a small tree "ready" means "watching".
+_FIRST_PASS_PATIENCE = 0.5
+_DISPOSAL_PATIENCE = 1.0
+
+Companion = Callable[[Parts], Coroutine[Any, Any, None]]
+
+
+class Host(Protocol):
+    """What outlasts a term."""
+
+    settings: Settings
+    clock: Clock
+    metrics: Metrics
+    origin: Origin | None
+    reload_requests: Wakeup
+    stop: asyncio.Event
+    hurry: asyncio.Event
+    scene: Scene | None
+
+    def not_ready(self) -> str | None: ...
+
+    def find_token(self, settings: Settings) -> Awaitable[None]: ...
+
+
+class Term:
+    def __init__(
+        self,
+        host: Host,
+        store: Store,
+        replica: "Replica | None",
+        parts: Parts,
+        maker: Actions,
+        actions: dict[str, Action],
+    ) -> None:
+        self._host = host
+        self.store = store
+        self.parts = parts
+        self._maker = maker
+        self._actions = actions
+        self._once = parts.shared.once
+        self._folder = presence.work_folder(host.settings.state)
+        self.dispatcher = Dispatcher(
+            host.settings, store, parts.routes, actions, self._folder, host.clock, host.metrics
+        )
+        self._steward = Steward(store, parts, self.dispatcher)
+        self._sharing = None
+        if replica:
+            from filecue.app.sharing import Sharing
+
+            self._sharing = Sharing(store, replica, parts, self.dispatcher, self._steward, self._folder)
+        self._reloader: Reloader | None = None
+        # It has begun to claim runs; its first passes have been tried; `--once` has done all.
+        self.is_working = self.is_started = self._finished = False
+
+    async def work(self, companion: Companion | None) -> bool:
+        """Until the host stops. Says whether all went well."""
+        host, store, steward, dispatcher, sharing = (
+            self._host,
+            self.store,
+            self._steward,
+            self.dispatcher,
+            self._sharing,
+        )
+        if sharing:
+            await sharing.offer()
+            await sharing.balance(lambda: None)
+        await store.intents.hasten()
+        await steward.act()
+        await dispatcher.prepare()
+        self._set_scene()
+        self.is_working = True
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(dispatcher.run)
+            tasks.start_soon(self._prune)
+            async with anyio.create_task_group() as watching:
+                start_parts = partial(self._start_new_parts, tasks, watching)
+                start_parts()
+                if sharing:
+                    tasks.start_soon(sharing.run, start_parts)
+                if host.origin:
+                    reload = partial(self._reload, tasks, start_parts)
+                    self._reloader = Reloader(host.origin, host.settings, reload, host.metrics)
+                    watching.start_soon(self._reloader.run, host.reload_requests)
+                watching.start_soon(steward.run)
+                watching.start_soon(self._stop_when_done if self._once else self._stand_by)
+                if companion:
+                    watching.start_soon(companion, self.parts)
+                await host.stop.wait()
+                watching.cancel_scope.cancel()
+            went_well = await self._drain(tasks)
+            tasks.cancel_scope.cancel()
+        return went_well
+
+    async def _drain(self, tasks: TaskGroup) -> bool:
+        if self._sharing:
+            tasks.start_soon(self._sharing.withdraw)
+        await self.dispatcher.drain(self._host.hurry)
+        await self._until(lambda: all(each.quiet for each in self.parts.disposers.values()), _DISPOSAL_PATIENCE)
+        went_well = not self._once or await self._all_done()
+        with anyio.move_on_after(_DISPOSAL_PATIENCE):
+            await self._steward.publish(everything=True)
+        return went_well
+
+    def _set_scene(self) -> None:
+        host, output = self._host, self._sharing.output_of if self._sharing else None
+        host.scene = Scene(
+            *(host.settings, self.store, host.clock, True, self._folder),
+            *(self.parts.loops, self._problems, self._steward.act, output),
+        )
+        self.dispatcher.reporter.redact = host.scene.redact
+
+    def _problems(self) -> list[str]:
+        unready = self._host.not_ready()
+        refused = self._reloader.problems if self._reloader else []
+        return [
+            *([unready] if unready and self.is_started else []),
+            *(f"the config was not reloaded: {each}" for each in refused),
+        ]
+
+    def _start_new_parts(self, tasks: TaskGroup, watching: TaskGroup) -> None:
+        for disposer in self.parts.disposers.values():
+            if not disposer.started:
+                disposer.started = True
+                tasks.start_soon(disposer.run)
+        for crew in self.parts.crews.values():
+            if not (crew.started or watching.cancel_scope.cancel_called):
+                crew.started = True
+                watching.start_soon(crew.run)
+
+    async def _reload(self, tasks: TaskGroup, start_parts: Callable[[], None], settings: Settings) -> None:
+        host, dispatcher, maker = self._host, self.dispatcher, self._maker
+        old, since = host.settings.jobs, host.clock.wall()
+        fresh = maker.make({name: job for name, job in settings.jobs.items() if job != old.get(name)})
+        # A job that no trigger has named so far has never been checked.
+        used = {job for trigger in host.settings.triggers.values() for job in (*trigger.job, *trigger.on_missed)}
+        unchecked = {name: action for name, action in self._actions.items() if name not in used}
+        try:
+            selections = await preflight(settings, unchecked | fresh)
+            await host.find_token(settings)
+        except ConfigError:
+            await maker.close(fresh.values())
+            raise
+        async with self._sharing.lock if self._sharing else nullcontext():
+            dispatcher.let_go(self.parts.outdated(settings))
+            await self._steward.publish()
+            await self.parts.reconcile(settings, selections, since)
+            await self._steward.act()
+            retired = {name: self._actions.pop(name) for name in old if name in fresh or name not in settings.jobs}
+            host.settings, self._actions = settings, self._actions | fresh
+            await dispatcher.reload(settings, self.parts.routes, fresh)
+            if self._sharing:
+                await self._sharing.offer()
+            start_parts()
+        self._set_scene()
+
+        async def retire(under_way: list["asyncio.Task[None]"]) -> None:
+            if under_way:
+                await asyncio.wait(under_way)
+            await maker.close(retired.values())
+
+        tasks.start_soon(retire, dispatcher.under_way(retired))
+
+    async def _stand_by(self) -> None:
+        await self._until(lambda: all(loop.tried for loop in self.parts.loops.values()), _FIRST_PASS_PATIENCE)
+        self.is_started = True
+
+    async def _stop_when_done(self) -> None:
+        store, dispatcher = self.store, self.dispatcher
+        while True:
+            await self._until(self.parts.are_quiet)
+            await self._steward.sentinel.look(self.parts.loops, at_once=True)
+            if await store.runs.are_idle(list(dispatcher.cut_off), but_reports=True):
+                await store.notices.hasten()
+            if await store.runs.are_idle(list(dispatcher.cut_off)) and self.parts.are_quiet():
+                self._finished = True
+                return self._host.stop.set()
+            await asyncio.sleep(0.02)
+
+    async def _all_done(self) -> bool:
+        store, dispatcher = self.store, self.dispatcher
+        return self._finished and not (
+            dispatcher.reporter.failures
+            or dispatcher.unreachable
+            or any(each.deadlines and each.deadlines.missed for each in self.parts.timekeepers)
+            or any(state != "held" for _, state in await store.runs.open_counts())
+            or any(disposer.failing for disposer in self.parts.disposers.values())
+            or not all(loop.is_whole for loop in self.parts.loops.values())
+        )
+
+    async def _prune(self) -> None:
+        while True:
+            history = self._host.settings.history
+            more = await self.store.runs.prune(history)
+            await asyncio.sleep(0.01 if more else min(max(history / 10, 0.5), 600))
+
+    async def _until(self, condition: Callable[[], bool], patience: float | None = None) -> None:
+        with anyio.move_on_after(patience):
+            while not condition():  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
