@@ -135,6 +135,7 @@ def test_a_cancel_frees_the_queue_and_holds_across_restarts(filecue):
     filecue.configure_each(triggers, jobs).start().put("late/a")
     for number in range(4):
         filecue.put("line/a", content=f"{number}\n")
+        wait_for(lambda: not (filecue.home / "line/a").exists())
         runs = filecue.wait_runs("line", "running", *["waiting"] * number)
     assert handle(filecue, "cancel", runs[2])["state"] == "cancelled"
     handle(filecue, "cancel", runs[2], status=409)

@@ -160,7 +160,7 @@ def test_an_unknown_variable_suggests_the_near_name(problems, name, expected):
 @pytest.mark.parametrize(
     "variables",
     [
-        {"STATE": "postgresql://bob:hunter2@db/x"},
+        {"STATE": "mysql://bob:hunter2@db/x"},
         {"TRIGGERS__ORDERS__PATH": "sftp://bob:hunter2@host/in"},
         {"JOBS__LOAD__ENV": '{"PASSWORD": ["hunter2"]}'},
         {"JOBS__LOAD__ENV": '{"PASSWORD": hunter2'},
