@@ -1,8 +1,8 @@
 """Peak resident memory (the kernel's VmHWM) with 1,000,000 runs waiting.
 
 filecue finds and hashes 1,000,000 files in 1,000 folders, and records a run for each. The job's first process waits
-for a lock, so the others wait. The figure is the sum of the peaks of the service, its two launcher processes and that
-process, read when all runs are on record. Pages that they share count once for each. One round.
+for a lock, so the others wait. The figure is the sum of the peaks of the service and its two launcher processes,
+read when all runs are on record. Pages that they share count once for each. One round.
 """
 
 import fcntl
@@ -33,7 +33,7 @@ def _measure(tree: Tree, scratch: Path) -> Samples:
         fcntl.flock(held, fcntl.LOCK_EX)
         with filecue(scratch, tree.root, job, recursive=True, detect="poll", poll="1h") as service, closing(held):
             service.process.wait_until(partial(_are_on_record, tree, service), f"{tree.files:,} open runs")
-            return {MEMORY: [service.process.peak_memory()]}
+            return {MEMORY: [service.process.peak_memory(but="flock")]}
 
 
 def _are_on_record(tree: Tree, service: Service) -> bool:

@@ -49,9 +49,9 @@ class Process:
         """Seconds of user and system time so far, of all its threads and its children."""
         return self._total(_cpu)
 
-    def peak_memory(self) -> float:
-        """The most bytes that it has had resident, plus the same for each living child."""
-        return self._total(_peak_memory)
+    def peak_memory(self, but: str | None = None) -> float:
+        """The most bytes that it has had resident, plus the same for each living child `but` those of this name."""
+        return self._total(lambda each: 0 if each.name() == but else _peak_memory(each))
 
     def wait_for_lull(self) -> None:
         """Return when it has worked and then stopped, or after a few seconds. This costs it nothing."""

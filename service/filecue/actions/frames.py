@@ -1,15 +1,19 @@
 """Messages between the service and its launcher: plain values, each behind its length."""
 
 import marshal
-from typing import Any
+
+# `typing` would cost each launcher process a megabyte.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
-def frame(*values: Any) -> bytes:
+def frame(*values: "Any") -> bytes:
     data = marshal.dumps(values)
     return len(data).to_bytes(4) + data
 
 
-def take_frames(buffer: bytearray) -> list[Any]:
+def take_frames(buffer: bytearray) -> "list[Any]":
     """Remove and return the messages that are whole."""
     messages = []
     while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):

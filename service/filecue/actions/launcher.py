@@ -3,7 +3,7 @@
 The service sends the launcher one socket for each job, and it forks to serve that: a program on a mount
 that hangs holds up no other job. A socket's first message sets the job up. After that come `start` and
 `cancel`, and back goes each run's id with its result. They end with the service, and
-leave running commands to the next one.
+leave running commands to the next one. There may be many of them, so they import little.
 """
 
 import ctypes
@@ -16,14 +16,11 @@ import struct
 import sys
 import time
 from contextlib import suppress
-from typing import NamedTuple
 
 from filecue.actions import groups
 from filecue.actions.frames import frame, take_frames
 from filecue.actions.spool import TRIM_SECONDS, Spool
 from filecue.actions.spools import Spools, no_room
-from filecue.rules.names import to_bytes
-from filecue.rules.runs import Result
 
 # A job that redirects its own output must still hold the lock. Shell scripts use the low numbers.
 _LOCK_DESCRIPTOR = 63
@@ -34,10 +31,9 @@ _RESET_ON_FORK = 1
 _SLICE_NANOSECONDS = 100_000
 
 
-class _Attempt(NamedTuple):
-    run_id: str
-    group: groups.Group
-    spool: Spool
+class _Attempt:
+    def __init__(self, run_id: str, group: groups.Group, spool: Spool) -> None:
+        self.run_id, self.group, self.spool = run_id, group, spool
 
 
 class _Job:
@@ -100,7 +96,7 @@ class _Job:
             finally:
                 os.close(stdin)
         except OSError as error:
-            return self._channel.sendall(frame(run_id, *no_room(self._spool_folder, error)))
+            return self._channel.sendall(frame(run_id, "unreachable", no_room(self._spool_folder, error)))
         self._attempts[pid] = _Attempt(run_id, groups.Group(pid), spool)
         return None
 
@@ -124,7 +120,8 @@ class _Job:
             self._exits[waited[0]] = os.waitstatus_to_exitcode(waited[1])
         replies, ended = b"", []
         for pid, status in list(self._exits.items()):
-            run_id, group, spool = self._attempts[pid]
+            attempt = self._attempts[pid]
+            group, spool = attempt.group, attempt.spool
             if status:
                 group.wind_down()
             if group.lingers():
@@ -132,7 +129,7 @@ class _Job:
             del self._exits[pid], self._attempts[pid]
             spool.trim(slack=-1)
             outcome = ("failed", groups.describe_exit(status)) if status else ("succeeded", "")
-            replies += frame(run_id, *outcome, spool.output())
+            replies += frame(attempt.run_id, *outcome, spool.output())
             ended.append(spool)
         if replies:
             self._channel.sendall(replies)
@@ -142,7 +139,7 @@ class _Job:
 
 
 def _encoded(environment: dict[str, str]) -> dict[bytes, bytes]:
-    return {to_bytes(name): to_bytes(value) for name, value in environment.items()}
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
 
 
 def _input_file(folder: str, content: bytes) -> int:
@@ -162,10 +159,10 @@ def _input_file(folder: str, content: bytes) -> int:
     return descriptor
 
 
-def _not_started(program: str, error: OSError | ValueError) -> Result:
+def _not_started(program: str, error: OSError | ValueError) -> tuple[str, str]:
     """Only a command line that can never work is the run's own failure; anything else may be mended."""
     if isinstance(error, ValueError):
-        return Result("failed", f"can't start {program}: {error}")
+        return "failed", f"can't start {program}: {error}"
     cause = f"can't start {program}: {error.strerror}"
     if error.errno == errno.ENOEXEC:
         cause += "; a script needs a first line like #!/bin/sh"
@@ -173,7 +170,7 @@ def _not_started(program: str, error: OSError | ValueError) -> Result:
         cause += f": {error.filename}"
     elif error.errno == errno.ENOENT:
         cause += "; if it is a script, check its #! line, which must not end in CRLF"
-    return Result("failed" if error.errno == errno.E2BIG else "unreachable", cause)
+    return "failed" if error.errno == errno.E2BIG else "unreachable", cause
 
 
 def _ask_for_short_slices() -> None:

@@ -131,7 +131,7 @@ class Python(Action):
             spool = self._spools.take(context.run["id"])
         except OSError as error:
             self.idle.append(worker)
-            return no_room(self._spool_folder, error)
+            return Result("unreachable", no_room(self._spool_folder, error))
         return _Call(self, worker, message, spool)
 
     async def close(self) -> None:

@@ -12,15 +12,14 @@ from contextlib import suppress
 from functools import partial
 
 from filecue.actions.spool import Spool, discard, lock, open_file
-from filecue.rules.runs import Result
 
 _INDEX = ".runs"
 _ID_LENGTH = 36
 _MOST_IDLE = 32
 
 
-def no_room(folder: str, error: OSError) -> Result:
-    return Result("unreachable", f"can't make its files in {folder}: {error.strerror}")
+def no_room(folder: str, error: OSError) -> str:
+    return f"can't make its files in {folder}: {error.strerror}"
 
 
 class Spools:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Collection
-
-import javaproperties
+from typing import TYPE_CHECKING
 
 from filecue.rules import text
 from filecue.rules.spelling import suggest
+
+if TYPE_CHECKING:
+    import javaproperties
 
 MAX_BYTES = 1024**2
 # The parser's time grows with the square of this.
@@ -24,6 +26,9 @@ _SLASHES = "write paths with forward slashes, or double each backslash"
 
 def parse(data: bytes, declared: Collection[str], *, ignore_unknown: bool) -> dict[str, str]:
     """The values of the declared keys. Raises ValueError with the cause."""
+    # It brings an XML parser, a megabyte that only control files need.
+    import javaproperties
+
     content = text.decode(data)
     if len(_CONTINUED.findall(content)) > _MAX_CONTINUATIONS:
         raise ValueError(f"more than {_MAX_CONTINUATIONS:,} lines end in a backslash; give the path of a list instead")
@@ -49,7 +54,7 @@ def parse(data: bytes, declared: Collection[str], *, ignore_unknown: bool) -> di
     return found
 
 
-def _value(entry: javaproperties.KeyValue) -> str:
+def _value(entry: "javaproperties.KeyValue") -> str:
     value = entry.value.strip()
     for escape in _ESCAPE.findall(entry.source):
         if escape in ("t", "n", "r", "f"):

@@ -1,25 +1,25 @@
 """One timer for many waits of the same length, most of which are called off."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 
 class Countdown:
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+        self._seconds = seconds
         # In the order of their start, which is that of their end.
-        self._waits: dict[Hashable, tuple[float, Callable[..., object], tuple[object, ...]]] = {}
+        self._waits: dict[object, tuple[float, Callable[..., object], tuple[object, ...]]] = {}
         self._is_set = False
 
-    def start(self, key: Hashable, callback: Callable[..., object], *arguments: object) -> None:
+    def start(self, key: object, callback: Callable[..., object], *arguments: object) -> None:
         """Call back in `seconds`, unless `stop` comes first. The key must not be waiting already."""
         loop = asyncio.get_running_loop()
-        self._waits[key] = loop.time() + self.seconds, callback, arguments
+        self._waits[key] = loop.time() + self._seconds, callback, arguments
         if not self._is_set:
             self._is_set = True
-            loop.call_later(self.seconds, self._ring, loop)
+            loop.call_later(self._seconds, self._ring, loop)
 
-    def stop(self, key: Hashable) -> None:
+    def stop(self, key: object) -> None:
         self._waits.pop(key, None)
 
     def _ring(self, loop: asyncio.AbstractEventLoop) -> None:

@@ -15,9 +15,16 @@ from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any, ClassVar, Literal
 
-import structlog
-
 from filecue.rules.names import printable
+
+# If it can, structlog imports these for features that aren't used here, at a cost of 5 MB.
+_UNUSED = {"rich", "greenlet"} - sys.modules.keys()
+sys.modules.update(dict.fromkeys(_UNUSED, None))  # type: ignore[arg-type]
+try:
+    import structlog
+finally:
+    for _name in _UNUSED:
+        del sys.modules[_name]
 
 Level = Literal["debug", "info", "warning", "error"]
 Format = Literal["auto", "text", "json"]
@@ -47,7 +54,8 @@ def configure(level: Level, form: Format) -> None:
 @contextmanager
 def together() -> Iterator[None]:
     """The lines that are logged meanwhile, which must be a moment, take one write to a file or terminal."""
-    _Stderr.held = held = []
+    held: list[str] = []
+    _Stderr.held = held
     try:
         yield
     finally:
