@@ -6,7 +6,7 @@ from contextlib import suppress
 from glob import glob
 
 from filecue.actions import spools
-from filecue.actions.collecting import collect
+from filecue.actions.collecting import Collector
 from filecue.actions.groups import signal_group
 from filecue.actions.spool import Spool, lock, open_file
 from filecue.rules.runs import Result
@@ -63,7 +63,7 @@ class Orphan:
     async def wait(self) -> Result:
         while self._is_locked() and not self._spool:  # noqa: ASYNC110
             await asyncio.sleep(_CHECK_SECONDS)
-        output = (await collect(self._spool, self._ended()))[1] if self._spool else b""
+        output = (await Collector().collect(self._spool, self._ended()))[1] if self._spool else b""
         return Result("interrupted", "the service ended while it ran", output)
 
     def cancel(self, *, force: bool) -> None:

@@ -3,17 +3,21 @@
 import asyncio
 import json
 import socket
+import struct
+import subprocess
 from contextlib import suppress
 
 from filecue.actions import groups, processes
-from filecue.actions.collecting import collect
+from filecue.actions.collecting import Collector
 from filecue.actions.protocol import Action, Execution
 from filecue.actions.spool import Spool
 from filecue.actions.spools import Spools, no_room
 from filecue.config.jobs import Job
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
-from filecue.system.threads import in_thread
+from filecue.system.threads import deliver, in_thread
+
+_DESCRIPTOR = struct.Struct("i")
 
 
 class _WorkerDied(Exception):
@@ -21,26 +25,54 @@ class _WorkerDied(Exception):
 
 
 class _Worker(processes.Child):
-    imported = False
+    def __init__(self, process: "subprocess.Popen[bytes]", channel: socket.socket) -> None:
+        super().__init__(process, channel)
+        self.imported = self._is_silent = False
+        self._received = b""
+        self._loop = asyncio.get_running_loop()
+        self._news: asyncio.Future[None] = self._loop.create_future()
+        # For its whole life: `sock_recv` would register the socket anew for each run.
+        self._loop.add_reader(channel.fileno(), self._read)
 
     async def send(self, message: bytes, descriptor: int) -> None:
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, _DESCRIPTOR.pack(descriptor)
         with suppress(ConnectionError):
-            sent = socket.send_fds(self.channel, [message], [descriptor])
+            sent = self.channel.sendmsg([message], [rights])
             if sent < len(message):
-                await asyncio.get_running_loop().sock_sendall(self.channel, message[sent:])
+                await self._loop.sock_sendall(self.channel, message[sent:])
 
     async def receive(self) -> str | None:
-        line = b""
-        while not line.endswith(b"\n"):
-            try:
-                data = await asyncio.get_running_loop().sock_recv(self.channel, 1 << 16)
-            except ConnectionError:
-                data = b""
-            if not data:
-                raise _WorkerDied(f"its worker process ended: {groups.describe_exit(await asyncio.shield(self.exit))}")
-            line += data
-        answer: str | None = json.loads(line)
+        while not (self._received.endswith(b"\n") or self._is_silent):
+            self._news = self._loop.create_future()
+            await self._news
+        line, self._received = self._received, b""
+        if not line.endswith(b"\n"):
+            raise _WorkerDied(f"its worker process ended: {groups.describe_exit(await asyncio.shield(self.exit))}")
+        answer: str | None = None if line == b"null\n" else json.loads(line)
         return answer
+
+    async def stop(self) -> None:
+        self._stop_reading()
+        await super().stop()
+
+    def _read(self) -> None:
+        try:
+            data = self.channel.recv(1 << 16)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        self._received += data
+        if data:
+            deliver(self._news, None, None)
+        else:
+            self._stop_reading()
+
+    def _stop_reading(self) -> None:
+        if not self._is_silent:
+            self._is_silent = True
+            self._loop.remove_reader(self.channel.fileno())
+            deliver(self._news, None, None)
 
     async def await_import(self) -> str | None:
         """Why the function can't be had, if it can't."""
@@ -65,8 +97,8 @@ class _Call:
         self._group = groups.Group(worker.pid)
 
     async def wait(self) -> Result:
-        result, output = await collect(self._spool, self._call())
-        return result._replace(output=output)
+        result, output = await self._action.collector.collect(self._spool, self._call())
+        return result._replace(output=output) if output else result
 
     def cancel(self, *, force: bool) -> None:
         self._group.cancel(force=force)
@@ -97,6 +129,7 @@ class Python(Action):
         self._spool_folder = spool_folder
         self._spools = Spools(spool_folder, job.max_output)
         self._templated = {name: template(text) for name, text in job.env.items() if template(text).fixed_start != text}
+        self.collector = Collector()
         self.idle: list[_Worker] = []
 
     def cannot_import(self, problem: str) -> str:
