@@ -337,6 +337,7 @@ def test_frozen_target_holds_up_neither_runs_nor_shutdown(filecue, mounts):
 # The service, but it gets SIGKILL at its nth file operation, counted from the one that takes the file named n.
 CRASHING = """
 import os, runpy, signal, sys
+from filecue.sources.local import syscalls
 
 victim, operations = os.environ["CRASH_AT"], []
 
@@ -347,6 +348,11 @@ def count(event, arguments):
             if len(operations) == int(victim):
                 os.kill(os.getpid(), signal.SIGKILL)
 
+def rename_exclusive(*arguments, rename=syscalls._rename_exclusive):
+    count("os.rename", arguments[1:])
+    rename(*arguments)
+
+syscalls._rename_exclusive = rename_exclusive
 sys.addaudithook(count)
 runpy.run_module("filecue", run_name="__main__")
 """

@@ -5,6 +5,7 @@ import hashlib
 import re
 import time
 from contextlib import asynccontextmanager
+from itertools import count
 
 import pytest
 
@@ -259,8 +260,8 @@ class Move:
 
 
 @asynccontextmanager
-async def move_of(server, request, kind="move"):
-    folder = re.sub(r"\W", "_", request.node.name)
+async def move_of(server, request, kind="move", number=0):
+    folder = re.sub(r"\W", "_", f"{request.node.name}{number}")
     fill(server, folder, {"a": "old"})
     login = {table: {key: str(value) for key, value in keys.items()} for table, keys in server.keys.items()}
     trigger = Trigger.model_validate({"path": server.url(folder), "job": "j"} | login)
@@ -301,6 +302,35 @@ async def test_resumed_move_spares_a_file_that_took_its_destination(server, requ
         while progress.state == "taken":
             progress = await move.step(taken=True, destination=progress.destination)
         assert (move.left()["done/a"], sorted(move.left().values())) == ("not", ["not", "old"])
+
+
+@pytest.mark.parametrize(("kind", "published"), [("move", {"done/a": "old"}), ("delete", {})])
+async def test_sftp_mover_that_freezes_before_any_request_destroys_nothing(sshd, request, monkeypatch, kind, published):
+    async def is_overtaken(move, point):
+        session, numbers, recorded, outcomes = move.source._backend._session, count(1), {}, []
+
+        @asynccontextmanager
+        async def late():
+            if next(numbers) == point:
+                move.intent = move.intent._replace(**recorded)
+                outcomes.append(await move.finish())
+                move.put("a", "newer")
+            async with session() as opened:
+                yield opened
+
+        monkeypatch.setattr(move.source._backend, "_session", late)
+        progress = await move.step()
+        if not outcomes:
+            recorded.update(taken=True, destination=progress.destination)
+            await move.step(**recorded)
+        assert not outcomes or (outcomes, move.left()) == (["done"], {"a": "newer"} | published), point
+        return bool(outcomes)
+
+    for point in count(1):
+        async with move_of(sshd, request, kind, point) as move:
+            if not await is_overtaken(move, point):
+                break
+    assert point > 6
 
 
 async def test_claim_that_is_called_off_puts_the_file_back(server, request):

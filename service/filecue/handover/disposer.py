@@ -83,7 +83,14 @@ class Disposer:
             by_root.setdefault(intent.file.root, []).append(intent)
         for root, group in by_root.items():
             steps += map(self._next, group, await self._move(root, group, mounts))
-        await store.intents.advance(route.key, steps)
+        try:
+            await store.intents.advance(route.key, steps)
+        except Exception:
+            # The source has a new owner. What that has ended had nothing left under its private name.
+            taking = [intent for group in by_root.values() for intent in group if not intent.taken]
+            still_open = await store.intents.open_among(route.key, taking)
+            await self._give_back([intent for intent in taking if intent.id not in still_open], mounts)
+            raise
         for file in (step.intent.file for step in steps if isinstance(step, Done)):
             folder = names.split(file.present.rstrip("/"))[0]
             if file.root and folder != names.split(file.shown)[0]:
@@ -107,6 +114,11 @@ class Disposer:
         except Unreachable as error:
             return [Progress("failed", f"{error}: {root}" if root else str(error))] * len(intents)
 
+    async def _give_back(self, intents: Sequence[Intent], mounts: frozenset[str]) -> None:
+        """After a freeze, the file that was taken may be a later one that looks the same."""
+        for intent in intents:
+            await self._move(intent.file.root, [intent._replace(undo=True)], mounts)
+
     async def _place(self, intent: Intent, mounts: frozenset[str]) -> Step:
         """Make way in the working folder. A set whose names are taken keeps them, in a subfolder of its own."""
         folder, is_set = intent.folder or "", len(intent.unplaced) > 1
@@ -119,6 +131,12 @@ class Disposer:
             )
             (progress,) = await self._move(kept.root, [removal], mounts)
             if progress.state == "taken":
+                try:
+                    # Only the source's owner can write, and only to the owner is this still the file that was kept.
+                    await self._store.intents.advance(self._route.key, [])
+                except Exception:
+                    await self._give_back([removal], mounts)
+                    raise
                 await self._move(kept.root, [removal._replace(taken=True)], mounts)
             elif progress.state == "blocked" and kept.root == folder:
                 reason = f"can't replace {self._route.locate_file(kept)}: {progress.reason}"

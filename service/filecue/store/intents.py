@@ -263,3 +263,10 @@ class Intents(FiringVerbs):
             "INSERT INTO target_mounts (source, point) VALUES (?, ?) ON CONFLICT DO NOTHING",
             [(source, names.to_bytes(point)) for point in points],
         )
+
+    @reads
+    def open_among(self, tx: Transaction, source: int, intents: Sequence[Intent]) -> set[str]:
+        """The ids of those that have not ended."""
+        sql = f"SELECT id FROM intents WHERE {rows.OF_FIRING}"
+        found = (tx.row(sql, each.firing, source, names.to_bytes(each.file.relative)) for each in intents)
+        return {row[0] for row in found if row}

@@ -3,71 +3,31 @@
 Take: if it is bound for another file system, copy it there under a private name. Then rename the file to a
 private name in its folder, and verify it there, where nobody can replace it.
 Finish: delete it, or publish it under a name that is free.
+
+A mover can freeze before any call, and wake when another has done its work and a new file has the old name. So what
+is renamed is first a candidate, and only a verified one gets the private name that is deleted or published.
 """
 
 import errno
 import os
 import stat
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from filecue.rules import names
 from filecue.rules.intents import Intent
 from filecue.rules.values import Fingerprint, Sight
-from filecue.sources.local import subtrees, syscalls
+from filecue.sources.local import copies, entries, subtrees, syscalls
 from filecue.sources.local.content import version_of
+from filecue.sources.local.entries import exists, opened
 from filecue.sources.local.looking import Looker
-from filecue.sources.local.tree import FOLDER, NOT_THERE, Tree, describe
+from filecue.sources.local.tree import NOT_THERE, Tree, describe
 from filecue.sources.protocol import Progress, lost_mount
 from filecue.system.mounts import is_mounted, mount_of
 
-# Added to the private name. On the target: a copy in the making, and one that is whole.
-_PART, _COPY = ".part", ".copy"
-# In the source, once the copy is all that remains to be published.
-_COPIED = ".copied"
-
-
-@contextmanager
-def _opened(folder: str) -> Iterator[int]:
-    descriptor = os.open(folder, FOLDER)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def _exists(name: str, folder: int | None = None) -> bool:
-    try:
-        os.lstat(name, dir_fd=folder)
-    except FileNotFoundError:
-        return False
-    return True
-
-
-def _remove(intent: Intent, name: str, folder: int) -> None:
-    if intent.is_folder:
-        subtrees.remove(folder, name)
-    else:
-        os.unlink(name, dir_fd=folder)
-
-
-@contextmanager
-def _movable(intent: Intent, name: str, parent: int) -> Iterator[None]:
-    """A folder must be writable to get a new parent, and instruments make their results read-only."""
-    if not intent.is_folder or os.access(name, os.W_OK, dir_fd=parent):
-        yield
-        return
-    folder = os.open(name, FOLDER | os.O_NOFOLLOW, dir_fd=parent)
-    try:
-        mode = stat.S_IMODE(os.fstat(folder).st_mode)
-        os.fchmod(folder, mode | stat.S_IWUSR)
-        try:
-            yield
-        finally:
-            os.fchmod(folder, mode)
-    finally:
-        os.close(folder)
+# Added to the private name, in the source: until it has been verified, and once all that remains is to remove it.
+_CANDIDATE, _SPENT = ".new", ".copied"
 
 
 class _NameTaken(Exception):
@@ -110,32 +70,48 @@ class Mover:
         except OSError as error:
             return Progress("failed", _explain(error))
         if intent.folder and (intent.undo or not intent.taken) and progress.state not in ("taken", "failed"):
-            for suffix in (_PART, _COPY):
-                with suppress(OSError), _opened(self._target(intent)) as target:
-                    _remove(intent, intent.private_name + suffix, target)
+            with suppress(OSError), opened(self._target(intent)) as target:
+                copies.discard(intent, target)
         return progress
 
     def _take(self, intent: Intent) -> Progress:
-        private = _spelled(intent, intent.private_path)
-        sight = self._looker.look(private, trusting=True)
-        if sight.problem:
-            return Progress("failed", sight.problem)
+        suffix, sight = self._find_private(intent)
         # The rename changes ctime. If the last look before it wasn't ours, only a hash can stand in.
         doubtful = not sight.absent
         if sight.absent:
             checked = self._check_in_place(intent)
-            renamed = checked if isinstance(checked, Progress) else self._make_private(intent, checked)
+            renamed = checked if isinstance(checked, Progress) else self._make_candidate(intent, checked)
             if isinstance(renamed, Progress):
-                return renamed
-            doubtful, sight = not renamed, sight if intent.is_folder else self._looker.look(private)
+                if self._find_private(intent)[1].absent:
+                    return renamed
+                return Progress("failed", "another replica was moving it")
+            suffix, doubtful = _CANDIDATE, not renamed
+            sight = sight if intent.is_folder else self._looker.look(intent.private_path + suffix)
+        elif sight.problem:
+            return Progress("failed", sight.problem)
 
-        sight = self._looker.inspect(private, sight.version, doubtful and intent.given.sha256 is not None)
+        path = _spelled(intent, intent.private_path + suffix)
+        sight = self._looker.inspect(path, sight.version, doubtful and intent.given.sha256 is not None)
         if sight.problem:
             return Progress("failed", sight.problem)
-        if sight.writing or not intent.given.matches(sight):
-            self._put_back(intent)
+        if sight.writing or not intent.given.matches(sight) or (suffix and not self._promote(intent)):
+            self._put_back(intent, suffix)
             return Progress("unsure", "it changed as it was being taken")
         return Progress("taken", destination=self._free_destination(intent, wait=False))
+
+    def _find_private(self, intent: Intent) -> tuple[str, Sight]:
+        """What a try before this one has renamed. The candidate is looked for first, since it may be on its way."""
+        candidate = self._looker.look(_spelled(intent, intent.private_path + _CANDIDATE), trusting=True)
+        verified = self._looker.look(_spelled(intent, intent.private_path), trusting=True)
+        return (_CANDIDATE, candidate) if verified.absent else ("", verified)
+
+    def _promote(self, intent: Intent) -> bool:
+        """False if another mover has taken the file, so that the candidate is a later one like it."""
+        folder, private = self._tree.folder(names.split(intent.path)[0]), intent.private_name
+        if exists(private, folder) or exists(private + _SPENT, folder):
+            return False
+        entries.rename(private + _CANDIDATE, private, folder)
+        return True
 
     def _check_in_place(self, intent: Intent) -> Sight | Progress:
         """A look that shows it fit to be taken, with its destination made ready; or why it isn't."""
@@ -162,7 +138,7 @@ class Mover:
             if intent.is_folder and intent.kind != "timestamp":
                 self._check_removable(intent)
             if self._needs_copy(intent):
-                self._copy(intent, intent.path)
+                copies.draft(intent, self._looker, _spelled(intent, intent.path), sight, self._prepare_target(intent))
         except OSError as error:
             return Progress("gone") if self._looker.look(present).absent else Progress("blocked", _explain(error))
         return sight
@@ -173,18 +149,18 @@ class Mover:
         if not os.access(path, os.W_OK) and os.lstat(path).st_uid != os.geteuid():
             raise PermissionError(errno.EACCES, "can't write to the folder", path)
 
-    def _make_private(self, intent: Intent, sight: Sight) -> bool | Progress:
+    def _make_candidate(self, intent: Intent, sight: Sight) -> bool | Progress:
         """Says whether the file that was renamed is known to be the one that was seen."""
         folder, name = names.split(intent.path)
-        descriptor = self._tree.folder(folder)
+        descriptor, candidate = self._tree.folder(folder), intent.private_name + _CANDIDATE
         try:
             inode = os.lstat(name, dir_fd=descriptor)
             if not intent.is_folder and (version_of(inode) or self._looker.look(intent.path).version) != sight.version:
                 return Progress("unsure", "its metadata has changed")
             descriptor = self._tree.folder(folder)
-            os.rename(name, intent.private_name, src_dir_fd=descriptor, dst_dir_fd=descriptor)
+            syscalls.rename_aside(descriptor, name, candidate)
         except OSError as error:
-            if _exists(intent.private_name, descriptor):
+            if exists(candidate, descriptor):
                 raise
             # Someone else's claim may have won.
             return (
@@ -193,25 +169,25 @@ class Mover:
                 else Progress("blocked", _explain(error))
             )
         # A rename may give a file a new inode number.
-        return os.path.samestat(inode, os.lstat(intent.private_name, dir_fd=descriptor))
+        return os.path.samestat(inode, os.lstat(candidate, dir_fd=descriptor))
 
     def _undo(self, intent: Intent) -> Progress:
-        folder = names.split(intent.path)[0]
-        try:
-            self._put_back(intent)
-        except OSError as error:
-            if error.errno not in NOT_THERE:
-                raise
-            self._tree.check_absence(folder)
+        for suffix in (_CANDIDATE, ""):
+            try:
+                self._put_back(intent, suffix)
+            except OSError as error:
+                if error.errno not in NOT_THERE:
+                    raise
+                self._tree.check_absence(names.split(intent.path)[0])
         return Progress("changed")
 
-    def _put_back(self, intent: Intent) -> None:
+    def _put_back(self, intent: Intent, suffix: str) -> None:
         folder, name = names.split(intent.path)
         descriptor = self._tree.folder(folder)
         # If a newer file has the name by now, this one stays beside it and is found as an arrival.
-        for candidate in chain([name], intent.stamped_names()):
+        for free in chain([name], intent.stamped_names()):
             with suppress(FileExistsError):
-                return syscalls.rename_new(descriptor, intent.private_name, descriptor, candidate)
+                return syscalls.rename_new(descriptor, intent.private_name + suffix, descriptor, free)
         return None
 
     def _target(self, intent: Intent) -> str:
@@ -252,12 +228,12 @@ class Mover:
         plain = [names.split(intent.keeps)[1]] if intent.kind == "move" else []
         if intent.exact:
             path = os.path.join(target, *plain)
-            if wait and _exists(path):
+            if wait and exists(path):
                 raise _NameTaken(path)
             return path
         paths = (os.path.join(target, name) for name in chain(plain, intent.stamped_names()))
         own = self._tree.real(intent.path)
-        return next(path for path in paths if path != own and not _exists(path))
+        return next(path for path in paths if path != own and not exists(path))
 
     def _finish(self, intent: Intent) -> Progress:
         self._prepare_target(intent)
@@ -269,13 +245,13 @@ class Mover:
                 raise
             self._tree.check_absence(folder)
             return Progress("gone")
-        if not (_exists(intent.private_name, descriptor) or _exists(intent.private_name + _COPIED, descriptor)):
+        if not (exists(intent.private_name, descriptor) or exists(intent.private_name + _SPENT, descriptor)):
             self._tree.check_mounts(folder)
-            if not (intent.destination and _exists(intent.destination)):
+            if not (intent.destination and exists(intent.destination)):
                 self._tree.check_absence(folder)
                 return Progress("gone" if intent.destination else "done")
         elif intent.destination is None:
-            _remove(intent, intent.private_name, descriptor)
+            self._delete(intent, descriptor)
         else:
             try:
                 self._publish(intent, intent.destination)
@@ -283,10 +259,17 @@ class Mover:
                 return Progress("taken", destination=self._free_destination(intent, wait=True))
         return Progress("done", published=self._published(intent))
 
+    def _delete(self, intent: Intent, folder: int) -> None:
+        private = intent.private_name
+        # Half a folder under the private name would be put back by a mover that came to verify it.
+        if intent.is_folder and exists(private, folder):
+            entries.rename(private, private + _SPENT, folder)
+        entries.remove(private + _SPENT * intent.is_folder, folder)
+
     def _published(self, intent: Intent) -> Fingerprint | None:
         with suppress(FileNotFoundError):
             if intent.is_folder and intent.claim:
-                with _opened(intent.destination or "") as folder:
+                with opened(intent.destination or "") as folder:
                     version, digest, *_ = subtrees.survey(self._tree.call.beat, folder, lambda *_: False)
             else:
                 status = os.stat(intent.destination or "")
@@ -297,41 +280,36 @@ class Mover:
     def _publish(self, intent: Intent, destination: str) -> None:
         folder, private = names.split(intent.path)[0], intent.private_name
         target_path, name = os.path.split(destination)
-        with _opened(target_path) as target:
-            source = self._tree.folder(folder)
-            if _exists(private, source):
-                if not _exists(private + _COPY, target):
-                    try:
-                        with _movable(intent, private, source):
-                            return syscalls.rename_new(source, private, target, name)
-                    except OSError as error:
-                        # A union of disks, such as mergerfs, can refuse within one mount.
-                        if error.errno != errno.EXDEV:
-                            raise
-                    self._copy(intent, names.join(folder, private))
-                    source = self._tree.folder(folder)
-                os.rename(private, private + _COPIED, src_dir_fd=source, dst_dir_fd=source)
-                syscalls.sync_folder(source)
-            if _exists(private + _COPY, target):
-                syscalls.rename_new(target, private + _COPY, target, name)
-            syscalls.sync_folder(target)
-            _remove(intent, private + _COPIED, source)
-        return None
+        with opened(target_path) as target:
+            if exists(private, self._tree.folder(folder)):
+                if not copies.finalize(intent, target):
+                    if self._rename_out(intent, target, name):
+                        return
+                    path = _spelled(intent, intent.private_path)
+                    copies.draft(intent, self._looker, path, self._looker.look(path), target_path)
+                    if not copies.finalize(intent, target):
+                        raise OSError(errno.EAGAIN, "another replica has discarded its copy")
+                # The original is given up only for a copy that a power cut leaves under its final name.
+                syscalls.sync_folder(target)
+                entries.rename(private, private + _SPENT, self._tree.folder(folder))
+                syscalls.sync_folder(self._tree.folder(folder))
+            copies.publish(intent, target, name)
+            entries.remove(private + _SPENT, self._tree.folder(folder))
 
-    def _copy(self, intent: Intent, path: str) -> None:
-        folder, part = self._prepare_target(intent), intent.private_name + _PART
-        with _opened(folder) as target:
-            for leftover in (part, intent.private_name + _COPY):
-                with suppress(FileNotFoundError):
-                    _remove(intent, leftover, target)
-            try:
-                self._looker.copy(_spelled(intent, path), target, part, target_is_local=mount_of(folder).local)
-            except OSError:
-                with suppress(OSError):
-                    _remove(intent, part, target)
+    def _rename_out(self, intent: Intent, target: int, name: str) -> bool:
+        """False if it takes a copy: the draft has been discarded, or a union of disks refuses within one mount."""
+        is_link = intent.kind == "move" and os.path.islink(self._tree.real(intent.private_path))
+        if is_link and self._looker.look(intent.private_path).version:
+            return False
+        source = self._tree.folder(names.split(intent.path)[0])
+        try:
+            with entries.movable(intent.private_name, source, is_folder=intent.is_folder):
+                syscalls.rename_new(source, intent.private_name, target, name)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
                 raise
-            os.rename(part, intent.private_name + _COPY, src_dir_fd=target, dst_dir_fd=target)
-            syscalls.sync_folder(target)
+            return False
+        return True
 
 
 def _spelled(intent: Intent, path: str) -> str:
@@ -341,7 +319,7 @@ def _spelled(intent: Intent, path: str) -> str:
 
 def _sync(folder: str) -> str | None:
     try:
-        with _opened(folder) as descriptor:
+        with opened(folder) as descriptor:
             syscalls.sync_folder(descriptor)
     except FileNotFoundError:
         pass

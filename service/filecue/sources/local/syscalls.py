@@ -74,6 +74,16 @@ def rename_new(old_folder: int, old: str, new_folder: int, new: str) -> None:
         os.unlink(old, dir_fd=old_folder)
 
 
+def rename_aside(folder: int, old: str, new: str) -> None:
+    """Rename in one step, since a new file may get the old name. Where the file system can, overwrite nothing."""
+    try:
+        _rename_exclusive(folder, old, folder, new)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        os.rename(old, new, src_dir_fd=folder, dst_dir_fd=folder)
+
+
 def _rename_exclusive(old_folder: int, old: str, new_folder: int, new: str) -> None:
     name, flag = ("renameat2", _RENAME_NOREPLACE) if LINUX else ("renameatx_np", _RENAME_EXCL)
     if not hasattr(_libc, name):
@@ -85,24 +95,37 @@ def _rename_exclusive(old_folder: int, old: str, new_folder: int, new: str) -> N
 
 def _link_and_unlink(old_folder: int, old: str, new_folder: int, new: str) -> None:
     if stat.S_ISDIR(os.lstat(old, dir_fd=old_folder).st_mode):
-        # A rename replaces only a folder that is empty.
-        os.mkdir(new, dir_fd=new_folder)
-        os.rename(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder)
-        return
+        return _rename_folder(old_folder, old, new_folder, new)
     try:
         os.link(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder, follow_symlinks=False)
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise
         # With no hard links either, win the name with an empty file and rename over that.
-        os.close(os.open(new, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600, dir_fd=new_folder))
+        with open(os.open(new, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600, dir_fd=new_folder), "wb") as file:
+            empty = os.fstat(file.fileno())
         try:
             os.rename(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder)
         except OSError:
-            os.unlink(new, dir_fd=new_folder)
+            if os.path.samestat(empty, there := os.lstat(new, dir_fd=new_folder)) and not there.st_size:
+                os.unlink(new, dir_fd=new_folder)
             raise
     else:
         os.unlink(old, dir_fd=old_folder)
+    return None
+
+
+def _rename_folder(old_folder: int, old: str, new_folder: int, new: str) -> None:
+    """If the name is taken after the look, the rename replaces only a folder that is empty."""
+    try:
+        os.lstat(new, dir_fd=new_folder)
+    except FileNotFoundError:
+        try:
+            return os.rename(old, new, src_dir_fd=old_folder, dst_dir_fd=new_folder)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.ENOTDIR):
+                raise
+    raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
 
 
 def sync_folder(descriptor: int) -> None:

@@ -1,0 +1,211 @@
+"""A mover that freezes before any of its system calls, and wakes when another has taken over its intent."""
+
+import errno
+import os
+import shutil
+import sys
+import threading
+import time
+from itertools import product
+from pathlib import Path
+
+import pytest
+
+from filecue.rules.intents import Intent
+from filecue.rules.runs import RunFile
+from filecue.rules.selection import Selection, Spec
+from filecue.rules.values import Fingerprint, Place
+from filecue.sources.local import syscalls
+from filecue.sources.local.calls import Call
+from filecue.sources.local.looking import Looker
+from filecue.sources.local.moving import Mover
+from filecue.sources.local.source import LocalSource
+from filecue.sources.local.tree import Tree
+from tests.support.folders import contents
+
+RENAMING = {"rename", "_rename_exclusive", "link"}
+CALLS = RENAMING | {"open", "stat", "lstat", "access", "listdir", "read", "write", "unlink", "mkdir", "rmdir"}
+# By default, the first mover wakes in the midst of the second's work only at their renames. This tries every pair.
+EVERY_PAIR = bool(os.environ.get("EVERY_PAIR"))
+
+
+def before_calls(act):
+    """Has this thread call `act(name)` before each of its calls into the file system."""
+
+    def profile(frame, event, function):
+        if event == "c_call" and function.__name__ in CALLS:
+            act(function.__name__)
+        elif event == "call" and frame.f_code.co_name == "_rename_exclusive":
+            act("_rename_exclusive")
+
+    sys.setprofile(profile)
+
+
+class Frozen(threading.Thread):
+    """Does its work up to call number `point`, and the rest when it is woken."""
+
+    def __init__(self, work, point):
+        super().__init__(daemon=True)
+        self._work, self._point = work, point
+        self._still, self._woken = threading.Event(), threading.Event()
+        self.calls, self.error = [], None
+        self.start()
+        self._still.wait()
+
+    def run(self):
+        def note(name):
+            self.calls.append(name)
+            if len(self.calls) == self._point:
+                self._still.set()
+                self._woken.wait()
+
+        before_calls(note)
+        try:
+            self._work(self._woken.is_set)
+        except Exception as error:
+            self.error = error
+        finally:
+            self._still.set()
+
+    def wake(self):
+        self._woken.set()
+        self.join()
+        if self.error:
+            raise self.error
+
+
+class Scene:
+    """One intent. `recorded` is its row in the store, and None once it has ended."""
+
+    def __init__(self, home, far, kind, is_folder):
+        self.inbox, self.done = home / "in", (far if kind.endswith("across") else home) / "done"
+        self.is_folder = is_folder
+        for folder in (self.inbox, self.done):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+        self._watcher = LocalSource.unwatched(str(self.inbox), Selection(Spec()))._watcher
+        self.deliver("old")
+        with self._tree() as tree:
+            given = Fingerprint(*Looker(tree, self._watcher).look("a/" if is_folder else "a")[:2])
+        file = RunFile("a/x", "created", given, "folder") if is_folder else RunFile("a", "created", given)
+        action = "move" if kind.startswith(("move", "claim")) else kind
+        folder = str(self.done) if action == "move" else None
+        self.recorded = Intent(1, file, "1", "run", action, folder, time.time(), claim=kind.startswith("claim"))
+        self.outcome = None
+
+    def _tree(self):
+        return Tree(str(self.inbox), Place(), Call({}))
+
+    def deliver(self, text):
+        """The mtime follows from the text, as when a sender keeps times."""
+        staged = self.inbox / "staged"
+        if self.is_folder:
+            staged.mkdir()
+        for path in (staged / "x", staged / "y") if self.is_folder else (staged,):
+            path.write_text(text)
+            os.utime(path, (ord(text[0]), ord(text[0])))
+        staged.rename(self.inbox / "a")
+
+    def _advance(self, intent):
+        with self._tree() as tree:
+            return Mover(tree, Looker(tree, self._watcher), ()).advance([intent])[0]
+
+    def work(self, is_stale=lambda: False):
+        """What a disposer does, up to the first write that the store refuses."""
+        for _ in range(8):
+            if not (intent := self.recorded):
+                return
+            progress = self._advance(intent)
+            if is_stale():
+                if not self.recorded:
+                    self._advance(intent._replace(undo=True))
+                return
+            if progress.state == "taken":
+                self.recorded = intent._replace(taken=True, destination=progress.destination)
+            elif progress.state in ("done", "gone", "changed"):
+                self.recorded, self.outcome = None, progress.state
+        raise AssertionError(f"it never ends: {progress}")
+
+    def take_over(self, first, newcomer, point):
+        """The first mover wakes before this one's call number `point`, or else at the end. Returns the calls."""
+        calls, self.delivered = [], None
+
+        def arrive():
+            # The one gap, which docs/guarantees.md names.
+            is_exposed = syscalls._rename_exclusive is no_exclusive_rename and (self.inbox / ".filecue-1.new").exists()
+            if newcomer and not (self.delivered or is_exposed or (self.inbox / "a").exists()):
+                self.delivered = newcomer
+                self.deliver(newcomer)
+
+        def note(name):
+            calls.append(name)
+            if len(calls) == point:
+                arrive()
+                first.wake()
+
+        before_calls(note)
+        try:
+            self.work()
+        finally:
+            sys.setprofile(None)
+        arrive()
+        first.wake()
+        return calls
+
+    def left(self):
+        """The sorted texts in each file or folder, by its place."""
+        found = {}
+        for place in (self.inbox, self.done):
+            for path, text in sorted(contents(place).items()):
+                found.setdefault(f"{place.name}/{Path(path).parts[0]}", []).append(text)
+        return found
+
+
+def no_exclusive_rename(*_):
+    """As on NFS."""
+    raise OSError(errno.EINVAL, "not supported")
+
+
+def interleavings(new_scene):
+    """Each pair of a point at which the first mover freezes, and one of the second's at which it wakes."""
+    calls = Frozen(new_scene().work, None).calls
+    assert len(calls) > 10
+    for frozen_at in range(1, len(calls) + 1):
+        yield frozen_at, None, "old"
+        yield frozen_at, None, "new"
+        if EVERY_PAIR or calls[frozen_at - 1] in RENAMING or frozen_at == 1:
+            scene = new_scene()
+            theirs = scene.take_over(Frozen(scene.work, frozen_at), None, None)
+            for wakes_at, name in enumerate(theirs, 1):
+                if EVERY_PAIR or name in RENAMING:
+                    yield frozen_at, wakes_at, "new"
+
+
+@pytest.mark.parametrize(
+    ("kind", "unit", "disk"),
+    [
+        *product(["move", "move across", "delete", "claim"], ["file"], ["local", "nfs"]),
+        *product(["move across", "delete"], ["folder"], ["local"]),
+        ("claim", "folder", "nfs"),
+    ],
+)
+def test_frozen_mover_loses_and_destroys_nothing(filecue, mounts, monkeypatch, kind, unit, disk):
+    places, is_folder = [mounts.tmpfs(filecue.home / name) for name in ("near", "far")], unit == "folder"
+    if disk == "nfs":
+        monkeypatch.setattr(syscalls, "_rename_exclusive", no_exclusive_rename)
+
+    def new_scene():
+        return Scene(*places, kind, is_folder)
+
+    for frozen_at, wakes_at, newcomer in interleavings(new_scene):
+        scene = new_scene()
+        first = Frozen(scene.work, frozen_at)
+        theirs = scene.take_over(first, newcomer, wakes_at)
+        wanted = {"in/a": scene.delivered} | ({} if kind == "delete" else {"done/a": "old"})
+        assert (scene.outcome, scene.left()) == (
+            "done",
+            {at: [text] * (1 + is_folder) for at, text in wanted.items()},
+        ), (
+            f"frozen at {frozen_at}, after {first.calls[:frozen_at][-6:]}; "
+            f"woken at {wakes_at}, after {theirs[:wakes_at][-6:]}"
+        )
