@@ -3,9 +3,11 @@
 import errno
 import os
 import shutil
+import signal
 import sys
 import threading
 import time
+from contextlib import closing
 from itertools import product
 from pathlib import Path
 
@@ -21,7 +23,8 @@ from filecue.sources.local.looking import Looker
 from filecue.sources.local.moving import Mover
 from filecue.sources.local.source import LocalSource
 from filecue.sources.local.tree import Tree
-from tests.support.folders import contents
+from tests.support.folders import contents, put
+from tests.support.service import Filecue, shell, wait_for
 
 RENAMING = {"rename", "_rename_exclusive", "link"}
 CALLS = RENAMING | {"open", "stat", "lstat", "access", "listdir", "read", "write", "unlink", "mkdir", "rmdir"}
@@ -209,3 +212,42 @@ def test_frozen_mover_loses_and_destroys_nothing(filecue, mounts, monkeypatch, k
             f"frozen at {frozen_at}, after {first.calls[:frozen_at][-6:]}; "
             f"woken at {wakes_at}, after {theirs[:wakes_at][-6:]}"
         )
+
+
+# The service, but it stops itself as its first move begins.
+FREEZING = """
+import os, runpy, signal
+from filecue.sources.local.moving import Mover
+
+def advance(mover, intents, real=Mover.advance):
+    Mover.advance = real
+    open("frozen", "w").close()
+    os.kill(os.getpid(), signal.SIGSTOP)
+    return real(mover, intents)
+
+Mover.advance = advance
+runpy.run_module("filecue", run_name="__main__")
+"""
+
+
+def test_replica_that_wakes_and_takes_a_like_delivery_gives_it_back(filecue, postgres):
+    def deliver():
+        put(filecue.home, {"run/end": "same"})
+        os.utime(filecue.home / "run/end", (1000, 1000))
+        (filecue.home / "run").rename(filecue.inbox / "run")
+
+    filecue.use(postgres.new_database()).configure(shell("true"), unit="folder", patterns="end", on_success="delete")
+    (filecue.home / "other").mkdir()
+    with closing(Filecue(filecue.home / "other").use(filecue.url)) as other:
+        other.config = filecue.config
+        filecue.command = [sys.executable, "-c", FREEZING]
+        filecue.start()
+        deliver()
+        wait_for((filecue.home / "frozen").exists)
+        other.start().wait_log("file_deleted")
+        other.stop()
+    deliver()
+    filecue.process.send_signal(signal.SIGCONT)
+    filecue.wait_log("lease_lost")
+    filecue.wait_log("run_succeeded", 2)
+    wait_for(lambda: not contents(filecue.inbox))

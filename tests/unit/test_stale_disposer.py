@@ -69,8 +69,9 @@ async def freeze(service, monkeypatch):
         woken.set()
         with pytest.raises(Fenced):
             await step
+        await stale.give_back(service.store)
 
-    stale._move = late
+    stale._move, stale.unrecorded = late, []
     step = asyncio.create_task(stale.step())
     await frozen.wait()
     return wake

@@ -16,6 +16,7 @@ from filecue.app.reloading import Origin
 from filecue.app.term import Companion, Term
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
+from filecue.handover.disposer import Disposer
 from filecue.operations.preflight import preflight
 from filecue.operations.scene import Scene
 from filecue.rules import states
@@ -48,6 +49,7 @@ class Service:
         self._about: dict[str, str] = {}
         self._shared_token: str | None = None
         self._term: Term | None = None
+        self._cut_off: list[Disposer] = []
         # A signal cancels the start, which waits for as long as the state fails.
         self._starting = anyio.CancelScope()
 
@@ -94,9 +96,10 @@ class Service:
             self._log.info("started", triggers=len(settings.triggers), **self._about)
             self._term = Term(self, store, replica, parts, maker, actions)
             try:
-                return await self._term.work(companion)
+                return await self._term.work(companion, self._cut_off)
             finally:
                 self._term = self.scene = None
+                self._cut_off = [each for each in (*self._cut_off, *parts.disposers.values()) if each.unrecorded]
 
     async def _settle_in(self, lifelong: AsyncExitStack) -> None:
         settings = self.settings

@@ -1,7 +1,7 @@
 """The service's work with one store: from its start to its drain, or to the loss of a replica's lease."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
@@ -17,6 +17,7 @@ from filecue.app.steward import Steward
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
 from filecue.dispatch.dispatcher import Dispatcher
+from filecue.handover.disposer import Disposer
 from filecue.operations.preflight import preflight
 from filecue.operations.scene import Scene
 from filecue.store.store import Store
@@ -82,8 +83,8 @@ class Term:
         # It has begun to claim runs; its first passes have been tried; `--once` has done all.
         self.is_working = self.is_started = self._finished = False
 
-    async def work(self, companion: Companion | None) -> bool:
-        """Until the host stops. Says whether all went well."""
+    async def work(self, companion: Companion | None, cut_off: Sequence[Disposer]) -> bool:
+        """Until the host stops. Says whether all went well. `cut_off` were in mid-step when a lease was lost."""
         host, store, steward, dispatcher, sharing = (
             self._host,
             self.store,
@@ -102,6 +103,8 @@ class Term:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(dispatcher.run)
             tasks.start_soon(self._prune)
+            for disposer in cut_off:
+                tasks.start_soon(disposer.give_back, store)
             async with anyio.create_task_group() as watching:
                 start_parts = partial(self._start_new_parts, tasks, watching)
                 start_parts()

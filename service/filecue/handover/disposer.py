@@ -36,6 +36,8 @@ class Disposer:
         self._expecting_until = 0.0
         # The path and run id of each intent that has failed and not finished since.
         self.failing: set[tuple[str, str]] = set()
+        # Those whose files it may have taken since its last write.
+        self.unrecorded: list[Intent] = []
         store.listeners.intents[route.key] = self._wake
         store.listeners.called_off[route.key] = self._called_off
 
@@ -83,19 +85,27 @@ class Disposer:
             by_root.setdefault(intent.file.root, []).append(intent)
         for root, group in by_root.items():
             steps += map(self._next, group, await self._move(root, group, mounts))
-        try:
-            await store.intents.advance(route.key, steps)
-        except Exception:
-            # The source has a new owner. What that has ended had nothing left under its private name.
-            taking = [intent for group in by_root.values() for intent in group if not intent.taken]
-            still_open = await store.intents.open_among(route.key, taking)
-            await self._give_back([intent for intent in taking if intent.id not in still_open], mounts)
-            raise
+        await store.intents.advance(route.key, steps)
+        self.unrecorded.clear()
         for file in (step.intent.file for step in steps if isinstance(step, Done)):
             folder = names.split(file.present.rstrip("/"))[0]
             if file.root and folder != names.split(file.shown)[0]:
                 await route.holder(file.root, mounts).tidy([folder])
         return 0.0
+
+    async def give_back(self, store: Store) -> None:
+        """After a lost lease, with the next store. An intent that has ended left nothing under its private name.
+
+        So what is there was taken after a freeze, and is a later file that looks the same.
+        """
+        for root in {intent.file.root for intent in self.unrecorded}:
+            # It waits for the move that was cut off.
+            await self._move(root, [], frozenset())
+        still_open = await store.intents.open_among(self._route.key, self.unrecorded)
+        for intent in self.unrecorded:
+            if intent.id not in still_open:
+                await self._move(intent.file.root, [intent._replace(undo=True)], frozenset())
+        self.unrecorded.clear()
 
     def _wake(self) -> None:
         self._working = True
@@ -109,15 +119,11 @@ class Disposer:
         return known | new
 
     async def _move(self, root: str | None, intents: Sequence[Intent], mounts: frozenset[str]) -> list[Progress]:
+        self.unrecorded += [intent for intent in intents if not (intent.taken or intent.undo)]
         try:
             return await self._route.holder(root, mounts).dispose(intents, mounts)
         except Unreachable as error:
             return [Progress("failed", f"{error}: {root}" if root else str(error))] * len(intents)
-
-    async def _give_back(self, intents: Sequence[Intent], mounts: frozenset[str]) -> None:
-        """After a freeze, the file that was taken may be a later one that looks the same."""
-        for intent in intents:
-            await self._move(intent.file.root, [intent._replace(undo=True)], mounts)
 
     async def _place(self, intent: Intent, mounts: frozenset[str]) -> Step:
         """Make way in the working folder. A set whose names are taken keeps them, in a subfolder of its own."""
@@ -131,12 +137,8 @@ class Disposer:
             )
             (progress,) = await self._move(kept.root, [removal], mounts)
             if progress.state == "taken":
-                try:
-                    # Only the source's owner can write, and only to the owner is this still the file that was kept.
-                    await self._store.intents.advance(self._route.key, [])
-                except Exception:
-                    await self._give_back([removal], mounts)
-                    raise
+                # Only the source's owner can write, and only to the owner is this still the file that was kept.
+                await self._store.intents.advance(self._route.key, [])
                 await self._move(kept.root, [removal._replace(taken=True)], mounts)
             elif progress.state == "blocked" and kept.root == folder:
                 reason = f"can't replace {self._route.locate_file(kept)}: {progress.reason}"

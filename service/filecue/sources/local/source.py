@@ -1,6 +1,7 @@
 """The local source: each call is one hop to a thread, for a whole batch of files."""
 
 import os
+import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Self, TypeVar
@@ -44,6 +45,7 @@ class LocalSource:
         self._calls = Calls(lambda: self._resolved or root)
         self._resolved: str | None = None
         self._surveyed: str | None = None
+        self._moving = threading.Lock()
         self._beside: dict[str, LocalSource] = {}
 
     @classmethod
@@ -163,10 +165,10 @@ class LocalSource:
 
     async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
         def move() -> list[Progress]:
-            with Tree(self.url, self.place, Call({})) as tree:
+            with self._moving, Tree(self.url, self.place, Call({})) as tree:
                 return Mover(tree, Looker(tree, self._watcher), mounts).advance(intents)
 
-        # Never abandoned: a second try beside a first that wakes up could undo it.
+        # Never given up for hanging: a second try would only wait beside the first.
         return await in_thread(move)
 
     async def _read_content(self, read: Callable[[Looker], T]) -> T:
