@@ -62,9 +62,9 @@ def _die_after(last_step):
     wrap(syscalls, "_rename_exclusive", "publish")
     wrap(_Link, "_flush", "job_started")
     wrap(_Link, "data_received", "job_ended")
-    commit = SqliteDatabase._commit
+    commit = SqliteDatabase._commit_on
 
-    def commit_and_note(database, connection, group):
+    def commit_and_note(database, connection, verbs):
         changers = []
 
         def noting(verb, tx):
@@ -73,12 +73,12 @@ def _die_after(last_step):
                 changers.append(inspect.getclosurevars(verb).nonlocals["verb"].__name__)
             return result
 
-        result = commit(database, connection, [(partial(noting, verb), future) for verb, future in group])
+        result = commit(database, connection, [partial(noting, verb) for verb in verbs])
         for name in changers:
             note(f"store.{name}")
         return result
 
-    SqliteDatabase._commit = commit_and_note
+    SqliteDatabase._commit_on = commit_and_note
 
 
 def _run(main, config, step):
