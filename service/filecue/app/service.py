@@ -9,7 +9,6 @@ from contextlib import AsyncExitStack, suppress
 import anyio
 
 from filecue.actions.kinds import open_actions
-from filecue.actions.reaper import end_attempts
 from filecue.app import gauges, holding
 from filecue.app.parts import reconcile
 from filecue.app.reloading import Origin
@@ -84,8 +83,6 @@ class Service:
             if replica:
                 from filecue.app.sharing import call_the_roll
 
-                # Whatever ends the term, no job may outlast the lease.
-                stack.push_async_callback(self._end_attempts)
                 self._shared_token = replica.token
                 await self.find_token(settings)
                 if self._once or not settings.resume_runs:
@@ -115,10 +112,6 @@ class Service:
         with suppress(OSError):
             facts = {"listen": self._about.get("listen"), "instance": settings.instance}
             lifelong.enter_context(presence.announced(self._folder, facts))
-
-    async def _end_attempts(self) -> None:
-        with anyio.CancelScope(shield=True):
-            await end_attempts(self._folder, 0)
 
     async def find_token(self, settings: Settings) -> None:
         if self._listen:

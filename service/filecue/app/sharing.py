@@ -8,11 +8,13 @@ from typing import Any
 
 import anyio
 
+from filecue.actions.reaper import end_attempts
 from filecue.app.parts import Parts
 from filecue.app.steward import Steward
 from filecue.dispatch.dispatcher import Dispatcher
+from filecue.handover.disposer import Disposer
 from filecue.operations.runs import live_output
-from filecue.store.database import StateError
+from filecue.store.database import Lost, StateError
 from filecue.store.postgresql.replica import Replica
 from filecue.store.sources import Memory
 from filecue.store.store import Store
@@ -23,6 +25,7 @@ _IN_DOUBT = "the replica couldn't renew its lease"
 _GUARD_SECONDS = 0.1
 _PRUNE_SECONDS = 10.0
 _ANSWER_SECONDS = 1.0
+_UNDO_SECONDS = 30.0
 
 
 async def call_the_roll(store: Store, replica: Replica, *, must_be_alone: bool) -> None:
@@ -102,6 +105,18 @@ class Sharing:
                 await self._steward.act()
                 start_parts()
 
+    async def dispose(self, disposer: Disposer) -> None:
+        """A move can't be cancelled. When the lease is lost, the disposer gets to undo one that came too late."""
+        work = asyncio.ensure_future(disposer.run())
+        try:
+            await asyncio.shield(work)
+        finally:
+            if self._replica.is_lost:
+                disposer.wind_down(lambda: None)
+                with anyio.move_on_after(_UNDO_SECONDS, shield=True), suppress(Lost):
+                    await work
+            work.cancel()
+
     async def output_of(self, run_id: str) -> bytes:
         """From the replica that is running it."""
         answer = self._answers.setdefault(run_id, asyncio.get_running_loop().create_future())
@@ -170,6 +185,14 @@ class Sharing:
 
     async def _guard(self) -> None:
         """End the jobs while the lease still covers them."""
+        try:
+            await self._watch_the_lease()
+        finally:
+            if self._replica.is_lost:
+                with anyio.CancelScope(shield=True):
+                    await end_attempts(self._folder, 0)
+
+    async def _watch_the_lease(self) -> None:
         was_sure = True
         while True:
             await asyncio.sleep(max(self._replica.sure_until - time.monotonic(), _GUARD_SECONDS))

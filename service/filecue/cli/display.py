@@ -82,6 +82,9 @@ def status(reply: Any) -> None:
     for each in reply["triggers"]:
         if each["reason"] and each["state"] != "offline":
             say(f"{each['name']}: {each['reason']}")
+    for each in reply["service"]["replicas"]:
+        count = f"{each['sources']:,} source{'s' * (each['sources'] != 1)}"
+        say(f"Replica {each['name']}: " + (f"watches {count}" if each["alive"] else "its lease has run out"))
     for problem in reply["service"]["problems"]:
         say(problem, fg="red")
     if not reply["service"]["running"]:

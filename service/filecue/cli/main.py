@@ -6,11 +6,12 @@ from filecue.cli.check import check
 from filecue.cli.common import config_option, refusals, serve
 from filecue.cli.operate import COMMANDS
 from filecue.cli.runs import runs
+from filecue.cli.state import state
 from filecue.cli.watch import watch
 
 
 @click.group(
-    commands=[watch, check, runs, *COMMANDS],
+    commands=[watch, check, runs, state, *COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="filecue")

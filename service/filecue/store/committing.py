@@ -55,6 +55,7 @@ class Committer(ABC):
         self.owner = secrets.token_hex(8)
         self.trouble: str | None = None
         self._waiting: list[tuple[Verb, asyncio.Future[Any]]] = []
+        self.refusal: StateError | None = None
         self._items: dict[Hashable, list[Any]] = {}
         self._wakeup = Wakeup()
 
@@ -80,6 +81,8 @@ class Committer(ABC):
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((verb, future))
         self._wakeup.set()
+        if self.refusal:
+            self.refuse_writes(self.refusal)
         return future
 
     def write_each(self, verb: Callable[[Transaction, Sequence[T]], None], item: T) -> "asyncio.Future[None]":
@@ -98,6 +101,8 @@ class Committer(ABC):
                 await self._bear(error)
                 self._wakeup.set()
                 continue
+            if self.refusal:
+                return
             # Fewer, if this is an earlier commit whose answer had been lost.
             group, self._waiting = self._waiting[: len(results)], self._waiting[len(results) :]
             if self._waiting:
@@ -109,11 +114,12 @@ class Committer(ABC):
                 if not future.done():
                     future.set_result(result)
 
-    def refuse_waiting(self, reason: str) -> None:
+    def refuse_writes(self, error: StateError) -> None:
         """After the last commit, for the callers that outlive it."""
-        for _, future in self._waiting:
+        waiting, self._waiting, self.refusal = self._waiting, [], error
+        for _, future in waiting:
             if not future.done():
-                future.set_exception(StateError(reason))
+                future.set_exception(error)
                 # Nobody need be waiting for it.
                 future.exception()
 

@@ -17,8 +17,11 @@ class StateError(Exception):
     """The state can't be used. The message says why, and the way out."""
 
 
-class Lost(Exception):
-    """This replica's lease has ended, and the others have taken over what it had."""
+class Lost(StateError):
+    """This replica's lease has ended, and the others have taken over what it had. It can still read."""
+
+    def __init__(self) -> None:
+        super().__init__("this replica has lost its lease; try again")
 
 
 class Transaction(Protocol):

@@ -49,7 +49,7 @@ class PostgresDatabase(Committer):
         return self._links[-1]
 
     async def close(self) -> None:
-        self.refuse_waiting("the state has been closed; try again")
+        self.refuse_writes(self.refusal or StateError("the state has been closed; try again"))
         for link in self._links:
             await link.close()
 

@@ -24,7 +24,7 @@ class Refused(Unavailable):
 
 
 class Link:
-    def __init__(self, url: str, settings: Mapping[str, str], timeout: float) -> None:
+    def __init__(self, url: str, settings: Mapping[str, str], timeout: float | None) -> None:
         """`settings` hold for each transaction, and `timeout` for each statement."""
         self._url = url
         self._settings = settings

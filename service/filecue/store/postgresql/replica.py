@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from filecue.store.committing import RETRY_SECONDS, Commit, Committer, Unavailable, Verb
 from filecue.store.database import Lost, Transaction
@@ -54,6 +54,10 @@ class Replica(PostgresDatabase):
         return time.monotonic() < self.sure_until
 
     @property
+    def is_lost(self) -> bool:
+        return isinstance(self.refusal, Lost)
+
+    @property
     def may_evict(self) -> bool:
         since = self._in_touch_since
         return since is not None and self.is_sure and time.monotonic() - since >= _BEATS_OF_GRACE * self.beat
@@ -89,7 +93,7 @@ class Replica(PostgresDatabase):
             tx.execute("DELETE FROM replicas WHERE owner = ?", self.owner)
             tx.tell("roster")
 
-        if self._fence:
+        if self._fence and not self.refusal:
             self._in_doubt = None
             with suppress(Unavailable, Lost):
                 await super()._commit([goodbye])
@@ -109,7 +113,7 @@ class Replica(PostgresDatabase):
                 await asyncio.sleep(min(RETRY_SECONDS, self.beat))
                 continue
             if not found:
-                raise Lost
+                self._lose()
             if self._in_touch_since is None or not self.is_sure:
                 self._in_touch_since = time.monotonic()
             self.sure_until, self.sees_expired = began + self._trusted, found[0]
@@ -173,9 +177,12 @@ class Replica(PostgresDatabase):
             f"""WITH fenced AS (UPDATE fences SET commits = commits + 1
                 WHERE fence = {self._fence} AND commits = {self._commits} RETURNING 1) SELECT FROM fenced, replicas""",
         )
-        if not replicas:
-            raise Lost
-        return replicas
+        return replicas or self._lose()
+
+    def _lose(self) -> NoReturn:
+        self.sure_until = 0.0
+        self.refuse_writes(Lost())
+        raise Lost
 
     async def _end(self, connection: "Connection[Any]", commit: Commit) -> None:
         self._in_doubt = self._commits + 1, commit

@@ -81,21 +81,29 @@ function triggerList(triggers, { find = "", show = "", page }) {
   return list;
 }
 
+const REPLICA_COLUMNS = {
+  Replica: (each) => each.name,
+  State: (each) => badge(each.alive ? "running" : "offline"),
+  Joined: (each) => ago(each.joined),
+  Sources: (each) => number(each.sources),
+};
+
 export const overview = {
   section: "triggers",
   filtersItself: true,
   title: () => "Triggers",
 
   async load({ query }) {
-    const [{ triggers }, activity, { runs }] = await Promise.all([status(0), loadActivity(query), get("runs", { limit: LATEST_RUNS })]);
-    return { triggers, activity, runs };
+    const [{ triggers, service }, activity, { runs }] = await Promise.all([status(0), loadActivity(query), get("runs", { limit: LATEST_RUNS })]);
+    return { triggers, replicas: service.replicas, activity, runs };
   },
 
-  render: ({ triggers, activity, runs }, { query }) => [
+  render: ({ triggers, replicas, activity, runs }, { query }) => [
     h("h1.unseen", { tabindex: -1 }, "Overview"),
     tiles(triggers),
     plot(activity),
     triggerList(triggers, query),
+    replicas.length > 0 && card("Replicas", null, table("replicas", REPLICA_COLUMNS, replicas, (each) => each.name)),
     card("Latest runs", h("a", { href: href("runs") }, "All runs"), runs.length ? runTable(runs) : empty("Nothing has run yet.")),
   ],
 };
