@@ -1,6 +1,7 @@
 """What is past a limit is refused. Inputs that never end show that it isn't first read in full."""
 
 import os
+import random
 import socket
 from contextlib import suppress
 
@@ -75,9 +76,11 @@ def test_request_past_its_limit_is_refused_before_it_has_ended(filecue):
     assert filecue.get("/readyz")[0] == 200
 
 
-@pytest.mark.parametrize("name", ["d", "d" * 200], ids=["depth", "length"])
+# One that PostgreSQL can't compress.
+@pytest.mark.each_store
+@pytest.mark.parametrize("name", ["d", random.Random(1).randbytes(114).hex()], ids=["depth", "length"])
 def test_folder_past_the_limit_is_reported_and_holds_up_no_other(filecue, name):
-    within = min(100, (3800 - len(str(filecue.inbox))) // (len(name) + 1))
+    within = min(100, 2301 // (len(name) + 1))
     # By descriptor, since a path can't be this long.
     folder = os.open(filecue.inbox, os.O_RDONLY)
     for depth in range(1, within + 10):
@@ -88,7 +91,7 @@ def test_folder_past_the_limit_is_reported_and_holds_up_no_other(filecue, name):
     os.close(folder)
     filecue.configure(shell("true", concurrency=4), recursive=True, patterns=[f"at{within}", f"at{within + 1}"]).start()
     (line,) = filecue.wait_log("folder_unreachable")
-    assert "deeper than 100 folders or 3800 bytes" in line["reason"]
+    assert "deeper than 100 folders or 2300 bytes" in line["reason"]
     wait_for(lambda: filecue.log("run_succeeded"))
     filecue.wait_idle()
     assert [line["path"].rpartition("/")[2] for line in filecue.log("run_succeeded")] == [f"at{within}"]

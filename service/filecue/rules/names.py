@@ -22,6 +22,9 @@ NAME_MAX = 255
 SHARDS = 256
 # A folder with more files than this is compared shard by shard.
 PAGE = 8192
+_MAX_DEPTH = 100
+# With a name, it fits into an entry of PostgreSQL's indexes.
+_MAX_FOLDER_BYTES = 2300
 
 
 def to_bytes(path: str) -> bytes:
@@ -87,3 +90,10 @@ def printable(text: str) -> str:
 
 def _escape(char: str) -> str:
     return f"\\x{ord(char) - 0xDC00:02x}" if "\udc80" <= char <= "\udcff" else ascii(char)[1:-1]
+
+
+def too_deep(folder: str) -> str | None:
+    """Why a folder below a source is not entered."""
+    if folder.count("/") >= _MAX_DEPTH or len(to_bytes(folder)) > _MAX_FOLDER_BYTES:
+        return f"deeper than {_MAX_DEPTH} folders or {_MAX_FOLDER_BYTES} bytes"
+    return None

@@ -11,7 +11,7 @@ from filecue.rules import names
 from filecue.rules.values import Sight, Version
 from filecue.sources.local import content, syscalls
 from filecue.sources.local.content import Beat
-from filecue.sources.local.tree import FOLDER, MAX_DEPTH
+from filecue.sources.local.tree import FOLDER
 
 
 @contextmanager
@@ -25,8 +25,8 @@ def _entered(parent: int, name: str) -> Iterator[int]:
 
 def _walk(beat: Beat, folder: int, path: str) -> Iterator[tuple[int, str, os.stat_result]]:
     """All below a folder: each entry's parent, its relative path and its status."""
-    if path.count("/") >= MAX_DEPTH:
-        raise OSError(errno.ENAMETOOLONG, f"deeper than {MAX_DEPTH} folders")
+    if reason := names.too_deep(path):
+        raise OSError(errno.ENAMETOOLONG, reason)
     for name in os.listdir(folder):
         beat()
         status = os.lstat(name, dir_fd=folder)

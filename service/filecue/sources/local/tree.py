@@ -13,9 +13,6 @@ from filecue.system.mounts import Mount, is_mounted, mount_of
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY
 NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-MAX_DEPTH = 100
-# Leaves room for a name within Linux's PATH_MAX.
-MAX_FOLDER_BYTES = 3800
 
 
 def describe(error: OSError) -> str:
@@ -113,8 +110,8 @@ class Tree:
             os.close(self._open.pop()[1])
         path, descriptor = self._open[-1]
         if path != folder:
-            if folder.count("/") >= MAX_DEPTH or len(names.to_bytes(self.root + folder)) > MAX_FOLDER_BYTES:
-                raise OSError(errno.ENAMETOOLONG, f"deeper than {MAX_DEPTH} folders or {MAX_FOLDER_BYTES} bytes")
+            if reason := names.too_deep(folder):
+                raise OSError(errno.ENAMETOOLONG, reason)
             for name in folder[len(path) :].lstrip("/").split("/"):
                 path, descriptor = names.join(path, name), _open_subfolder(name, descriptor)
                 self._open.append((path, descriptor))

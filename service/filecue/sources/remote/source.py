@@ -20,7 +20,6 @@ from filecue.system import logs
 T = TypeVar("T")
 
 _FOLDERS_AT_ONCE = 64
-_MAX_DEPTH = 100
 _NAMED_AT_ONCE = 10
 # With this many files in each, top folders that are listed side by side take few more requests than the whole tree.
 _FILES_TO_SPLIT = 500
@@ -202,8 +201,8 @@ class RemoteSource:
             self._tree |= {f"{top}/{path}".rstrip("/"): each for path, each in below.items()}
 
     async def _list_folder(self, folder: str) -> Folder | None:
-        if folder.count("/") >= _MAX_DEPTH:
-            raise Denied(f"deeper than {_MAX_DEPTH} folders")
+        if reason := names.too_deep(folder):
+            raise Denied(reason)
         return await self._backend.list_folder(self._at(folder))
 
     async def _look(self, path: str) -> Sight:

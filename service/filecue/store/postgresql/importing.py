@@ -36,7 +36,9 @@ async def fill(url: str, instances: Sequence[str], tables: Sequence[str], rows_o
             for table in tables:
                 found = await connection.fetch(_COLUMNS, name, table)
                 columns = [column for column, _ in found]
-                await connection.copy_records_to_table(table, records=rows_of(instance, table, columns), columns=columns)
+                await connection.copy_records_to_table(
+                    table, records=rows_of(instance, table, columns), columns=columns
+                )
                 for column in (column for column, is_counted in found if is_counted):
                     await connection.execute(
                         f"SELECT setval(pg_get_serial_sequence('{table}', '{column}'), max({column})) FROM {table}"

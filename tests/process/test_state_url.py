@@ -1,0 +1,125 @@
+"""A state in PostgreSQL: what is refused, what stays secret, and copying a state there."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.support.postgres import PASSWORD, query
+from tests.support.service import HOLD, shell
+
+_OF_REPLICAS = {"format", "replicas", "fences", "offers", "leases", "news"}
+
+
+def refusal(filecue, *arguments):
+    result = filecue.cli(*arguments or ("run", "--config", filecue.config))
+    assert result.returncode == 2, result.stderr
+    assert "s3cret" not in result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("%2Fword", "", "password authentication failed"),
+        ("/postgres", "/nowhere", 'database "nowhere" does not exist'),
+        ("%2F", "/", "is no valid URL"),
+        ("%2F", "@", "is no valid URL"),
+        ("%2F", "#", "is no valid URL"),
+        ("/postgres", "/postgres?sslmode=sure", "sslmode"),
+    ],
+)
+def test_a_wrong_url_is_refused_with_its_cause(filecue, postgres, old, new, cause):
+    filecue.env["FILECUE_STATE"] = new.join(postgres.url().rsplit(old, 1))
+    assert cause in refusal(filecue)
+
+
+def test_a_database_that_cant_hold_the_state_is_refused_and_left_alone(filecue, postgres):
+    filecue.use(postgres.new_database("ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0"))
+    assert "has the encoding SQL_ASCII" in refusal(filecue)
+    filecue.use(postgres.new_database())
+    filecue.operate("check")
+    assert "offline" in filecue.operate("status")
+    filecue.query("CREATE SCHEMA filecue_default")
+    filecue.query("CREATE TABLE theirs ()")
+    assert "is another program's" in refusal(filecue)
+    filecue.query("DROP TABLE theirs")
+    assert filecue.once() == 0
+    filecue.query("UPDATE format SET version = 99")
+    assert "a newer filecue (format 99" in refusal(filecue)
+
+
+def test_the_password_stays_secret_and_once_needs_the_state_to_itself(filecue, postgres):
+    filecue.use(postgres.new_database()).configure(shell("env; cat password; exit 1")).start()
+    (filecue.home / "password").write_text(PASSWORD)
+    filecue.deliver("a")
+    (run,) = filecue.wait_runs("t", "failed")
+    assert "s3cret" not in filecue.operate("runs", "show", run["id"]) + filecue.operate("status") + str(filecue.log())
+    assert "--once needs it to itself" in refusal(filecue, "run", "--once", "--config", filecue.config)
+    assert filecue.runs(job="a\0b") == []
+
+
+def test_both_stores_have_the_same_tables_and_columns(filecue, postgres):
+    assert filecue.once() == 0
+    ours = filecue.query(
+        "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
+    )
+    assert filecue.use(postgres.new_database()).once() == 0
+    theirs = filecue.query(
+        "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = current_schema"
+    )
+    assert {each for each in theirs if each[0] not in _OF_REPLICAS} == {*ours, ("arrivals", "rowid")}
+
+
+def test_after_a_copy_to_postgresql_all_goes_on_and_nothing_fires_again(filecue, postgres):
+    triggers = {"done": {}, "bad": {"job": "bad"}, "open": {"job": "slow", "working_folder": "work"}, "paused": {}}
+    jobs = {"j": shell('echo "$FileName" >> ran'), "bad": shell("echo why; test -e go"), "slow": shell(HOLD)}
+    filecue.configure_each(triggers, jobs, shutdown_grace=0).put("done/1", "done/\udcff")
+    filecue.env["FILECUE_INSTANCE"] = "second"
+    assert filecue.once() == 0
+    del filecue.env["FILECUE_INSTANCE"]
+    filecue.put("bad/1", "open/1", "open/2")
+    filecue.start().api("POST", "/triggers/paused/pause")
+    filecue.wait_runs("done", "succeeded", "succeeded")
+    filecue.wait_runs("open", "running", "waiting")
+    (failed,) = filecue.wait_runs("bad", "failed")
+    url, token, before = postgres.new_database(), filecue.token, [run["id"] for run in filecue.runs()]
+    assert "is in use by another filecue" in refusal(filecue, "state", "copy", filecue.state, url)
+    filecue.stop()
+
+    copied = filecue.cli("state", "copy", filecue.state, url)
+    assert 'Instance "default": 4 sources, 3 files, 5 runs' in copied.stdout, copied.stderr
+    for (table,) in filecue.query("SELECT name FROM sqlite_master WHERE type = 'table'"):
+        counts = (
+            query(url, f"SELECT count(*) FROM {table}", f"filecue_{each}")[0][0] for each in ("default", "second")
+        )
+        assert [(sum(counts),)] == filecue.query(f"SELECT count(*) FROM {table}")
+    assert "has a state for the instance" in refusal(filecue, "state", "copy", filecue.state, url)
+    filecue.release()
+    filecue.put("done/2", "paused/1")
+    assert filecue.use(url).start().token == token
+    assert filecue.api("GET", f"/runs/{failed['id']}")["attempts"][0]["output"] == "why\n"
+    filecue.api("POST", f"/runs/{failed['id']}/retry")
+    for trigger, count in (("done", 3), ("open", 2), ("bad", 1), ("paused", 0)):
+        filecue.wait_runs(trigger, *["succeeded"] * count)
+    assert [run["id"] for run in filecue.runs()][:-1] == before
+    assert len((filecue.home / "ran").read_bytes().split()) == 5
+
+
+def test_a_backup_is_made_while_the_service_runs_and_replaces_nothing(filecue):
+    backup = filecue.home / "backup.db"
+    assert "holds no state" in refusal(filecue, "state", "copy", filecue.state, backup)
+    filecue.start().deliver("a", "b")
+    filecue.wait_runs("t", "succeeded", "succeeded")
+    assert filecue.cli("state", "copy", filecue.state, backup).returncode == 0
+    assert "exists; name a new file" in refusal(filecue, "state", "copy", filecue.state, backup)
+    assert "No such file" in refusal(filecue, "state", "copy", filecue.state, filecue.home / "no/folder.db")
+    assert backup.stat().st_mode & 0o777 == 0o600
+    filecue.kill()
+    filecue.env["FILECUE_STATE"] = str(backup)
+    filecue.deliver("c")
+    assert filecue.once() == 0
+    assert len(filecue.attempts()) == 3
+    with closing(sqlite3.connect(backup)) as state:
+        assert state.execute("SELECT count(*) FROM runs").fetchone() == (3,)
