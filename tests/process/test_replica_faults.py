@@ -82,7 +82,7 @@ def test_a_replica_that_is_cut_off_ends_its_job_first_and_joins_again(cluster):
     cluster.wait_marks(2)
     cluster.wait_watching(b=2)
     assert (a.get("/healthz")[0], a.get("/readyz")[0]) == (200, 503)
-    assert "can't be written" in a.api("GET", "/status", status=503)["error"]
+    assert "can't be written" in a.api("GET", "/triggers", status=503)["error"]
     a.relay.passing.set()
     cluster.wait_watching(a=1, b=1)
     home.release()

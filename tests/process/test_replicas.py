@@ -17,7 +17,7 @@ def test_sources_spread_evenly_and_move_when_a_replica_joins_or_drains(cluster):
     cluster.wait_marks(7)
     b, _ = cluster.start("b", "c")
     cluster.wait_watching(a=2, b=2, c=2)
-    status = b.api("GET", "/status")
+    status = b.api("GET", "/triggers")
     assert [each["sources"] for each in status["service"]["replicas"]] == [2, 2, 2]
     assert len({trigger["sources"][0]["replica"] for trigger in status["triggers"]}) == 3
     assert home.operate("status").count("watches 2 sources") == 3
@@ -72,7 +72,7 @@ def test_runs_of_one_path_keep_their_order_across_replicas(cluster):
 
 
 def test_any_replica_shows_and_steers_what_another_has(cluster):
-    triggers = {"t": {}, "full": {"type": "condition", "check": "count", "when": "> 0", "repeat": "until_match"}}
+    triggers = {"t": {}, "full": {"type": "condition", "check": "file_count", "when": "> 0", "repeat": "until_match"}}
     triggers["full"] |= {"job": "quick", "poll": "100ms", "settle": None}
     jobs = {"j": shell(f"echo so far; {HOLD}"), "quick": shell("true")}
     home = cluster.home.configure_each(triggers, jobs)

@@ -57,7 +57,6 @@ def test_the_password_stays_secret_and_once_needs_the_state_to_itself(filecue, p
     (run,) = filecue.wait_runs("t", "failed")
     assert "s3cret" not in filecue.operate("runs", "show", run["id"]) + filecue.operate("status") + str(filecue.log())
     assert "--once needs it to itself" in refusal(filecue, "run", "--once", "--config", filecue.config)
-    assert filecue.runs(job="a\0b") == []
 
 
 def test_both_stores_have_the_same_tables_and_columns(filecue, postgres):

@@ -33,7 +33,7 @@ def free_port():
 
 def query(url, sql, schema="filecue_default"):
     async def ask():
-        connection = await asyncpg.connect(url, timeout=5, server_settings={"search_path": schema})
+        connection = await asyncpg.connect(url, timeout=5, server_settings=schema and {"search_path": schema})
         try:
             return list(map(tuple, await connection.fetch(sql)))
         finally:
@@ -110,7 +110,7 @@ class Postgres:
 
 def _answers(url):
     with suppress(OSError, asyncpg.PostgresError):
-        return query(url, "SELECT 1")
+        return query(url, "SELECT 1", None)
 
 
 @pytest.fixture(scope="session")

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import aiofiles
-from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
 from filecue.actions import spools
-from filecue.config.fields import Model
+from filecue.config.fields import Model, matching
 from filecue.operations import replies
 from filecue.operations.replies import RunState, optional_time, timestamp
 from filecue.operations.scene import Refused, Scene
@@ -55,7 +55,7 @@ _States = Annotated[
 
 class RunFilter(Model):
     trigger: str | None = None
-    job: str | None = Field(None, pattern="^[ -~]*$")
+    job: Annotated[str, AfterValidator(matching("[ -~]*", "is no job's name"))] | None = None
     outcome: _States = Field((), description="Outcomes or open states, with commas between.")
     unhandled: bool = Field(False, description="Only failed and missed runs that nobody has dismissed.")
     path: AnyPath | None = Field(None, description="Absolute, or relative to a source; the latter may hold * and ?.")
