@@ -27,6 +27,7 @@ from benchmarks import (
     memory,
     probe,
     remote,
+    replicas,
     report,
     sets,
     webhooks,
@@ -49,6 +50,7 @@ BENCHMARKS = {
     "kubernetes": kubernetes.run,
     "webhooks": webhooks.run,
     "remote": remote.run,
+    "replicas": replicas.run,
 }
 
 

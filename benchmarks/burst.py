@@ -11,7 +11,7 @@ interleaved rounds.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -40,6 +40,10 @@ def run(workspace: Workspace) -> Iterator[Row]:
     yield results.row(work, RATE, "watchmedo")
 
 
+def measure(count: int, scratch: Path, top: Mapping[str, object] | None = None) -> Samples:
+    return _measure(partial(_filecue, top=top), count, scratch)
+
+
 def measure_xargs(count: int, scratch: Path) -> Samples:
     return _measure(_xargs, count, scratch)
 
@@ -53,10 +57,12 @@ def _measure(timing: Timing, count: int, scratch: Path) -> Samples:
     return {RATE: [count / seconds]}
 
 
-def _filecue(scratch: Path, folder: Path, files: list[Path], recorder: Recorder) -> float:
-    with filecue(scratch, folder, recorder, concurrency=CONCURRENCY) as service:
+def _filecue(
+    scratch: Path, folder: Path, files: list[Path], recorder: Recorder, top: Mapping[str, object] | None = None
+) -> float:
+    with filecue(scratch, folder, recorder, concurrency=CONCURRENCY, top=top) as service:
         succeeded = partial(service.metric, "filecue_runs_total", outcome="succeeded")
-        seconds = _deliver(files, folder, recorder, service.process)
+        seconds = deliver(files, folder, recorder, service.process)
         # The folder holds the warm-up's files too.
         runs = len(list(folder.iterdir()))
         service.process.wait_until(lambda: succeeded() == runs, f"{runs} succeeded runs", patience=10)
@@ -65,7 +71,7 @@ def _filecue(scratch: Path, folder: Path, files: list[Path], recorder: Recorder)
 
 def _watchmedo(scratch: Path, folder: Path, files: list[Path], recorder: Recorder) -> float:
     with peers.watchmedo(scratch, folder, recorder) as watcher:
-        return _deliver(files, folder, recorder, watcher)
+        return deliver(files, folder, recorder, watcher)
 
 
 def _xargs(scratch: Path, _folder: Path, files: list[Path], recorder: Recorder) -> float:
@@ -77,7 +83,7 @@ def _xargs(scratch: Path, _folder: Path, files: list[Path], recorder: Recorder) 
         return _last_start(files, recorder, process) - start
 
 
-def _deliver(files: list[Path], folder: Path, recorder: Recorder, watcher: Process) -> float:
+def deliver(files: list[Path], folder: Path, recorder: Recorder, watcher: Process) -> float:
     recorder.warm_up(folder, watcher)
     moves = [(file, folder / file.name) for file in files]
     start = time.monotonic()

@@ -8,7 +8,7 @@ Each file must get exactly one call. Each figure is the median of five interleav
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -28,17 +28,17 @@ _PATIENCE = 60.0
 
 def run(workspace: Workspace) -> Iterator[Row]:
     count, rounds = (300, 2) if workspace.quick else (10_000, 5)
-    contenders = {"filecue": partial(_filecue, count), burst.XARGS: partial(burst.measure_xargs, count)}
+    contenders = {"filecue": partial(measure, count), burst.XARGS: partial(burst.measure_xargs, count)}
     work = f"{count:,} files at once, one python run each"
     yield interleave(workspace, work, contenders, rounds).row(work, RATE, burst.XARGS, Target(2, at_least=True))
 
 
-def _filecue(count: int, scratch: Path) -> Samples:
+def measure(count: int, scratch: Path, top: Mapping[str, object] | None = None) -> Samples:
     folder, calls = scratch / "in", scratch / "calls"
     folder.mkdir()
     (scratch / "job.py").write_text(_MODULE)
     first, *files = stage(scratch, count + 1)
-    with filecue(scratch, folder, {"python": "job:record"}, concurrency=burst.CONCURRENCY) as service:
+    with filecue(scratch, folder, {"python": "job:record"}, concurrency=burst.CONCURRENCY, top=top) as service:
         _deliver([first], folder, calls, service, 1)
         seconds = _deliver(files, folder, calls, service, count + 1)
     if sorted(calls.read_text().split()) != sorted(file.name for file in (first, *files)):

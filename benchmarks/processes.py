@@ -26,7 +26,7 @@ def environment() -> dict[str, str]:
 
 class Process:
     def __init__(self, child: subprocess.Popen[bytes], log: Path) -> None:
-        self._child = child
+        self._child, self.pid = child, child.pid
         self._log = log
 
     def check_alive(self) -> None:

@@ -75,14 +75,15 @@ def filecue(
     *,
     concurrency: int = 1,
     more: str = "",
+    top: Mapping[str, object] | None = None,
     **trigger: object,
 ) -> Iterator[Service]:
     """The service with one trigger on `*.csv`, once its first pass is done. `settle` defaults to 0.
 
     `action` is a recorder or a job's keys.
-    A key that is None is left out. `more` is TOML for further triggers and jobs.
+    A key that is None is left out. `more` is TOML for further triggers and jobs, and `top` has top-level keys.
     """
-    with serving(scratch, {"arrivals": {"path": str(folder)} | trigger}, action, concurrency, more) as service:
+    with serving(scratch, {"arrivals": {"path": str(folder)} | trigger}, action, concurrency, more, top) as service:
         service.process.wait_until(service.full_passes, "the first pass")
         yield service
 
@@ -94,6 +95,7 @@ def serving(
     action: Recorder | Mapping[str, object],
     concurrency: int = 1,
     more: str = "",
+    top: Mapping[str, object] | None = None,
 ) -> Iterator[Service]:
     """The service with these triggers, once it is ready."""
     with socket.socket() as free:
@@ -104,7 +106,7 @@ def serving(
     job = {"concurrency": concurrency, **keys}
     config = scratch / "filecue.toml"
     config.write_text(
-        _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}"})
+        _toml({"state": str(scratch / "filecue.db"), "listen": f"{_HOST}:{port}", **(top or {})})
         + "".join(f"[triggers.{name}]\n{_toml({**defaults, **trigger})}" for name, trigger in triggers.items())
         + f"[jobs.record]\n{_toml(job)}{more}",
         encoding="utf-8",

@@ -12,9 +12,8 @@ from filecue.actions.reaper import end_attempts
 from filecue.app.parts import Parts
 from filecue.app.steward import Steward
 from filecue.dispatch.dispatcher import Dispatcher
-from filecue.handover.disposer import Disposer
 from filecue.operations.runs import live_output
-from filecue.store.database import Lost, StateError
+from filecue.store.database import StateError
 from filecue.store.postgresql.replica import Replica
 from filecue.store.sources import Memory
 from filecue.store.store import Store
@@ -25,7 +24,6 @@ _IN_DOUBT = "the replica couldn't renew its lease"
 _GUARD_SECONDS = 0.1
 _PRUNE_SECONDS = 10.0
 _ANSWER_SECONDS = 1.0
-_UNDO_SECONDS = 30.0
 
 
 async def call_the_roll(store: Store, replica: Replica, *, must_be_alone: bool) -> None:
@@ -104,18 +102,6 @@ class Sharing:
                 self._steward.sentinel.forget()
                 await self._steward.act()
                 start_parts()
-
-    async def dispose(self, disposer: Disposer) -> None:
-        """A move can't be cancelled. When the lease is lost, the disposer gets to undo one that came too late."""
-        work = asyncio.ensure_future(disposer.run())
-        try:
-            await asyncio.shield(work)
-        finally:
-            if self._replica.is_lost:
-                disposer.wind_down(lambda: None)
-                with anyio.move_on_after(_UNDO_SECONDS, shield=True), suppress(Lost):
-                    await work
-            work.cancel()
 
     async def output_of(self, run_id: str) -> bytes:
         """From the replica that is running it."""

@@ -154,7 +154,7 @@ class Term:
         for disposer in self.parts.disposers.values():
             if not disposer.started:
                 disposer.started = True
-                tasks.start_soon(partial(self._sharing.dispose, disposer) if self._sharing else disposer.run)
+                tasks.start_soon(disposer.run)
         for crew in self.parts.crews.values():
             if not (crew.started or watching.cancel_scope.cancel_called):
                 crew.started = True

@@ -18,7 +18,7 @@ class StateError(Exception):
 
 
 class Lost(StateError):
-    """This replica's lease has ended, and the others have taken over what it had. It can still read."""
+    """This replica's lease has ended, and the others have taken over what it had."""
 
     def __init__(self) -> None:
         super().__init__("this replica has lost its lease; try again")
