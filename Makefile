@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint campaign soak bench lock clean
+.PHONY: install demo test lint docs campaign soak bench lock clean
 
 install: $(VENV)/.has-core
 
@@ -20,6 +20,10 @@ lint: $(VENV)/.has-lint
 
 campaign soak: $(VENV)/.has-test
 	$(BIN)/python -m tests.faults.$@ $(ARGS)
+
+# Rewrites the tables of keys from the models.
+docs: $(VENV)/.has-test
+	$(BIN)/python -m tests.support.reference
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,4 +1,4 @@
-"""What a newcomer does first: the demo, the example config, the docs' examples and installing."""
+"""What a newcomer does first: the demo, the example config and installing."""
 
 import re
 import shutil
@@ -8,16 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from filecue.config.jobs import Job
 from filecue.config.load import load
-from filecue.config.models import Settings
-from filecue.config.triggers import Trigger
-from filecue.system.metrics import Metrics
 from tests.support.needs import need
 from tests.support.service import clean_environment
 
 CHECKOUT = Path(__file__).parents[2]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 def run(*command, cwd):
@@ -40,21 +35,6 @@ def test_the_example_config_works_as_it_is_and_with_its_comments_switched_on(fil
     assert len(filecue.log("run_succeeded")) == len(list(CHECKOUT.glob("examples/inbox/*.csv")))
     filecue.config.write_text(re.sub(r"(?m)^# (?=\w+ = )", "", text))
     assert load(str(filecue.config), {}).jobs["count"].timeout == 600
-
-
-def test_each_config_in_the_docs_is_valid(tmp_path):
-    configs = [block for page in PAGES for block in re.findall(r"(?s)```toml\n(.*?)```", page.read_text())]
-    assert configs
-    for config in configs:
-        (tmp_path / "filecue.toml").write_text(config)
-        load(str(tmp_path / "filecue.toml"), {})
-
-
-def test_every_key_and_metric_is_documented():
-    docs = "".join(page.read_text() for page in PAGES)
-    keys = [key for model in (Settings, Trigger, Job) for key in model.model_fields]
-    metrics = [family.name for family in Metrics().registry.collect() if family.name.startswith("filecue_")]
-    assert [name for name in keys + metrics if f"`{name}" not in docs] == []
 
 
 @pytest.mark.timeout(400)

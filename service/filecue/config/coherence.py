@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 from itertools import permutations
 
-from filecue.config.triggers import KEYS_OF_TYPE, Trigger
+from filecue.config.trigger_keys import KEYS_OF_TYPE
+from filecue.config.triggers import Trigger
 from filecue.rules import dated, names, places
 from filecue.rules.conditions import OF_EACH_FILE
 from filecue.rules.dated import SOME_DAY

@@ -1,4 +1,4 @@
-"""What can be configured of webhooks, brokers and mail. docs/destinations.md describes each key."""
+"""What can be configured of webhooks, brokers and mail."""
 
 import base64
 import binascii
@@ -107,15 +107,40 @@ _HeaderValue = Annotated[SecretTemplateText, AfterValidator(fields.matching(r"[^
 
 
 class Webhook(Model):
-    url: Annotated[SecretTemplateText, AfterValidator(_url("https", "http"))] = Field(repr=False)
+    url: Annotated[SecretTemplateText, AfterValidator(_url("https", "http"))] = Field(
+        repr=False,
+        description='A template after its host. `webhook = "URL"` is short for this key alone. `HTTPS_PROXY`, '
+        "`HTTP_PROXY` and `NO_PROXY` apply, except to `localhost`, `127.0.0.1` and `::1`. "
+        "`user:password@` in it is sent as Basic authentication",
+    )
     method: Annotated[
         Literal["POST", "PUT", "PATCH", "GET", "DELETE"], BeforeValidator(lambda text: str(text).upper())
-    ] = "POST"
-    headers: Table[dict[_HeaderName, _HeaderValue]] = Field({}, repr=False)
-    body: Annotated[JsonValue, AfterValidator(_templates)] = Field(None, repr=False)
-    secret: Annotated[Text, AfterValidator(_signing_secret)] | None = Field(None, repr=False)
-    ca_file: fields.Folder | None = None
-    ok_status: Annotated[Many[Annotated[int, Field(ge=100, le=599)]], BeforeValidator(_numbers)] = ()
+    ] = Field("POST", description="Or `PUT`, `PATCH`, `GET`, `DELETE`")
+    headers: Table[dict[_HeaderName, _HeaderValue]] = Field(
+        {},
+        repr=False,
+        description="Templates. In a variable's name, `_` stands for `-`: "
+        "`FILECUE_JOBS__LOAD__WEBHOOK__HEADERS__X_API_KEY`",
+    )
+    body: Annotated[JsonValue, AfterValidator(_templates)] = Field(
+        None,
+        repr=False,
+        description="A table, sent as JSON, whose strings are templates; one that is just `{{ run }}`, `{{ files "
+        "}}` or `{{ params }}` keeps its shape. Or a template for the whole body. Without it, a "
+        "CloudEvent",
+    )
+    secret: Annotated[Text, AfterValidator(_signing_secret)] | None = Field(
+        None,
+        repr=False,
+        description="Signs it as [Standard Webhooks](https://www.standardwebhooks.com/) does: Base64, perhaps after "
+        "`whsec_`",
+    )
+    ca_file: fields.Folder | None = Field(
+        None, description="PEM certificates to trust in place of the system's, for `https://`"
+    )
+    ok_status: Annotated[Many[Annotated[int, Field(ge=100, le=599)]], BeforeValidator(_numbers)] = Field(
+        (), description="Statuses that count as success, besides 2xx"
+    )
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -149,16 +174,22 @@ class Webhook(Model):
 
 
 class Nats(Model):
-    url: OneOrMore[Annotated[Text, AfterValidator(_url("nats", "tls"))]] = Field(repr=False)
+    url: OneOrMore[Annotated[Text, AfterValidator(_url("nats", "tls"))]] = Field(
+        repr=False, description="`nats://…` or `tls://…`, or a list"
+    )
     subject: Annotated[
         TemplateText, AfterValidator(fields.matching(r"(?:\{\{.*?\}\}|[^\s*>])+", "can't hold spaces or wildcards"))
-    ]
-    stream: Text | None = None
-    token: Text | None = Field(None, repr=False)
-    user: Text | None = None
-    password: Text | None = Field(None, repr=False)
-    credentials: fields.Folder | None = None
-    ca_file: fields.Folder | None = None
+    ] = Field(
+        description="A template. A JetStream stream must take it; until one does, the run waits, and runs with "
+        "other subjects go on. The stream drops a repeat within its duplicate window, by the run's id "
+        "in `Nats-Msg-Id`"
+    )
+    stream: Text | None = Field(None, description="Fail unless it goes to this one")
+    token: Text | None = Field(None, repr=False, description="To log in with a token")
+    user: Text | None = Field(None, description="To log in with a password")
+    password: Text | None = Field(None, repr=False, description="That of `user`")
+    credentials: fields.Folder | None = Field(None, description="To log in with a `.creds` file")
+    ca_file: fields.Folder | None = Field(None, description="PEM certificates to trust in place of the system's")
 
     _is_installed = fields.needs_extra("nats", "nats")
 
@@ -178,10 +209,14 @@ class Nats(Model):
 
 
 class Amqp(Model):
-    url: Annotated[Text, AfterValidator(_url("amqp", "amqps"))] = Field(repr=False)
-    exchange: Text = ""
-    routing_key: TemplateText = ""
-    ca_file: fields.Folder | None = None
+    url: Annotated[Text, AfterValidator(_url("amqp", "amqps"))] = Field(
+        repr=False, description="`amqp://…` or `amqps://…`"
+    )
+    exchange: Text = Field("", description="Without it, the nameless one, where the routing key is a queue's name")
+    routing_key: TemplateText = Field("", description="A template; required if there is no `exchange`")
+    ca_file: fields.Folder | None = Field(
+        None, description="PEM certificates to trust in place of the system's, for `amqps://`"
+    )
 
     _is_installed = fields.needs_extra("aio_pika", "amqp")
 
@@ -194,19 +229,25 @@ class Amqp(Model):
 
 
 class Email(Model):
-    to: OneOrMore[_Address]
-    subject: TemplateText | None = None
-    body: TemplateText | None = None
+    to: OneOrMore[_Address] = Field(description="Addresses. `email = [...]` is short for this key alone")
+    subject: TemplateText | None = Field(None, description="A template. Without it, the subject names the files")
+    body: TemplateText | None = Field(None, description="A template. Without it, the text lists the files")
 
 
 class Smtp(Model):
-    host: Annotated[Text, AfterValidator(fields.matching(r"[\w.:-]+", 'not a host; write it like "mail.example.com"'))]
-    port: int | None = Field(None, ge=1, le=65535)
-    sender: _Address = Field(alias="from")
-    security: Literal["starttls", "tls", "none"] | None = None
-    username: Text | None = None
-    password: Text | None = Field(None, repr=False)
-    ca_file: fields.Folder | None = None
+    host: Annotated[
+        Text, AfterValidator(fields.matching(r"[\w.:-]+", 'not a host; write it like "mail.example.com"'))
+    ] = Field(description="The server's name")
+    port: int | None = Field(None, ge=1, le=65535, description="Without it 587, 465 or 25, by `security`")
+    sender: _Address = Field(alias="from", description="The sender's address")
+    security: Literal["starttls", "tls", "none"] | None = Field(
+        None,
+        description="`starttls`, `tls` or `none`; the server must offer it. Without it `starttls`, but `tls` on "
+        "port 465, and `none` on loopback without `ca_file`",
+    )
+    username: Text | None = Field(None, description="To log in")
+    password: Text | None = Field(None, repr=False, description="That of `username`")
+    ca_file: fields.Folder | None = Field(None, description="PEM certificates to trust in place of the system's")
 
     @model_validator(mode="after")
     def _whole_login(self) -> Self:
@@ -218,10 +259,15 @@ class Smtp(Model):
 
 
 class Notify(Model):
-    to: Many[_Address] = ()
-    jobs: Many[Text] = ()
-    on: OneOrMore[Occasion] = ("failed", "missed", "source_down", "source_up")
-    digest: Duration = 60.0
+    to: Many[_Address] = Field((), description="Mail addresses. A list alone is short for this key")
+    jobs: Many[Text] = Field((), description="Jobs of any kind, which get the notices as a run with no files")
+    on: OneOrMore[Occasion] = Field(
+        ("failed", "missed", "source_down", "source_up"),
+        description="Any of those and `succeeded`. A trigger's default is its job's",
+    )
+    digest: Duration = Field(
+        60.0, description="The least time between two mails or runs for the same source and recipients"
+    )
 
     def subscription(self, job: "Notify | None" = None) -> Subscription:
         """A trigger's recipients hear what those of its `job` do, unless it says otherwise."""

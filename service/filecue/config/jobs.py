@@ -1,4 +1,4 @@
-"""What can be configured of a job. docs/configuration.md describes each key."""
+"""What can be configured of a job."""
 
 import re
 from functools import cached_property
@@ -44,11 +44,27 @@ _Manifest = Annotated[dict[str, JsonValue], BeforeValidator(_parse_manifest), Af
 
 
 class Kubernetes(Model):
-    manifest: _Manifest | None = Field(None, repr=False)
-    cronjob: _Name | None = None
-    namespace: _Name | None = None
-    kubeconfig: fields.Folder | None = None
-    context: Text | None = None
+    manifest: _Manifest | None = Field(
+        None,
+        repr=False,
+        description="The Job itself, as YAML or JSON text or as a table. Its strings are "
+        "[templates](jobs.md#templates); in YAML, quote one that starts with `{{`. Its own name and "
+        "owner are dropped. `backoffLimit` defaults to 0 and `restartPolicy` to `Never`, so that "
+        "`retries` decides",
+    )
+    cronjob: _Name | None = Field(
+        None,
+        description="In place of `manifest`: the name of a CronJob, whose template is read for each attempt, as "
+        "`kubectl create job --from` does. It may be suspended. It holds no placeholders, and its own "
+        "`backoffLimit` applies",
+    )
+    namespace: _Name | None = Field(None, description="Without it the manifest's, else the pod's or the context's")
+    kubeconfig: fields.Folder | None = Field(
+        None,
+        description="Without it `$KUBECONFIG`, else the pod's service account, else `~/.kube/config`. New "
+        "credentials in it are taken up when the old ones fail; another server needs a restart",
+    )
+    context: Text | None = Field(None, description="One of the kubeconfig's, in place of its current one")
 
     _is_installed = fields.needs_extra("lightkube", "kubernetes")
 
@@ -66,23 +82,54 @@ class Kubernetes(Model):
 
 
 class Job(Model):
-    command: OneOrMore[TemplateText] | None = None
-    python: Text | None = None
-    kubernetes: Table[Kubernetes] | None = None
-    webhook: Annotated[Webhook, short_for("url")] | None = None
-    nats: Table[Nats] | None = None
-    amqp: Table[Amqp] | None = None
-    email: Annotated[Email, short_for("to")] | None = None
-    notify: NotifyField | None = None
-    concurrency: int = Field(1, ge=1, le=10_000)
-    timeout: PositiveDuration | None = None
-    retries: int = Field(0, ge=0)
-    backoff: Duration = 5.0
-    on_interrupt: Literal["rerun", "fail"] = "rerun"
-    max_output: Annotated[fields.Size, AfterValidator(_can_be_kept)] = 64 * 1024
-    params: Params = {}
-    env: Table[dict[fields.VariableName, fields.SecretTemplateText]] = Field({}, repr=False)
-    cwd: fields.Folder = Field(".", validate_default=True)
+    command: OneOrMore[TemplateText] | None = Field(
+        None, description="The program and its arguments, as a list of templates. There is no shell"
+    )
+    python: Text | None = Field(
+        None, description='`"module:function"`; see [Python functions](jobs.md#python-functions)'
+    )
+    kubernetes: Table[Kubernetes] | None = Field(
+        None, description="A table that describes a [Kubernetes Job](kubernetes-jobs.md)"
+    )
+    webhook: Annotated[Webhook, short_for("url")] | None = Field(
+        None, description="A URL or a table; see [Webhooks](destinations.md#webhooks)"
+    )
+    nats: Table[Nats] | None = Field(
+        None, description="A [message](destinations.md#nats-and-amqp) to a JetStream stream"
+    )
+    amqp: Table[Amqp] | None = Field(None, description="A [message](destinations.md#nats-and-amqp) to an exchange")
+    email: Annotated[Email, short_for("to")] | None = Field(
+        None, description="Addresses or a table; see [Mail](destinations.md#mail)"
+    )
+    notify: NotifyField | None = Field(None, description="See [Notices](destinations.md#notices)")
+    concurrency: int = Field(
+        1, ge=1, le=10_000, description="Runs at a time, across all triggers that use the job; at most 10,000"
+    )
+    timeout: PositiveDuration | None = Field(
+        None,
+        description="For one attempt: TERM to its process group, and KILL 3 seconds later. Without it there is "
+        "none, or `30s` for a destination",
+    )
+    retries: int = Field(0, ge=0, description="More attempts after the job has failed or timed out")
+    backoff: Duration = Field(
+        5.0,
+        description="The wait before the first retry. It doubles each time, up to an hour, plus up to a quarter of "
+        "jitter",
+    )
+    on_interrupt: Literal["rerun", "fail"] = Field(
+        "rerun",
+        description="For an attempt that a crash or shutdown cut off. `fail` is for a job that must never start twice",
+    )
+    max_output: Annotated[fields.Size, AfterValidator(_can_be_kept)] = Field(
+        64 * 1024, description="How much of the end of an attempt's output is kept; at most `16MiB`"
+    )
+    params: Params = Field({}, description="Values for templates and for the run's JSON")
+    env: Table[dict[fields.VariableName, fields.SecretTemplateText]] = Field(
+        {}, repr=False, description="More environment variables; the values are templates"
+    )
+    cwd: fields.Folder = Field(
+        ".", validate_default=True, description="The job's working folder; `.` is the config file's"
+    )
     # The top level's, for a job that sends mail.
     _smtp: Smtp | None = PrivateAttr(None)
 

@@ -6,11 +6,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from filecue.config.destinations import Amqp, Email, Nats, Notify, Smtp, Webhook
+from filecue.config.disposals import Disposal
 from filecue.config.jobs import Job, Kubernetes
 from filecue.config.models import Settings
 from filecue.config.remotes import S3, Sftp
 from filecue.config.times import Calendar, Expect, Window
-from filecue.config.triggers import Batch, Disposal, Trigger
+from filecue.config.trigger_keys import Batch
+from filecue.config.triggers import Trigger
 from filecue.rules.spelling import suggest
 
 _MOST_EXPLAINED = 200

@@ -1,4 +1,4 @@
-"""What can be configured of remote sources. docs/remote-sources.md describes each key."""
+"""What can be configured of remote sources."""
 
 from typing import Annotated
 
@@ -13,18 +13,32 @@ _Endpoint = Annotated[
 
 
 class Sftp(Model):
-    password: Text | None = Field(None, repr=False)
-    key_file: fields.Folder | None = None
-    key: Text | None = Field(None, repr=False)
-    passphrase: Text | None = Field(None, repr=False)
-    known_hosts: fields.Folder | None = None
-    host_key: Many[Text] = ()
+    password: Text | None = Field(None, repr=False, description="Never in the URL")
+    key_file: fields.Folder | None = Field(
+        None,
+        description="A private key. With neither a key nor a password, the usual ones in `~/.ssh` and the agent are "
+        "tried",
+    )
+    key: Text | None = Field(None, repr=False, description="The same, as text")
+    passphrase: Text | None = Field(None, repr=False, description="The key's")
+    known_hosts: fields.Folder | None = Field(
+        None,
+        description="A file of servers' public keys, against which the server is always verified. Without it, "
+        "`~/.ssh/known_hosts`",
+    )
+    host_key: Many[Text] = Field((), description='The server\'s keys themselves, like `"ssh-ed25519 AAAA…"`')
 
 
 class S3(Model):
-    endpoint: _Endpoint | None = None
-    region: Text | None = None
-    access_key_id: Text | None = Field(None, repr=False)
-    secret_access_key: Text | None = Field(None, repr=False)
-    session_token: Text | None = Field(None, repr=False)
-    ca_file: fields.Folder | None = None
+    endpoint: _Endpoint | None = Field(
+        None, description="For a store other than AWS. Or `AWS_ENDPOINT_URL_S3`, `AWS_ENDPOINT_URL`"
+    )
+    region: Text | None = Field(
+        None, description="Or `AWS_REGION`, `AWS_DEFAULT_REGION`, or else `us-east-1`. On AWS it must be the bucket's"
+    )
+    access_key_id: Text | None = Field(
+        None, repr=False, description="Or `AWS_ACCESS_KEY_ID`. Without keys, the pod's or the machine's role is used"
+    )
+    secret_access_key: Text | None = Field(None, repr=False, description="Or `AWS_SECRET_ACCESS_KEY`")
+    session_token: Text | None = Field(None, repr=False, description="Or `AWS_SESSION_TOKEN`")
+    ca_file: fields.Folder | None = Field(None, description="The PEM file of a private CA")

@@ -1,4 +1,4 @@
-"""What can be configured of a trigger's times. docs/time.md describes each key."""
+"""What can be configured of a trigger's times."""
 
 from contextlib import suppress
 from datetime import date, datetime
@@ -75,9 +75,14 @@ _Dates = Annotated[tuple[Annotated[date, PlainValidator(_date)], ...], BeforeVal
 
 
 class Calendar(Model):
-    holidays: Annotated[tuple[Annotated[Text, AfterValidator(_holidays)], ...], BeforeValidator(_split)] = ()
-    skip: _Dates = ()
-    add: _Dates = ()
+    holidays: Annotated[tuple[Annotated[Text, AfterValidator(_holidays)], ...], BeforeValidator(_split)] = Field(
+        (),
+        description="Days off: of a country (`DE`), a part of one (`DE-BY`) or a market (`XECB`, `XNYS`), as the "
+        "[holidays](https://pypi.org/project/holidays/) package has them. Weekends are not among them: "
+        "use `days`",
+    )
+    skip: _Dates = Field((), description="More days off")
+    add: _Dates = Field((), description="Days that count, whatever `holidays` and `days` say")
 
     @property
     def rule(self) -> calendars.Calendar:
@@ -85,14 +90,33 @@ class Calendar(Model):
 
 
 class Window(Model):
-    days: _Days = calendars.EVERY_DAY
-    start: TimeOfDay = Field(0, alias="from")
-    to: _End = localtime.DAY
-    calendar: Table[Calendar] | None = None
-    every: PositiveDuration | None = None
-    always: bool = False
-    until_first_success: bool = False
-    run_empty: bool = False
+    days: _Days = Field(calendars.EVERY_DAY, description='`"mon-fri"`, `"mon,wed,sat-sun"`, or a list')
+    start: TimeOfDay = Field(
+        0, alias="from", description="When it opens. A window past midnight belongs to the day on which it opens"
+    )
+    to: _End = Field(
+        localtime.DAY, description='When it closes: after that whole minute, or with `"17:00:30"` that second'
+    )
+    calendar: Table[Calendar] | None = Field(None, description="Replaces the trigger's, for this window")
+    every: PositiveDuration | None = Field(
+        None,
+        description="Passes at this interval from the opening, in place of `poll`. Those that fall into a long pass "
+        "become one, right after it",
+    )
+    always: bool = Field(
+        False, description="Keeps `every` and `until_first_success` in force although there are notifications"
+    )
+    until_first_success: bool = Field(
+        False,
+        description="No more passes in this window once the jobs have succeeded for something that it found, or for "
+        "an empty run. That survives a restart",
+    )
+    run_empty: bool = Field(
+        False,
+        description="A scheduled pass that finds nothing to run starts the job all the same: that at the opening, "
+        "at start-up and at midnight, and those of `every` and `cron`. The run has no `files`, and its "
+        "`event` is `scheduled`. While one waits to begin, no more are added",
+    )
 
     def rule(self, calendar: Calendar | None) -> schedules.Window:
         """`calendar` is the trigger's."""
@@ -103,11 +127,13 @@ class Window(Model):
 
 
 class Expect(Model):
-    files: int = Field(1, ge=1)
-    by: TimeOfDay | None = None
-    days: _Days = calendars.EVERY_DAY
-    calendar: Table[Calendar] | None = None
-    on_missed: Many[Text] = ()
+    files: int = Field(1, ge=1, description="How many must have come, over all of the trigger's paths")
+    by: TimeOfDay | None = Field(None, description="The time of the deadline. Without it, each window's close")
+    days: _Days = Field(
+        calendars.EVERY_DAY, description="The days that have one. With `by`, the windows' `days` don't limit them"
+    )
+    calendar: Table[Calendar] | None = Field(None, description="Replaces the trigger's, for the deadline alone")
+    on_missed: Many[Text] = Field((), description="A job, or several in order. They start outside the windows too")
 
     def rule(self, schedule: schedules.Schedule, calendar: Calendar | None) -> schedules.Expectation:
         # A window's close already follows that window's calendar.

@@ -1,210 +1,26 @@
-"""What can be configured of a trigger. docs/configuration.md describes each key."""
+"""What follows from a trigger's keys."""
 
-import os
 from collections.abc import Iterable
 from datetime import UTC
 from functools import cached_property
 from itertools import filterfalse
-from typing import Annotated, Any, Literal, Self
+from typing import Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PrivateAttr,
-    TypeAdapter,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
-
-from filecue.config import fields, times
-from filecue.config.destinations import NotifyField
-from filecue.config.fields import Duration, Many, Model, OneOrMore, Params, PositiveDuration, Table, Text
+from filecue.config import times
+from filecue.config.disposals import Disposal
 from filecue.config.remotes import S3, Sftp
+from filecue.config.trigger_keys import CONTROL_SETTLE, TriggerKeys
 from filecue.rules import companions, dated, delays, places
-from filecue.rules.changes import FileRule, Order
-from filecue.rules.conditions import Check, Condition, Repeat, When
+from filecue.rules.changes import FileRule
+from filecue.rules.conditions import Condition, When
 from filecue.rules.cron import Cron
-from filecue.rules.runs import BATCH_FILES, Batching, DisposalKind
+from filecue.rules.runs import Batching
 from filecue.rules.schedules import Expectation, Schedule
 from filecue.rules.selection import Selection, Spec
-from filecue.rules.templates import template
-from filecue.rules.values import Event
-
-_OF_SETS = {
-    "settle",
-    "order",
-    "requires",
-    "checksum",
-    "incomplete_after",
-    "working_folder",
-    "on_success",
-    "on_failure",
-    "download_to",
-}
-# The keys that not every type of trigger takes.
-KEYS_OF_TYPE = {
-    "files": _OF_SETS | {"events", "compare", "existing", "batch", "min_size", "max_age", "unit"},
-    "control": _OF_SETS | {"unknown_params"},
-    "condition": {"check", "when", "match", "changed", "stable_for", "repeat", "first_check", "at", "if_late"},
-}
-_CONTROL_SETTLE = 1.0
-
-_Companion = Annotated[Text, AfterValidator(companions.check), AfterValidator(fields.glob_template)]
 
 
-class Disposal(Model):
-    """What happens to a file after its jobs: `keep`, `delete`, `timestamp` or `{ move = "folder" }`."""
-
-    move: fields.FolderTemplate | None = None
-    _kind: DisposalKind | None = PrivateAttr(None)
-    _base: str = PrivateAttr("")
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _read(cls, value: object, handler: Any, info: ValidationInfo) -> Self:
-        if isinstance(value, cls):
-            return value
-        value = fields.as_table(value)
-        if not (value in ("keep", "delete", "timestamp") or (isinstance(value, dict) and value)):
-            raise ValueError('must be "keep", "delete", "timestamp" or { move = "folder" }')
-        disposal: Self = handler(value if isinstance(value, dict) else {})
-        kinds: dict[object, DisposalKind] = {"delete": "delete", "timestamp": "timestamp"}
-        disposal._kind = "move" if disposal.move else kinds.get(str(value))
-        disposal._base = fields.base_folder(info)
-        return disposal
-
-    @cached_property
-    def kind(self) -> DisposalKind | None:
-        """None keeps the file."""
-        return self._kind
-
-    def resolve(self, folder: str) -> str:
-        return places.resolve(self._base, folder)
-
-    @property
-    def target(self) -> str:
-        return os.path.expanduser(self.move or "")
-
-    @property
-    def fixed_folder(self) -> str | None:
-        """The folder that holds all of a move's targets, if the template starts with one."""
-        start = template(self.target).fixed_start
-        if not start:
-            return None
-        return self.resolve(start if start == self.target else os.path.dirname(start))
-
-
-class Batch(Model):
-    max_files: int = Field(BATCH_FILES, ge=1, le=BATCH_FILES)
-    max_wait: Duration = 0.0
-
-
-def _batch(value: object) -> object:
-    value = fields.as_table(value)
-    if isinstance(value, dict | Batch):
-        return value
-    try:
-        return Batch() if TypeAdapter(bool).validate_python(value) else None
-    except ValueError:
-        raise ValueError('must be true, false or { max_files = 100, max_wait = "30s" }') from None
-
-
-def _with_remote_targets(table: dict[str, Any]) -> dict[str, Any]:
-    """A remote trigger's folders lie on its server, and relative ones start at its source."""
-    try:
-        given = fields.as_list(table.get("path"))
-        paths = (
-            [dated.root_of(path) for path in given if isinstance(path, str)] if isinstance(given, list | tuple) else []
-        )
-        disposals = {key: fields.as_table(table.get(key)) for key in ("on_success", "on_failure")}
-    except ValueError:
-        return table
-    url = places.url(paths[0]) if paths else None
-    if url is None:
-        return table
-
-    def on_server(folder: object) -> object:
-        if not isinstance(folder, str) or "://" in folder or not folder:
-            return folder
-        if not folder.startswith(("/", "~/")) and paths[1:]:
-            raise ValueError(
-                f'with several paths, "{folder}" must be written from the top of the server, starting with "/"'
-            )
-        return f"{url.origin}/{folder.lstrip('/')}" if folder.startswith(("/", "~/")) else f"{url}/{folder}"
-
-    moves = {
-        key: {**each, "move": on_server(each["move"])}
-        for key, each in disposals.items()
-        if isinstance(each, dict) and "move" in each
-    }
-    return table | moves | ({"working_folder": on_server(table["working_folder"])} if "working_folder" in table else {})
-
-
-class Trigger(Model):
-    type: Literal["files", "control", "condition"] = "files"
-    path: OneOrMore[fields.DatedFolder]
-    job: OneOrMore[Text]
-    patterns: OneOrMore[fields.Glob] = ("*",)
-    exclude: Many[fields.Glob] = ()
-    case_sensitive: bool = False
-    recursive: bool = False
-    max_depth: int | None = Field(None, ge=0)
-    detect: Literal["auto", "probe", "poll"] = "auto"
-    poll: PositiveDuration | None = None
-    params: Params = {}
-    events: OneOrMore[Event] = ("created", "modified")
-    settle: Duration = 10.0
-    compare: Literal["content", "metadata"] = "content"
-    existing: Literal["process", "ignore"] = "process"
-    batch: Annotated[Batch | None, BeforeValidator(_batch)] = None
-    order: Order = "oldest"
-    min_size: fields.Size = 0
-    max_age: PositiveDuration | None = None
-    on_success: Disposal = Field(default_factory=lambda: Disposal.model_validate("keep"))
-    on_failure: Disposal = Field(default_factory=lambda: Disposal.model_validate("keep"))
-    requires: Many[_Companion] = ()
-    checksum: _Companion | None = None
-    incomplete_after: PositiveDuration | None = None
-    unit: Literal["file", "folder"] = "file"
-    working_folder: fields.Place | None = None
-    unknown_params: Literal["fail", "ignore"] = "fail"
-    check: Check | None = None
-    when: Text | None = None
-    match: Literal["any", "all"] = "any"
-    changed: bool = False
-    stable_for: PositiveDuration | None = None
-    repeat: Repeat = "on_rise"
-    first_check: Literal["immediately", "after_interval"] = "immediately"
-    at: times.TimeOfDay | None = None
-    if_late: Literal["now", "next"] = "next"
-    cron: times.CronText | None = None
-    windows: times.Windows = ()
-    timezone: times.Zone | None = None
-    calendar: Table[times.Calendar] | None = None
-    expect: Table[times.Expect] | None = None
-    notify: NotifyField | None = None
-    sftp: Table[Sftp] | None = None
-    s3: Table[S3] | None = None
-    download_to: fields.Folder | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _default_of_type(cls, table: object) -> object:
-        if not isinstance(table, dict):
-            return table
-        table = _with_remote_targets(table)
-        return {"settle": _CONTROL_SETTLE, **table} if table.get("type") == "control" else table
-
-    @field_validator("when")
-    @classmethod
-    def _fits_check(cls, when: str | None, info: ValidationInfo) -> str | None:
-        if when is not None and info.data.get("check"):
-            When.parse(info.data["check"], when)
-        return when
-
+class Trigger(TriggerKeys):
     def at_source(self, path: str) -> "Trigger":
         """With the defaults of that kind of source."""
         url = places.url(path)
@@ -215,7 +31,7 @@ class Trigger(Model):
         if url.scheme == "sftp":
             # Its times are whole seconds, so a shorter window could miss a write.
             values["settle"] = max(self.settle, 1.0)
-        elif "settle" not in self.model_fields_set or (self.type == "control" and self.settle == _CONTROL_SETTLE):
+        elif "settle" not in self.model_fields_set or (self.type == "control" and self.settle == CONTROL_SETTLE):
             # An object is whole when it is listed, though a folder of them isn't.
             values["settle"] = self.settle if self.unit == "folder" else 0.0
         return Trigger.model_construct(self.model_fields_set, **values)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from filecue.config.triggers import Disposal, Trigger
+from filecue.config.disposals import Disposal
+from filecue.config.triggers import Trigger
 from filecue.rules.runs import RunFile
 from filecue.rules.templates import Context, RenderError, template
 from filecue.store.firings import Dispose
