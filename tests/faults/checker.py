@@ -132,10 +132,10 @@ class _Case:
             if len(run_ids) > 1:
                 self._find("repeated", f"{subject} had {job} as {' and '.join(sorted(run_ids))}")
         for delivery in filter(_is_owed, self.deliveries.values()):
-            for job in self._owing(delivery):
+            for job in self.owing(delivery):
                 self._find("lost", f"{_label(delivery)} has not had {job}")
 
-    def _owing(self, delivery):
+    def owing(self, delivery):
         return [job for job in delivery["jobs"] if (delivery["id"], job) not in self._done]
 
     def judge_files(self, folders):
@@ -145,7 +145,7 @@ class _Case:
         for delivery in (each for each in self.deliveries.values() if _is_owed(each) and "collected" not in each):
             end = delivery["ends_in"]
             for paths in (found.get(digest, []) for digest in delivery["digests"]):
-                if not paths and (end or self._owing(delivery)):
+                if not paths and (end or self.owing(delivery)):
                     self._find("destroyed", f"a file of {_label(delivery)}")
                 elif paths and not (len(paths) == 1 and end and _is_visible_in(paths[0], end)):
                     self._find("misplaced", f"{_label(delivery)} is at {' and '.join(paths)}, for {end or 'deletion'}")
@@ -161,6 +161,12 @@ def _is_owed(delivery):
 
 def _is_visible_in(path, folder):
     return path.startswith(f"{folder}/") and "/." not in path[len(folder) :]
+
+
+def seen_through(home):
+    """The ids of the deliveries that wait for no job."""
+    case = _Case(home)
+    return {number for number, each in case.deliveries.items() if not (_is_owed(each) and case.owing(each))}
 
 
 def check(home, folders):

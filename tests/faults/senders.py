@@ -123,23 +123,26 @@ class Senders:
             self._record(id=self._id_of[_digest(path.read_bytes())], removed=True)
             path.unlink()
 
-    def collect(self, age):
-        """Clear away what has reached its end and is this many seconds old, as the next system would."""
-        ends = {lane.ends_in(fails=fails) for lane in LANES.values() for fails in (False, True)} - {None}
-        for end in ends:
+    def collect(self, age, done):
+        """As the next system would, clear away what is this many seconds old and among the deliveries `done`."""
+        lanes = [lane for lane in LANES.values() if not lane.feeds]
+        ends = {lane.ends_in(fails=fails) for lane in lanes for fails in (False, "on_failure" in lane.keys)}
+        for end in ends - {None}:
             for path in sorted(self._real(end).rglob("[0-9]*"), reverse=True):
                 # filecue may move what is only passing through.
                 with suppress(FileNotFoundError):
                     if path.suffix != ".flag" and path.stat().st_mtime < time.time() - age:
-                        self._collect(path)
+                        self._collect(path, done)
 
-    def _collect(self, path):
+    def _collect(self, path, done):
         if path.is_dir():
             for child in path.iterdir():
-                self._collect(child)
-            return path.rmdir()
-        self._record(id=self._id_of[_digest(path.read_bytes())], collected=True)
-        return path.unlink()
+                self._collect(child, done)
+            with suppress(OSError):
+                path.rmdir()
+        elif (number := self._id_of.get(_digest(path.read_bytes()))) in done:
+            self._record(id=number, collected=True)
+            path.unlink()
 
     def _record(self, **line):
         with (self._home / "deliveries.jsonl").open("a") as journal:

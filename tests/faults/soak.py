@@ -18,7 +18,7 @@ from tests.faults import checker, trial
 from tests.faults.agenda import Agenda
 from tests.faults.checker import Finding
 from tests.faults.installation import Installation, family
-from tests.faults.lanes import SHARES
+from tests.faults.lanes import LANES, SHARES
 from tests.faults.senders import Senders
 
 _SAMPLES = 400
@@ -36,11 +36,12 @@ _ALLOWANCES = {
     "helpers' memory, KiB": Allowance(share=0.05),
     "helper processes": Allowance(units=2),
     "service descriptors": Allowance(units=8),
-    "helpers' descriptors": Allowance(share=0.05),
+    # A job keeps a spool file for each attempt that it has had at once, so one burst adds a few for good.
+    "helpers' descriptors": Allowance(units=len(LANES)),
     "service threads": Allowance(units=4),
     "inotify watches": Allowance(units=4),
     "database, KiB": Allowance(share=0.10),
-    "work folder, files": Allowance(units=8),
+    "work folder, files": Allowance(units=len(LANES)),
 }
 
 
@@ -118,7 +119,7 @@ class Soak:
         self._end = time.monotonic() + self._seconds
         self._agenda.add(self._every(1 / self._rate, lambda: self._agenda.add(self._senders.deliver())))
         self._agenda.add(self._every(self._seconds / _SAMPLES, self._sample))
-        self._agenda.add(self._every(self._history / 10, lambda: self._senders.collect(self._history)))
+        self._agenda.add(self._every(self._history / 4, self._collect))
         self._agenda.add(self._every(self._seconds / 80, lambda: self._service.edit(self._chance)))
         self._agenda.add(self._every(2, self._operate))
         self._agenda.finish()
@@ -132,6 +133,9 @@ class Soak:
             trial.expect_alive(self._service)
             act()
             yield seconds
+
+    def _collect(self):
+        self._senders.collect(self._history, checker.seen_through(self._service.home))
 
     def _sample(self):
         for name, value in measure(self._service).items():
