@@ -1,14 +1,17 @@
 """Which mount holds a path, found without touching the mount where the system allows it."""
 
+import ctypes
 import os
 import re
 import select
+import struct
 import subprocess
 import threading
 import time
 from functools import cache
 from typing import NamedTuple
 
+_ONE = ctypes.c_ulong(1)
 _LOCAL = frozenset(
     {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "reiserfs", "nilfs2"}
     | {"vfat", "exfat", "ntfs3", "tmpfs", "ramfs", "rootfs", "overlay", "apfs", "hfs"}
@@ -40,11 +43,12 @@ class _LinuxTable:
 
     def __init__(self) -> None:
         self._descriptor = os.open("/proc/self/mountinfo", os.O_RDONLY)
-        self._changes = select.poll()
-        self._changes.register(self._descriptor, select.POLLPRI)
+        # `select.poll` would give up the GIL, and this is asked before every run.
+        self._poll = ctypes.PyDLL(None).poll
+        self._changes = ctypes.create_string_buffer(struct.pack("=ihh", self._descriptor, select.POLLPRI, 0))
 
     def stale(self) -> bool:
-        return bool(self._changes.poll(0))
+        return bool(self._poll(self._changes, _ONE, 0))
 
     def read(self) -> dict[str, str]:
         os.lseek(self._descriptor, 0, os.SEEK_SET)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from filecue.rules.values import Version
-from filecue.sources.local import syscalls
+from filecue.sources.local import instant
 from filecue.system.mounts import mount_of
 
 Beat = Callable[[], None]
@@ -40,7 +40,7 @@ def examine(
     descriptor = os.open(name, _READ, dir_fd=folder)
     try:
         version = version_of(os.fstat(descriptor))
-        writer = syscalls.has_writer(descriptor) if version and use_lease else None
+        writer = instant.has_writer(descriptor) if version and use_lease else None
         if version is None or version != hash_if or (suspect if writer is None else writer):
             return version, writer, None
         digest = hashlib.new(algorithm, usedforsecurity=False)
@@ -51,7 +51,7 @@ def examine(
             beat()
         # A writer may have come while a large file was read.
         if use_lease and version.size > _BLOCK:
-            writer = syscalls.has_writer(descriptor)
+            writer = instant.has_writer(descriptor)
         after = version_of(os.fstat(descriptor))
         return after, writer, digest.hexdigest() if after == version else None
     finally:
@@ -67,17 +67,9 @@ def read(_: Beat, folder: int, name: str, version: Version) -> bytes:
     return data
 
 
-def glance(path: str) -> tuple[Version | None, bool | None] | None:
+def glance(path: str) -> tuple[Version, bool | None] | None:
     """A file's version and writer, if they can be had from the kernel's memory. It never blocks."""
-    descriptor = syscalls.open_cached(path, _READ) if mount_of(path).local else None
-    if descriptor is None:
-        return None
-    try:
-        return version_of(os.fstat(descriptor)), syscalls.has_writer(descriptor)
-    except OSError:
-        return None
-    finally:
-        os.close(descriptor)
+    return instant.glance(path, _READ) if mount_of(path).local else None
 
 
 def copy(beat: Beat, folder: int, target: int, name: str, new_name: str) -> None:

@@ -2,9 +2,7 @@
 
 import ctypes
 import errno
-import fcntl
 import os
-import signal
 import stat
 import struct
 import sys
@@ -17,11 +15,6 @@ _AT_EMPTY_PATH = 0x1000
 _STATX_BTIME = 0x800
 _RENAME_NOREPLACE = 1
 _RENAME_EXCL = 4
-_AT_FDCWD = ctypes.c_long(-100)
-_OPENAT2 = ctypes.c_long(437)
-_RESOLVE_NO_SYMLINKS, _RESOLVE_CACHED = 0x04, 0x20
-_OPEN_HOW = struct.Struct("=QQQ")
-_OPEN_HOW_SIZE = ctypes.c_size_t(_OPEN_HOW.size)
 
 
 def identity(descriptor: int) -> str:
@@ -34,29 +27,6 @@ def identity(descriptor: int) -> str:
             mask, seconds, nanoseconds = struct.unpack_from("=I76xqI", answer)
             born = f"{seconds}.{nanoseconds}" if mask & _STATX_BTIME else ""
     return f"{status.st_ino}:{born}"
-
-
-def open_cached(path: str, flags: int) -> int | None:
-    """Open a path that holds no link, if finding it takes no I/O (Linux 5.12 and later)."""
-    if not LINUX:
-        return None
-    how = _OPEN_HOW.pack(flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS | _RESOLVE_CACHED)
-    descriptor: int = _libc.syscall(_OPENAT2, _AT_FDCWD, os.fsencode(path), how, _OPEN_HOW_SIZE)
-    return descriptor if descriptor >= 0 else None
-
-
-def has_writer(descriptor: int) -> bool | None:
-    """Whether anyone has this file open for writing; None if the kernel won't say."""
-    if sys.platform != "linux" or not LINUX:
-        return None
-    try:
-        # A writer that opens the file during the lease sends a signal. The default, SIGIO, would kill us.
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return True if error.errno == errno.EAGAIN else None
-    return False
 
 
 def rename_new(old_folder: int, old: str, new_folder: int, new: str) -> None:
