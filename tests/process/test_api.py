@@ -152,3 +152,15 @@ def test_no_reply_and_no_log_holds_a_secret_even_if_a_job_prints_it(filecue):
     for text in (live, ended, json.dumps(filecue.log()), filecue.operate("runs", "show", run["id"])):
         assert "[redacted] db://me:[redacted]@db/ [redacted]" in text
         assert "hush" not in text
+
+
+def test_secret_stays_hidden_after_it_has_left_the_config(filecue):
+    script = 'echo "is $PASSWORD"; [ "$FileName" = "$PWD/in/ended" ] || until [ -e go ]; do sleep 0.05; done'
+    filecue.configure(shell(script, env={"PASSWORD": "hush-hush"})).start().deliver("ended")
+    filecue.wait_log("run_succeeded")
+    filecue.deliver("running")
+    wait_for(lambda: any(line["path"].endswith("running") for line in filecue.log("run_started")))
+    filecue.configure(shell(script, env={"PASSWORD": "another"})).reload()
+    filecue.release()
+    for line in filecue.wait_log("run_succeeded", 2):
+        assert "is [redacted]" in filecue.operate("runs", "show", line["run_id"])

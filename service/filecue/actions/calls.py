@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from filecue.actions.protocol import Action, Execution
 from filecue.config.jobs import Job
-from filecue.rules import names, secrets
+from filecue.rules import secrets
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, RenderError
 
@@ -54,11 +54,8 @@ class Call:
         self.answer: Result | None = None
 
     async def wait(self) -> Result:
-        result = await self._exchange()
-        if result.output or result.detail:
-            # A reply may quote the request, and it is recorded.
-            output = names.to_bytes(self._redact(names.from_bytes(result.output)))
-            result = result._replace(detail=self._redact(result.detail), output=output)
+        # A reply may quote the request, and it is recorded.
+        result = (await self._exchange()).redacted(self._redact)
         return result if result.final or result.outcome == "unreachable" else result._replace(final=True)
 
     async def _exchange(self) -> Result:

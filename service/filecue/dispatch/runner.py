@@ -87,7 +87,7 @@ class Runner:
         if self.draining or not self.may_start():
             return await self._store.runs.postpone(run, 0, None)
 
-        began, action = self._clock.monotonic(), self._actions[run.job]
+        began, action, redact = self._clock.monotonic(), self._actions[run.job], self._reporter.redact
         try:
             result = await self._execute(action, route, await self._as_given(route, run), job)
         except Unreadable as error:
@@ -108,6 +108,9 @@ class Runner:
                 route, run, "failed", Result("failed", f'{result.detail}, and on_interrupt is "fail"')
             )
         self.gates.open(run.job)
+        if redact is not self._reporter.redact:
+            # A reload may have taken away a secret that the job was given.
+            result = result.redacted(redact)
         await self.conclude(route, run, result, self._clock.monotonic() - began)
         return action.release(run.id, run.attempt)
 
@@ -132,7 +135,7 @@ class Runner:
         return await self._store.runs.postpone(run, 3 * until_probe if is_suspect else 0, result.detail)
 
     async def conclude(self, route: Route, run: Run, result: Result, seconds: float | None = None) -> None:
-        job = self._jobs[run.job]
+        job, result = self._jobs[run.job], result.redacted(self._reporter.redact)
         delay = runs.retry_in(run, result, job.retries, job.backoff, random.random())
         if run.key in self._supervisor.cancelled and (delay is not None or result.outcome == "cancelled"):
             await self.end(route, run, "cancelled", result, seconds)

@@ -1,7 +1,7 @@
 """Runs and attempts: what a job is given, and what follows from how it ended."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -104,6 +104,11 @@ class Result(NamedTuple):
     in_doubt: bool = False
     # The destination is there, and puts off only this run.
     alone: bool = False
+
+    def redacted(self, redact: Callable[[str], str]) -> "Result":
+        if not (self.output or self.detail):
+            return self
+        return self._replace(detail=redact(self.detail), output=names.to_bytes(redact(names.from_bytes(self.output))))
 
 
 class Batching(NamedTuple):
