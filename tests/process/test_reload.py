@@ -331,3 +331,15 @@ def test_reloads_leave_no_descriptors_watches_processes_or_files_behind(filecue)
     for number in range(1, 8):
         turn(number)
     wait_for(lambda: all(count <= first[kind] + 3 for kind, count in holdings().items()), 10)
+
+
+def test_hang_up_before_the_config_has_been_read_does_not_end_the_service(filecue):
+    config = filecue.config.rename(filecue.home / "aside")
+    os.mkfifo(filecue.config)
+    filecue.spawn()
+    with filecue.config.open("w") as pipe:
+        filecue.process.send_signal(signal.SIGHUP)
+        pipe.write(config.read_text())
+        config.rename(filecue.config)
+    filecue.wait_log("started")
+    filecue.stop()

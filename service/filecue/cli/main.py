@@ -1,5 +1,7 @@
 """`filecue`, with `run`."""
 
+import signal
+
 import click
 
 from filecue.cli.check import check
@@ -35,6 +37,9 @@ def run(config: str | None, once: bool) -> None:
 
     It is reloaded when it changes, and on SIGHUP.
     """
+    if not once:
+        # The config is about to be read, so until the service takes the signal there is nothing to reload.
+        signal.signal(signal.SIGHUP, lambda *_: None)
     from filecue.app.reloading import Origin
 
     with refusals():
