@@ -675,6 +675,17 @@ async def test_the_days_on_which_expect_was_not_in_the_config_are_not_judged(wor
     assert world.missed == ["thu 09:00:00"]
 
 
+@pytest.mark.parametrize("keys", [{}, ANY_FILE])
+@pytest.mark.parametrize(("came", "missed"), [("mon 08:00", ["tue 09:00:00"]), ("mon 10:00", [])])
+async def test_a_file_from_before_expect_was_added_counts_for_its_own_period(world, keys, came, missed):
+    await world.boot("mon 07:00", **keys | {"poll": "10m"})
+    await world.deliver(came, "a")
+    await world.until("mon 11:00")
+    await world.boot("mon 12:00", expect=BY_NINE, **keys | {"poll": "1h"})
+    await world.until("tue 10:00")
+    assert world.missed == missed
+
+
 async def test_a_deadline_is_judged_when_the_scratch_file_works_again(world, monkeypatch):
     def fail(*_):
         raise StateError("the disk is full")

@@ -176,6 +176,10 @@ class Expectation(NamedTuple):
     def deadline_after(self, when: float) -> float:
         return next(self.deadlines(when), math.inf)
 
+    def deadline_before(self, when: float) -> float:
+        """0 if there was none for a year."""
+        return next((passed[-1] for days in (8, 400) if (passed := self.passed(when - days * 86400, when))), 0.0)
+
     def passed(self, since: float, when: float) -> list[float]:
         return list(takewhile(lambda deadline: deadline <= when, self.deadlines(since)))
 

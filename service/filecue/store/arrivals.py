@@ -7,6 +7,7 @@ from filecue.rules import names
 from filecue.store.database import Transaction
 
 _AT = "source = ? AND path = ?"
+_INSERT = "INSERT INTO arrivals (source, path, firing, time) VALUES (?, ?, ?, ?)"
 
 
 class Arrival(NamedTuple):
@@ -26,7 +27,26 @@ def record(tx: Transaction, source: int, firing: int, arrival: Arrival) -> None:
     if arrival.modified and (earlier := tx.row(last, *at)):
         tx.execute("DELETE FROM arrivals WHERE rowid = ?", earlier[0])
         time = min(time, earlier[1])
-    tx.execute("INSERT INTO arrivals (source, path, firing, time) VALUES (?, ?, ?, ?)", *at, firing, time)
+    tx.execute(_INSERT, *at, firing, time)
+
+
+def recall(tx: Transaction, source: int, since: float, most: int) -> None:
+    """Count what has fired since then, while nothing was counted."""
+    fired = """FROM runs INDEXED BY runs_of_source JOIN firings ON firings.key = runs.firing {}
+        WHERE runs.job <> '' AND runs.source = ?1 AND firings.created > ?2"""
+    of_files = tx.rows(
+        f"""SELECT files.path, max(firings.key), max(firings.created)
+        {fired.format("JOIN files ON files.firing = runs.firing")} AND files.event IN ('created', 'modified')
+        AND coalesce(files.lead, files.path) = files.path AND files.withdrawn IS NULL GROUP BY files.path LIMIT ?3""",
+        *(source, since, most),
+    )
+    of_conditions = tx.rows(
+        f"SELECT DISTINCT firings.key, firings.created {fired.format('')} AND runs.detail LIKE ?3 LIMIT ?4",
+        *(source, since, '{"measured"%', most),
+    )
+    for path, firing, time in (*of_files, *((b"", *each) for each in of_conditions)):
+        if not tx.row(f"SELECT 1 FROM arrivals WHERE {_AT} AND firing = ?", source, path, firing):
+            tx.execute(_INSERT, source, path, firing, time)
 
 
 def take(tx: Transaction, source: int, cutoff: float, settling: Sequence[Arrival]) -> list[float]:

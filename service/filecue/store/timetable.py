@@ -38,6 +38,11 @@ class Timetable(FiringVerbs):
         tx.execute_many(_MARK, [(source, name, time) for source in sources])
 
     @writes
+    def recall_arrivals(self, tx: Transaction, sources: Collection[int], since: float, most: int) -> None:
+        for source in sources:
+            arrivals.recall(tx, source, since, most)
+
+    @writes
     def succeeded(self, tx: Transaction, run: Run) -> None:
         (created,) = tx.row("SELECT created FROM firings WHERE key = ?", run.firing)
         tx.execute(f"{_MARK} WHERE excluded.time > marks.time", run.source, SUCCEEDED, created)

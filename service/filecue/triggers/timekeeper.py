@@ -118,6 +118,10 @@ class Timekeeper:
         marks = await self._context.store.timetable.resume(self._keys, wanted)
         for part in parts:
             part.resume(marks[part.mark])
+        if self.deadlines and marks[self.deadlines.mark] == wall:
+            # The deadline is new, and what has come in its period so far counts for it.
+            since, most = trigger.expectation.deadline_before(wall), trigger.expectation.files
+            await self._context.store.timetable.recall_arrivals(self._keys, since, most)
         self._succeeded = marks.get(SUCCEEDED, -math.inf)
         if trigger.at is None:
             return marks.get(_TICKED, -math.inf)
