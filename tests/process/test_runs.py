@@ -181,7 +181,11 @@ def test_runs_are_found_by_each_filter_in_pages_and_shown_as_text(filecue):
     assert found(outcome="running,failed") == [f"many/{hostile}", "slow/0.csv"]
     assert found(path="0.csv") == ["many/0.csv", "slow/0.csv"]
     assert found(path=filecue.home / "many/0.csv") == found(path="0.csv", outcome="succeeded") == ["many/0.csv"]
-    assert found(path="*/?.CSV") == ["many/sub/0.csv"]
+    assert found(path=filecue.home / "s?ow/0*") == ["slow/0.csv"]
+    assert found(path="/elsewhere/*") == []
+    assert (
+        found(path="*/?.CSV") == found(path=filecue.home / "many/*/0.*") == found(path="/*/sub/*") == ["many/sub/0.csv"]
+    )
     assert found(trigger="many", job="hold") == found(until="1h") == found(since="2999-01-01") == []
     assert filecue.runs(until=slow["created"], since="1h") == everything
     pages, cursor = [], {}

@@ -58,7 +58,7 @@ class RunFilter(Model):
     job: Annotated[str, AfterValidator(matching("[ -~]*", "is no job's name"))] | None = None
     outcome: _States = Field((), description="Outcomes or open states, with commas between.")
     unhandled: bool = Field(False, description="Only failed and missed runs that nobody has dismissed.")
-    path: AnyPath | None = Field(None, description="Absolute, or relative to a source; the latter may hold * and ?.")
+    path: AnyPath | None = Field(None, description="Absolute, or relative to a source. It may hold * and ?.")
     since: _Moment | None = Field(None, description="When the run was made: ISO 8601, or how long ago, like 2h.")
     until: _Moment | None = None
 
@@ -80,18 +80,22 @@ async def filter_of(scene: Scene, given: RunFilter) -> Filter:
         wanted = wanted._replace(sources=await sources_of(scene, given.trigger))
     if not given.path:
         return wanted
+    is_glob = re.search(r"[*?]", given.path)
     if not places.is_absolute(given.path):
-        is_glob = re.search(r"[*?]", given.path)
-        return (
-            wanted._replace(glob=given.path.replace("[", "[[]"))
-            if is_glob
-            else wanted._replace(paths=[(None, os.path.normpath(given.path))])
-        )
+        if is_glob:
+            return wanted._replace(globs={given.path: None})
+        return wanted._replace(paths=[(None, os.path.normpath(given.path))])
     roots = {record.key: dated.root_of(record.url) for record in await scene.store.history.sources()}
     path = places.resolve("", given.path)
-    return wanted._replace(
-        paths=[(key, below) for key, root in roots.items() if (below := names.relative_to(path, root))]
-    )
+    if not is_glob:
+        return wanted._replace(
+            paths=[(key, below) for key, root in roots.items() if (below := names.relative_to(path, root))]
+        )
+    globs: dict[str, list[int]] = {}
+    for key, root in roots.items():
+        for glob in names.globs_below(path, root):
+            globs.setdefault(glob, []).append(key)
+    return wanted._replace(globs=globs) if globs else wanted._replace(paths=[])
 
 
 async def list_runs(scene: Scene, query: RunQuery) -> replies.Runs:

@@ -5,6 +5,7 @@ aren't valid text are surrogate-escaped, as everywhere in `os`.
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -97,3 +98,12 @@ def too_deep(folder: str) -> str | None:
     if folder.count("/") >= _MAX_DEPTH or len(to_bytes(folder)) > _MAX_FOLDER_BYTES:
         return f"deeper than {_MAX_DEPTH} folders or {_MAX_FOLDER_BYTES} bytes"
     return None
+
+
+def globs_below(glob: str, folder: str) -> set[str]:
+    """The globs for relative paths that say the same of what is in this folder. `*` also crosses `/`."""
+    rests = {re.sub(r"\*+", "*", glob)}
+    for letter in folder.rstrip("/") + "/":
+        starred = {rest for rest in rests if rest.startswith("*")}
+        rests = starred | {rest[1:] for rest in (each.removeprefix("*") for each in rests) if rest[:1] in (letter, "?")}
+    return rests - {""}

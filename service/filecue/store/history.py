@@ -1,7 +1,7 @@
 """The verbs that read what has happened, for operators."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from filecue.rules import names
@@ -23,7 +23,8 @@ class Filter(NamedTuple):
     unhandled: bool = False
     # Each a relative path, with the one source that it applies to or None for all.
     paths: Collection[tuple[int | None, str]] | None = None
-    glob: str | None = None
+    # The same with `*` and `?`, each with its sources.
+    globs: Mapping[str, Collection[int] | None] | None = None
     since: float | None = None
     until: float | None = None
     id: str | None = None
@@ -128,7 +129,7 @@ class History(Verbs):
 
     def _keys(self, tx: Transaction, wanted: Filter, before: int | None, limit: int) -> tuple[list[int], int | None]:
         low, high = self._key_range(tx, wanted, before)
-        floor = max(low, high - _SEARCHED_AT_ONCE) if wanted.glob else low
+        floor = max(low, high - _SEARCHED_AT_ONCE) if wanted.globs else low
         conditions, values = self._conditions(tx, wanted)
         keys: list[int] = []
         for index, condition, *more in self._ways_in(tx, wanted):
@@ -171,9 +172,15 @@ class History(Verbs):
             conditions[f"state IN ({among(wanted.states)})"] = list(wanted.states)
         if wanted.unhandled:
             conditions[_UNHANDLED] = []
-        if wanted.glob:
-            matches, pattern = tx.glob("path", names.to_bytes(wanted.glob))
-            conditions[f"EXISTS (SELECT 1 FROM files WHERE firing = runs.firing AND {matches})"] = [pattern]
+        if wanted.globs:
+            choices, patterns = [], []
+            for glob, sources in wanted.globs.items():
+                matches, pattern = tx.glob("path", names.to_bytes(glob.replace("[", "[[]")))
+                choices.append(f"({matches} AND source IN ({', '.join(map(str, sources))}))" if sources else matches)
+                patterns.append(pattern)
+            conditions[f"EXISTS (SELECT 1 FROM files WHERE firing = runs.firing AND ({' OR '.join(choices)}))"] = (
+                patterns
+            )
         if wanted.paths is not None:
             firings = sorted({firing for at in wanted.paths for firing in self._firings_of(tx, *at)})[-_MOST_BY_PATH:]
             conditions[f"firing IN ({', '.join(map(str, firings))})"] = []
