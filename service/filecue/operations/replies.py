@@ -28,8 +28,7 @@ class Problem(TypedDict):
     error: str
 
 
-class SourceStatus(TypedDict):
-    path: str
+class _Watching(TypedDict):
     state: TriggerState
     # inotify, probe or poll.
     detection: str | None
@@ -40,6 +39,10 @@ class SourceStatus(TypedDict):
     next_pass_reason: str | None
     tracked: int
     settling: int
+
+
+class SourceStatus(_Watching):
+    path: str
     problem: str | None
     problem_since: str | None
     # Some of the subfolders that can't be read, with the reason.
@@ -60,7 +63,7 @@ class RunCounts(TypedDict):
     missed: int
 
 
-class TriggerStatus(TypedDict):
+class TriggerStatus(_Watching):
     """The figures sum up those of its sources."""
 
     name: str
@@ -68,17 +71,8 @@ class TriggerStatus(TypedDict):
     jobs: list[str]
     # What it waits for, in a few words.
     summary: str
-    state: TriggerState
     reason: str | None
-    detection: str | None
-    checks: int
-    last_pass: str | None
-    last_pass_seconds: float | None
-    next_pass: str | None
-    next_pass_reason: str | None
     next_deadline: str | None
-    tracked: int
-    settling: int
     runs: RunCounts
     sources: list[SourceStatus]
 
