@@ -93,6 +93,14 @@ tests:
         values: 0x180
       - series: 'filecue_last_pass_timestamp_seconds{namespace="files",service="filecue",trigger="fresh"}'
         values: 0+60x180
+      - series: 'filecue_poll_seconds{namespace="files",service="filecue",trigger="orders"}'
+        values: 10x180
+      - series: 'filecue_poll_seconds{namespace="files",service="filecue",trigger="slow"}'
+        values: 7200x180
+      - series: 'filecue_poll_seconds{namespace="files",service="filecue",trigger="down"}'
+        values: 10x180
+      - series: 'filecue_poll_seconds{namespace="files",service="filecue",trigger="fresh"}'
+        values: 10x180
       - series: 'filecue_source_up{namespace="files",service="filecue",trigger="down"}'
         values: 0x180
     alert_rule_test:

@@ -195,6 +195,9 @@ def test_filecue_runs_with_the_rendered_config_and_passes_the_helm_test(filecue)
         for name in set(re.findall(r"filecue_\w+", json.dumps(only(manifests, "PrometheusRule")))):
             assert f"# TYPE {name} " in filecue.get("/metrics")[1]
 
+        assert filecue.metric("poll_seconds", trigger="slow") == 7200
+        assert 'filecue_poll_seconds{trigger="bank"}' not in filecue.get("/metrics")[1]
+
         script = only(manifests, "Pod")["spec"]["containers"][0]["command"][1:]
         test = [sys.executable, *script, f"http://{filecue.log('started')[-1]['listen']}"]
         assert subprocess.run(test).returncode == 0

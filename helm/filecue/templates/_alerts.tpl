@@ -5,18 +5,6 @@
 {{- $trigger := "{{ $labels.trigger }}" -}}
 {{- $job := "{{ or $labels.exported_job $labels.job }}" -}}
 
-{{- /* A trigger with a schedule rests by design, and one with its own `poll` gets that much longer. */ -}}
-{{- $apart := list -}}
-{{- $limits := dict -}}
-{{- range $name, $keys := .Values.triggers -}}
-  {{- if pick ($keys | default dict) "windows" "cron" "calendar" "at" -}}
-    {{- $apart = append $apart $name -}}
-  {{- else if ($keys).poll -}}
-    {{- $apart = append $apart $name -}}
-    {{- $_ := set $limits $name (include "filecue.seconds" $keys.poll | add $stale) -}}
-  {{- end -}}
-{{- end -}}
-
 FilecueDown:
   expr: >-
     absent(up{ {{- $ours -}} } == 1)
@@ -52,10 +40,7 @@ FilecueSourceDown:
 FilecuePassStale:
   # The gauge is 0 until the first pass ends, which `for` gives time to.
   expr: >-
-    (time() - filecue_last_pass_timestamp_seconds{ {{- $ours }},trigger!~{{ join "|" $apart | quote }}} > {{ $stale }}
-    {{- range $name, $limit := $limits }}
-    or time() - filecue_last_pass_timestamp_seconds{ {{- $ours }},trigger={{ quote $name }}} > {{ $limit }}
-    {{- end }})
+    time() - filecue_last_pass_timestamp_seconds{ {{- $ours -}} } > filecue_poll_seconds{ {{- $ours -}} } + {{ $stale }}
     unless filecue_source_up{ {{- $ours -}} } == 0
   for: 15m
   severity: warning

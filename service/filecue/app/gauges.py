@@ -9,7 +9,14 @@ from filecue.triggers.loop import PollLoop
 
 
 async def refresh(metrics: Metrics, settings: Settings, term: Term | None) -> None:
-    for gauge in (metrics.source_up, metrics.folders_down, metrics.settling, metrics.last_pass, metrics.destination_up):
+    for gauge in (
+        metrics.source_up,
+        metrics.folders_down,
+        metrics.settling,
+        metrics.last_pass,
+        metrics.poll,
+        metrics.destination_up,
+    ):
         gauge.clear()
     metrics.state_up.set(bool(term and not term.store.database.trouble))
     if not term:
@@ -25,6 +32,9 @@ async def refresh(metrics: Metrics, settings: Settings, term: Term | None) -> No
         metrics.folders_down.labels(name).set(sum(len(loop.unread) for loop in loops))
         metrics.settling.labels(name).set(sum(loop.settling for loop in loops))
         metrics.last_pass.labels(name).set(min(loop.last_pass for loop in loops))
+        trigger, status = loops[0].context.trigger, loops[0].status()
+        if (status["checking"] or "next_pass" in status) and not (trigger.schedule.windows or trigger.schedule.cron):
+            metrics.poll.labels(name).set(trigger.poll or trigger.default_poll)
     with anyio.move_on_after(2):
         counts = {(job, state): 0 for job in settings.jobs for state in ("waiting", "running", "held")}
         counts |= await term.store.runs.open_counts()

@@ -30,6 +30,7 @@ class Metrics:
         self.last_pass = gauge(
             "last_pass_timestamp_seconds", "The end of the last full pass of the stalest source.", "trigger"
         )
+        self.poll = gauge("poll_seconds", "Its `poll`, while full passes go on without a schedule.", "trigger")
         self.value = gauge("condition_value", "What a condition last measured.", "trigger", "source")
         self.destination_up = gauge("destination_up", "0 while its destination can't be reached.", "job")
         self.open_runs = gauge("runs_open", "Runs that have not ended.", "job", "state")
