@@ -1,5 +1,6 @@
 """Noticing that the config has changed, and reading it again."""
 
+import gc
 import math
 import os
 from collections.abc import Awaitable, Callable
@@ -80,6 +81,8 @@ class Reloader:
             self._metrics.reloads.labels("failed").inc()
             self._log.error("reload_failed", reason="the old config keeps running", output="\n".join(error.problems))
             return
+        # Replaced parts are old and hold each other, so only a full collection, which is rare, frees them.
+        gc.collect()
         self.problems = []
         self._metrics.config_ok.set(1)
         self._metrics.reloads.labels("succeeded").inc()
