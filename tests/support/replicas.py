@@ -1,6 +1,7 @@
 """Several real processes on one PostgreSQL."""
 
 import signal
+import time
 from collections import Counter
 from contextlib import closing
 from urllib.parse import urlsplit
@@ -47,7 +48,7 @@ class Cluster:
         return Counter(names.get(name.rpartition(":")[2]) for (name,) in found)
 
     def wait_watching(self, **counts):
-        wait_for(lambda: self.watching() == counts)
+        wait_for(lambda: self.watching() == counts or time.sleep(0.1))
 
     def marks(self, sign="+"):
         """The run id, the process, the replica and the file of each."""
@@ -72,7 +73,7 @@ class Cluster:
         """Until just so many runs exist, all have succeeded, and their files have been disposed of."""
         sql = "SELECT state, count(*) FROM runs GROUP BY state UNION SELECT 'moving', 1 FROM intents"
         try:
-            wait_for(lambda: self.home.query(sql) == [("succeeded", count)], timeout)
+            wait_for(lambda: self.home.query(sql) == [("succeeded", count)] or time.sleep(0.2), timeout)
         except AssertionError:
             raise AssertionError(self.home.query(sql)) from None
 

@@ -324,10 +324,13 @@ class Firings:
             self.unblock(tx, at[0])
             self._listeners.on_intent(tx, at[1])
 
-    def end_intent(self, tx: Transaction, at: At, outcome: str, location: str | None) -> None:
-        sql = f"UPDATE files SET disposed = ?, location = ? WHERE {rows.OF_FIRING}"
-        tx.execute(sql, outcome, location and names.to_bytes(location), *at)
-        tx.execute(f"DELETE FROM intents WHERE {rows.OF_FIRING}", *at)
+    def end_intents(self, tx: Transaction, ended: Sequence[tuple[At, str, str | None]]) -> None:
+        """Each with what became of its file, and where that is now."""
+        tx.execute_many(
+            f"UPDATE files SET disposed = ?, location = ? WHERE {rows.OF_FIRING}",
+            [(outcome, location and names.to_bytes(location), *at) for at, outcome, location in ended],
+        )
+        tx.execute_many(f"DELETE FROM intents WHERE {rows.OF_FIRING}", [at for at, _, _ in ended])
 
     def hand_back(self, tx: Transaction, runs: Sequence[tuple[Run, Dispose | None]]) -> None:
         """After the last job: give each file to disposal, or back to its trigger."""
@@ -340,11 +343,11 @@ class Firings:
         for file in run.files:
             if file.role == "matched":
                 return
-            at = _, source, path = run.firing, run.source, names.to_bytes(file.relative)
+            at = _, source, _ = run.firing, run.source, names.to_bytes(file.relative)
             if file.is_lead and (file.root or file.event == "deleted"):
                 self.unblock(tx, holdings.leave_line(tx, at))
             if file.event == "deleted":
-                rows.clear(tx, source, path, run.firing)
+                rows.clear(tx, [at])
             elif dispose and dispose.kind and file.role != "inside":
                 self._add_disposal(tx, at, run, file, dispose)
                 continue
@@ -361,7 +364,7 @@ class Firings:
         folder = dispose.folders.get(file.lead or file.relative)
         if file.root and f"{folder}/{file.shown}" == f"{file.root}/{file.present}".rstrip("/"):
             # A retry has failed again, where on_failure had put the file.
-            return self.end_intent(tx, at, "moved", f"{folder}/{file.shown}")
+            return self.end_intents(tx, [(at, "moved", f"{folder}/{file.shown}")])
         tx.execute(
             """INSERT INTO intents (firing, source, path, id, run_id, kind, folder, created, state, lead, turn)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'waiting', ?, ?)""",

@@ -71,17 +71,20 @@ class Intents(FiringVerbs):
             *(source, tx.now, _AT_ONCE),
         )
         if found:
-            return [self._begin_step(tx, source, row) for row in found], None
+            paths = [row[-holdings.WIDTH] for row in found]
+            tx.execute_many(
+                f"UPDATE intents SET state = 'taking' WHERE {rows.OF_FIRING}",
+                [(row[0], source, path) for row, path in zip(found, paths, strict=True) if row[6] == "waiting"],
+            )
+            present = rows.get_many(tx, source, paths)
+            return [self._intent(tx, source, *each) for each in zip(found, present, strict=True)], None
         upcoming = tx.row(f"SELECT not_before FROM intents WHERE {_IN_TURN} ORDER BY not_before LIMIT 1", source)
         return [], upcoming and upcoming[0]
 
-    def _begin_step(self, tx: Transaction, source: int, found: Sequence[Any]) -> Intent:
+    def _intent(self, tx: Transaction, source: int, found: Sequence[Any], row: Row | None) -> Intent:
         firing, id_, run_id, kind, folder, created, state, destination, reason, claim, under, undo, *held = found
         file, at = holdings.parse(*held), (firing, source, held[0])
-        if state == "waiting":
-            tx.execute(f"UPDATE intents SET state = 'taking' WHERE {rows.OF_FIRING}", *at)
         # The trigger may since have found the same content under new metadata.
-        row = rows.get(tx, source, at[2])
         if row and row.firing == firing and file.role != "folder" and not file.root:
             file = file._replace(given=file.given._replace(version=row.version))
         intent = Intent(
@@ -109,18 +112,22 @@ class Intents(FiringVerbs):
 
     @writes
     def advance(self, tx: Transaction, source: int, steps: Sequence[Step]) -> None:
-        for step in steps:
-            at = step.intent.firing, source, names.to_bytes(step.intent.file.relative)
+        """What most steps have in common is written for all at once: on PostgreSQL each statement is a round trip."""
+        placed = [((step.intent.firing, source, names.to_bytes(step.intent.file.relative)), step) for step in steps]
+        self._end_reservations(tx, [(at, step) for at, step in placed if isinstance(step, Taken | Done)])
+        self._take(tx, [(at, step) for at, step in placed if isinstance(step, Taken)])
+        ended = []
+        for at, step in placed:
             if isinstance(step, Placed):
                 self._place(tx, at, step)
             elif isinstance(step, Retry):
                 self._retry(tx, at, step)
-            elif isinstance(step, Taken):
-                self._take(tx, at, step)
-            elif step.intent.claim:
+            elif isinstance(step, Done) and step.intent.claim:
                 self._finish_claim(tx, at, step)
-            else:
-                self._finish_disposal(tx, at, step)
+            elif isinstance(step, Done):
+                self._leave_in_place(tx, at, step)
+                ended.append((at, step.outcome, step.intent.destination if step.outcome == "moved" else None))
+        self.firings.end_intents(tx, ended)
 
     def _place(self, tx: Transaction, at: At, step: Placed) -> None:
         tx.execute_many(
@@ -155,11 +162,21 @@ class Intents(FiringVerbs):
             tx.execute(f"UPDATE intents SET state = 'waiting' WHERE {rows.OF_FIRING}", *at)
             self._look_again(tx, at[1], step.intent.file)
 
-    def _take(self, tx: Transaction, at: At, step: Taken) -> None:
-        firing, source, path = at
-        intent = step.intent
-        self._end_reservation(tx, at, None)
-        rows.clear(tx, source, path, firing)
+    def _take(self, tx: Transaction, taken: Sequence[tuple[At, Taken]]) -> None:
+        rows.clear(tx, [at for at, _ in taken])
+        # No file of a set reaches the working folder until all have been taken.
+        tx.execute_many(
+            f"""UPDATE intents SET state = 'taken', destination = ?, reserved_source = ?, reserved_path = ?,
+            turn = CASE WHEN claim = 1 THEN 1 ELSE turn END WHERE {rows.OF_FIRING}""",
+            [
+                (step.destination and names.to_bytes(step.destination), *self._move_rows(tx, at, step), *at)
+                for at, step in taken
+            ],
+        )
+
+    def _move_rows(self, tx: Transaction, at: At, step: Taken) -> tuple[int | None, bytes | None]:
+        """Drop those of a folder's files, and reserve the destination's. Returns its source and path."""
+        (firing, source, _), intent = at, step.intent
         for inside, held in self._rows_inside(tx, at, intent.file):
             if held.firing in (None, firing):
                 rows.put(tx, source, inside, None)
@@ -170,16 +187,10 @@ class Intents(FiringVerbs):
             row = rows.get(tx, home, name)
             if row is None or row.firing is None:
                 rows.put(tx, home, name, Row(*intent.given, own=True, firing=firing))
-        # No file of a set reaches the working folder until all have been taken.
-        tx.execute(
-            f"""UPDATE intents SET state = 'taken', destination = ?, reserved_source = ?, reserved_path = ?,
-            turn = CASE WHEN claim = 1 THEN 1 ELSE turn END WHERE {rows.OF_FIRING}""",
-            *(step.destination and names.to_bytes(step.destination), *reserved, *at),
-        )
+        return reserved
 
     def _finish_claim(self, tx: Transaction, at: At, step: Done) -> None:
         intent = step.intent
-        self._end_reservation(tx, at, step.published)
         (undo,) = tx.row(f"SELECT undo FROM intents WHERE {rows.OF_FIRING}", *at)
         tx.execute(f"DELETE FROM intents WHERE {rows.OF_FIRING}", *at)
         if undo:
@@ -205,10 +216,10 @@ class Intents(FiringVerbs):
         )
         return None
 
-    def _finish_disposal(self, tx: Transaction, at: At, step: Done) -> None:
+    def _leave_in_place(self, tx: Transaction, at: At, step: Done) -> None:
+        """A file that disposal never took goes back to its trigger."""
         firing, source, path = at
         file = step.intent.file
-        self._end_reservation(tx, at, step.published)
         if not (step.intent.taken or file.root):
             row = rows.get(tx, source, path)
             if row and row.firing == firing:
@@ -218,7 +229,6 @@ class Intents(FiringVerbs):
                 rows.put(tx, source, inside, row._replace(torn=True))
                 self.listeners.on_look_again(tx, source, names.from_bytes(inside), "worked")
             self.listeners.on_look_again(tx, source, file.relative, "worked")
-        self.firings.end_intent(tx, at, step.outcome, step.intent.destination if step.outcome == "moved" else None)
 
     def _rows_inside(self, tx: Transaction, at: At, file: RunFile) -> list[tuple[bytes, Row]]:
         if file.role != "folder" or file.root:
@@ -230,12 +240,18 @@ class Intents(FiringVerbs):
         if not file.root:
             self.listeners.on_look_again(tx, source, file.relative)
 
-    def _end_reservation(self, tx: Transaction, at: At, published: Fingerprint | None) -> None:
-        source, path = tx.row(f"SELECT reserved_source, reserved_path FROM intents WHERE {rows.OF_FIRING}", *at)
-        row = rows.get(tx, source, path) if path else None
-        if row and row.firing == at[0]:
-            rows.put(tx, source, path, published and Row(published.version, row.sha256, own=True))
-            self.listeners.on_look_again(tx, source, names.from_bytes(path))
+    def _end_reservations(self, tx: Transaction, steps: Sequence[tuple[At, Taken | Done]]) -> None:
+        reserved = tx.for_rows(
+            """SELECT column1, reserved_source, reserved_path FROM (VALUES {rows}) AS given CROSS JOIN intents
+            WHERE firing = column2 AND source = column3 AND path = column4 AND reserved_path IS NOT NULL""",
+            [(number, *at) for number, (at, _) in enumerate(steps)],
+        )
+        for number, source, path in reserved:
+            (firing, _, _), step = steps[number]
+            row, published = rows.get(tx, source, path), step.published if isinstance(step, Done) else None
+            if row and row.firing == firing:
+                rows.put(tx, source, path, published and Row(published.version, row.sha256, own=True))
+                self.listeners.on_look_again(tx, source, names.from_bytes(path))
 
     @writes
     def hasten(self, tx: Transaction) -> None:

@@ -190,7 +190,7 @@ class Ledger(FiringVerbs):
         if state and not is_claim:
             (run_id,) = tx.row(f"SELECT run_id FROM intents WHERE {rows.OF_FIRING}", *at)
             tx.then(self.listeners.called_off[source], names.from_bytes(path), run_id)
-            self.firings.end_intent(tx, at, "left", None)
+            self.firings.end_intents(tx, [(at, "left", None)])
             # Torn, so that the file isn't stranded if it goes back to the version that was never disposed of.
             rows.put(tx, source, path, row._replace(firing=None, torn=True))
             self.listeners.on_look_again(tx, source, names.from_bytes(path))

@@ -64,6 +64,7 @@ def let_go(tx: Transaction, held: Sequence[tuple[int, int, bytes]]) -> None:
     )
 
 
-def clear(tx: Transaction, source: int, path: bytes, firing: int) -> None:
-    """Forget the path, if this firing still holds it."""
-    tx.execute(f"DELETE FROM ledger WHERE {_AT} AND firing = ?", *key(source, path), firing)
+def clear(tx: Transaction, held: Sequence[tuple[int, int, bytes]]) -> None:
+    """Forget each path, if this firing still holds it."""
+    sql = f"DELETE FROM ledger WHERE {_AT} AND firing = ?"
+    tx.execute_many(sql, [(*key(source, path), firing) for firing, source, path in held])

@@ -43,7 +43,8 @@ class _Transaction(Agenda):
         return self._connection.execute(sql, values).rowcount
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self._connection.executemany(sql, rows)
+        if rows:
+            self._connection.executemany(sql, rows)
 
     def for_rows(self, sql: str, rows: Sequence[Sequence[object]]) -> list[Any]:
         # Each call gives up the GIL several times, which costs more than its work while other threads are busy.
