@@ -156,8 +156,9 @@ def explanation(reply: Any) -> None:
         say(f"{each['trigger']}: {each['path']}", bold=True)
         for finding in each["findings"]:
             say(f"- {finding['text']}", 2)
-        latest = each["runs"][0]["attempts"][-1:] if each["runs"] else []
-        output("\n".join(latest[0]["output"].splitlines()[-_OUTPUT_LINES:]) if latest else "", 4)
+            for run in each["runs"][:1]:
+                if run["attempts"] and finding["code"] == run["state"]:
+                    output("\n".join(run["attempts"][-1]["output"].splitlines()[-_OUTPUT_LINES:]), 4)
         for earlier in each["runs"][1:]:
             click.echo(
                 f"  - earlier: run {earlier['id']} {state(earlier['state'])}, made at {local(earlier['created'])}"

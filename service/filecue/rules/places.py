@@ -4,7 +4,6 @@ import posixpath
 import re
 from typing import NamedTuple
 
-SCHEMES = ("sftp", "s3")
 _URL = re.compile(r"(sftp|s3)://([^/]*)(.*)", re.DOTALL)
 _SFTP_SERVER = re.compile(r"(?:([^:]+)@)?(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::(\d{1,5}))?")
 

@@ -1,0 +1,272 @@
+"""Why a file has or hasn't run. It asks the rules that decide, with a fresh look at the file."""
+
+import math
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from filecue.config.triggers import Trigger
+from filecue.handover.route import Route
+from filecue.operations import replies, runs, status
+from filecue.operations.replies import Finding, timestamp
+from filecue.operations.scene import Scene
+from filecue.rules import changes, names
+from filecue.rules.baselines import Baselines
+from filecue.rules.changes import Change, Wait, Withdraw
+from filecue.rules.companions import Pairing
+from filecue.rules.templates import RenderError
+from filecue.rules.units import format_duration
+from filecue.rules.values import Row, Sight, Version
+from filecue.sources import kinds
+from filecue.sources.protocol import Unreachable
+from filecue.store.history import Filter, RunRecord, SourceRecord
+
+_RUNS_SHOWN = 5
+_FILES_SHOWN = 20
+_MOST_HASHED = 64 * 1024**2
+_WAITS = {"closed": "open_for_writing", "readable": "unreadable", "changed": "too_small", "settled": "settling"}
+
+
+def _finding(code: str, text: str) -> Finding:
+    return {"code": code, "text": text}
+
+
+@dataclass
+class Case:
+    """One path, for one source of one trigger."""
+
+    scene: Scene
+    route: Route
+    path: str
+    record: SourceRecord | None
+    mode: str | None
+
+    @property
+    def trigger(self) -> Trigger:
+        return self.route.trigger
+
+    @property
+    def told(self) -> Mapping[str, Any]:
+        return self.record.status if self.record else {}
+
+    async def explain(self, moved_to: str | None) -> replies.TriggerExplanation:
+        """`moved_to` is the place that was asked about, if that is where the trigger moves files."""
+        scene, route = self.scene, self.route
+        past, _ = await scene.store.history.runs(
+            Filter(paths=[(route.key, self.path)]), None, _RUNS_SHOWN, _FILES_SHOWN
+        )
+        details = [await runs.detail(scene, run) for run in past]
+        if moved_to:
+            # Not the latest run of that name, but the one that has put it there.
+            details.sort(key=lambda run: all(file["location"] != moved_to for file in run["files"]))
+        of_runs = [_of_run(details[0], route.locate(self.path))] if past else []
+        is_folder = any(each.file.subject == self.path + "/" for run in past for each in run.files)
+        is_stray_marker = self.trigger.unit == "folder" and "/" not in self.path
+        selected = is_folder or (route.selection.wants(self.path) and not is_stray_marker)
+        if is_folder or moved_to:
+            findings = of_runs
+        elif not selected:
+            findings = [_finding("not_selected", self._why_not()), *of_runs]
+        else:
+            try:
+                findings = [each async for each in self._of_file(past, of_runs)]
+            except Unreachable as error:
+                since = f" since {timestamp(self.told['problem_since'])}" if self.told.get("problem_since") else ""
+                findings = [_finding("unreachable", f"{route.source.url} is unreachable{since}: {error}"), *of_runs]
+            if pattern := route.selection.pattern_for(self.path):
+                findings.append(_finding("selected", f'the pattern "{pattern}" matches it'))
+        return {
+            "trigger": route.name,
+            "path": route.locate(self.path),
+            "selected": selected,
+            "findings": findings,
+            "runs": details,
+        }
+
+    def _why_not(self) -> str:
+        reason, patterns = self.route.selection.reason_against(self.path) or "", ", ".join(self.trigger.patterns)
+        if self.trigger.unit == "folder" and reason in ("", "no pattern matches it"):
+            return f"the trigger takes whole subfolders, each once it holds a marker like {patterns}; explain that"
+        return f"{reason}; the patterns are {patterns}" if "pattern" in reason else reason
+
+    async def _of_file(self, past: list[RunRecord], of_runs: list[Finding]) -> AsyncIterator[Finding]:
+        route, store = self.route, self.scene.store
+        (row,) = await store.ledger.rows(route.key, [self.path])
+        (sight,) = await route.source.look([self.path])
+        is_open = bool(past and not past[0].ended)
+        if self.trigger.type == "condition":
+            measured = f"; it last measured {self.told['value']:,}" if self.told.get("value") is not None else ""
+            counts = "there is no such file to count" if sight.absent else "it counts"
+            found = [
+                _finding("condition", f"{counts} towards {self.trigger.check} {self.trigger.when}{measured}"),
+                *self._hindrances(),
+                *of_runs,
+            ]
+        elif sight.absent and not (row and "deleted" in self.trigger.events and not row.gone):
+            found = [
+                *of_runs,
+                _finding(
+                    "absent",
+                    "there is no such file in the source now; links that leave it, pipes and folders don't count",
+                ),
+            ]
+            found = [*(self._hindrances() if is_open else ()), *(of_runs or found)]
+        elif not sight.problem and row and not changes.differs(row, sight.version):
+            found = [*(self._hindrances() if is_open else ()), *self._of_recorded(row, past), *of_runs]
+        else:
+            found = [*self._hindrances(), *await self._of_change(sight, row, past), *of_runs]
+        for finding in found:
+            yield finding
+
+    def _hindrances(self) -> Iterator[Finding]:
+        name = self.route.name
+        if self.mode == "paused":
+            yield _finding("paused", f"the trigger is paused; `filecue resume {name}` lets it go on")
+        elif self.mode or self.told.get("ended"):
+            yield _finding("ended", f"the trigger has ended; `filecue start {name}` arms it again")
+        if closed := status.closed_until(self.trigger, self.scene.clock.wall()):
+            yield _finding("outside_window", closed.replace("it is", "the trigger is", 1))
+        if self.scene.running and self.told.get("problem"):
+            since = timestamp(self.told["problem_since"])
+            yield _finding(
+                "unreachable", f"{self.route.source.url} is unreachable since {since}: {self.told['problem']}"
+            )
+        if not self.scene.running:
+            yield _finding("service_down", "the service is not running")
+
+    def _of_recorded(self, row: Row, past: list[RunRecord]) -> Iterator[Finding]:
+        given = [
+            (run, each.file.given)
+            for run in past
+            for each in run.files
+            if each.file.relative == self.path and not each.withdrawn
+        ]
+        if row.own:
+            yield _finding("own", "the trigger has itself put it there")
+        elif given and given[0][1].matches(Sight(row.version, row.sha256)):
+            if given[0][1].version != row.version:
+                yield _same_as(given[0][0])
+        elif row.firing is None and not (past and past[0].file_count > _FILES_SHOWN):
+            causes = ["its run is older than history"]
+            causes += ['it was there first, and existing is "ignore"'] * (
+                self.trigger.existing == "ignore" and not row.sha256
+            )
+            causes += ["it is older than max_age"] * changes.too_old(
+                self.trigger.rule, row.version, self.scene.clock.wall()
+            )
+            causes += [f"events has only {', '.join(self.trigger.events)}"] * (
+                not {"created", "modified"} <= set(self.trigger.events)
+            )
+            yield _finding(
+                "recorded", f"this version is on record as done, with no run: {', or '.join(causes[1:] or causes)}"
+            )
+
+    async def _of_change(self, sight: Sight, row: Row | None, past: list[RunRecord]) -> list[Finding]:
+        route, clock, rule = self.route, self.scene.clock, self.trigger.rule
+        loop = self.scene.loops.get(route.key)
+        followed = loop.change_of(self.path) if loop else None
+        if not route.selection.is_lead(self.path):
+            return [_finding("companion", "it is a companion, and runs only with the file that requires it")]
+        if sight.version and not (row or followed) and self._was_there_first(sight.version):
+            return [_finding("passed_over", 'it makes no run: it was there first, and existing is "ignore"')]
+        # As it will be judged once its guard window is over.
+        settled = Change(self.path, sight.version, -math.inf, -math.inf)
+        hashed = bool(row and sight.version and sight.version.size <= _MOST_HASHED) and changes.wants_hash(
+            rule, settled, row, clock.wall()
+        )
+        (sight,) = await route.source.inspect([(self.path, sight.version, hashed)])
+        verdict = changes.judge(
+            rule, settled._replace(version=sight.version), sight, row, clock.monotonic(), clock.wall()
+        )
+        if isinstance(verdict, Wait):
+            return [_finding(_WAITS[verdict.until], verdict.reason)]
+        if isinstance(verdict, Withdraw):
+            return [_finding("superseding", "it has changed under its open run, and gets its own when that has ended")]
+        if not verdict.event:
+            is_same = past and row and verdict.row and verdict.row.sha256 == row.sha256 and "metadata" in verdict.reason
+            return [_same_as(past[0]) if is_same else _finding("passed_over", f"it makes no run: {verdict.reason}")]
+        found = [each async for each in self._missing_companions()]
+        followed = followed if followed and followed.version == sight.version else None
+        if followed and (left := followed.since + rule.settle - clock.monotonic()) > 0:
+            still, settle, rest = map(format_duration, (round(rule.settle - left, 1), rule.settle, left))
+            return [
+                *found,
+                _finding(
+                    "settling",
+                    f"it is settling: still for {still} of {settle}, {rest} to go",
+                ),
+            ]
+        if followed:
+            return found or [_finding("waiting", followed.reason or "it has settled, and is next to be judged")]
+        return [*found, self._unnoticed(sight.version, is_watched_here=bool(loop))]
+
+    def _was_there_first(self, version: Version) -> bool:
+        return self.trigger.existing == "ignore" and (
+            self.record is None
+            or Baselines(self.record.memory.baselines).existed(self.path, version, self.scene.clock.wall())
+        )
+
+    def _unnoticed(self, version: Version | None, *, is_watched_here: bool) -> Finding:
+        settle, wall = self.trigger.settle, self.scene.clock.wall()
+        if self.scene.running and not is_watched_here and version and 0 <= (age := wall - version.ctime / 1e9) < settle:
+            return _finding(
+                "settling",
+                f"it is settling: changed {format_duration(age)} ago, and settle is {format_duration(settle)}",
+            )
+        upcoming = self.told.get("next_pass") if self.scene.running and not self.mode else None
+        when = f", due at {timestamp(upcoming)}," if upcoming else ""
+        return _finding(
+            "unseen",
+            f"the next pass{when} will find it, and it runs once it has been settling for {format_duration(settle)}",
+        )
+
+    async def _missing_companions(self) -> AsyncIterator[Finding]:
+        route, trigger = self.route, self.trigger
+        pairing = Pairing(case_sensitive=trigger.case_sensitive)
+        params = self.scene.settings.jobs[trigger.job[0]].params | trigger.params
+        # The trigger's own source would take a listing to mean that the folder's changes have been seen.
+        source = kinds.unwatched(route.source.url, route.selection, trigger)
+        for text in trigger.companions:
+            try:
+                wanted = pairing.requirement(text, self.path, route.name, params)
+            except RenderError as error:
+                yield _finding("waiting_for_companion", str(error))
+                continue
+            folder = names.split(names.join(names.split(self.path)[0], wanted.label))[0]
+            (listing,) = await source.list_folders([folder])
+            there = {
+                names.join(folder, name): Version._make(version)
+                for page in listing.pages
+                for name, version in page.entries().items()
+            }
+            paths = [path for path in there if path != self.path and wanted.matches(path)]
+            rows = await self.scene.store.ledger.rows(route.key, paths)
+            if all(
+                row and not (row.gone or row.torn) and row.version.looks_like(there[path])
+                for path, row in zip(paths, rows, strict=True)
+            ):
+                used = "; the one that is there has been used" if paths else ""
+                yield _finding("waiting_for_companion", f"it waits for its companion {wanted.label}{used}")
+
+
+def _same_as(run: RunRecord) -> Finding:
+    return _finding("same_content", f"it has the same content as run {run.id}, so it doesn't run again")
+
+
+def _of_run(run: replies.RunDetail, path: str) -> Finding:
+    name, reason = f"run {run['id']} of job {run['job']}", f": {run['reason']}" if run["reason"] else ""
+    if run["state"] == "waiting" and not reason:
+        ahead = f"behind {run['ahead']} other{'s' * (run['ahead'] != 1)}" if run["ahead"] else "and is the next"
+        return _finding("queued", f"{name} is queued {ahead}")
+    if not run["ended"]:
+        until = f", until {run['not_before']}" if run["not_before"] else ""
+        return _finding(run["state"], f"{name} is {run['state']}{until}{reason}")
+    file = next((each for each in run["files"] if each["path"] == path), None)
+    went = ""
+    if file and file["location"]:
+        went = f"; the file went to {file['location']}"
+    elif file and (file["disposed"] == "deleted" or file["obstacle"]):
+        went = f"; its disposal waits: {file['obstacle']}" if file["obstacle"] else "; the file was deleted"
+    if file and file["withdrawn"] and run["state"] not in ("superseded", "vanished"):
+        return _finding(file["withdrawn"], f"it was left out of {name}, as {file['withdrawn']}")
+    return _finding(run["state"], f"{name} ended {run['state']} at {run['ended']}{reason}{went}")
