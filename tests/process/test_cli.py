@@ -237,3 +237,9 @@ def test_a_name_cannot_make_a_move_target_absolute(filecue):
     )
     assert [path.name for path in filecue.home.glob("**/x/a")] == ["a"]
     assert not (filecue.home / "x").exists()
+
+
+@pytest.mark.parametrize("command", [["wc", "-l"], ["rm", "-r", "x"]])
+def test_watch_takes_no_option_of_the_command_for_its_own(filecue, command):
+    result = filecue.cli("watch", str(filecue.inbox), "--once", "--state", str(filecue.state), *command)
+    assert (result.returncode, "put -- before the command" in result.stderr) == (2, True)

@@ -21,6 +21,8 @@ _SHARED_VARIABLES = (
     "LISTEN",
     "API_TOKEN",
     "INSTANCE",
+    "LEASE",
+    "MAX_RUNNING",
     "RESUME_RUNS",
     "SHUTDOWN_GRACE",
     "HISTORY",
@@ -100,7 +102,24 @@ def _leave_settings(state: str, overrides: dict[str, Any]) -> None:
                 json.dump({"base": os.getcwd(), "settings": overrides}, file)
 
 
-@click.command()
+class _Watch(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Without the `--`, the `-r` of `watch in rm -r` would be taken for ours."""
+        given = tuple(args)
+        if "--" in given:
+            return super().parse_args(ctx, args)
+        way_out = "put -- before the command, and filecue's own options before that"
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(f"{error.format_message()} If it is the command's, {way_out}.", ctx) from None
+        command = ctx.params.get("command") or ()
+        if command and given[-len(command) :] != command:
+            raise click.UsageError(f"An option follows the command's name; {way_out}.", ctx)
+        return rest
+
+
+@click.command(cls=_Watch)
 @click.argument("folder", metavar="DIR")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 @_options
