@@ -66,7 +66,7 @@ def project(folder, files):
             (folder / name).symlink_to(f"..data/{name}")
 
 
-def stand_in(filecue, pod_spec, config_map):
+def stand_in(filecue, pod_spec, config_map, secrets=None):
     """Gives `filecue` the pod's variables and config. Each volume becomes a folder of its name in `filecue.home`."""
     (container,) = pod_spec["containers"]
     folders = {mount["mountPath"]: filecue.home / mount["name"] for mount in container["volumeMounts"]}
@@ -74,7 +74,8 @@ def stand_in(filecue, pod_spec, config_map):
         folder.mkdir(exist_ok=True)
     project(filecue.home / "filecue-config", config_map["data"])
     for variable in container["env"]:
-        value = variable["value"]
+        reference = variable.get("valueFrom", {}).get("secretKeyRef")
+        value = secrets[reference["name"]][reference["key"]] if reference else variable["value"]
         for mount, folder in folders.items():
             if Path(value).is_relative_to(mount):
                 value = str(folder / Path(value).relative_to(mount))

@@ -208,6 +208,20 @@ def test_filecue_runs_with_the_rendered_config_and_passes_the_helm_test(filecue)
         filecue.stop()
 
 
+def test_replica_runs_with_the_pods_variables_and_writes_only_to_its_temporary_volume(filecue, postgres):
+    values = LEAST | REPLICATED | {"settings": {"lease": "20s", "max_running": 8}}
+    manifests = render(values | {"triggers": {"t": {"path": str(filecue.inbox), "job": "j", "settle": 0}}})
+    secrets = {"database": {"url": postgres.new_database()}}
+    stand_in(filecue, pod_of(manifests, "Deployment"), only(manifests, "ConfigMap"), secrets)
+    filecue.env["TMPDIR"] = str(filecue.home / "filecue-tmp")
+    before = set(filecue.home.rglob("*"))
+    filecue.start("run").deliver("a")
+    filecue.wait_log("run_succeeded")
+    written = {path.relative_to(filecue.home).parts[0] for path in set(filecue.home.rglob("*")) - before}
+    assert written == {"filecue-tmp", "in", "log.jsonl"}
+    filecue.stop()
+
+
 def kubeconfig_to(port, folder):
     path = folder / "kubeconfig"
     path.write_text(

@@ -168,5 +168,5 @@ def test_image_has_the_extras_and_only_locked_versions(image):
 
     installed = pins(image.output("pip", "freeze", "--no-cache-dir"))
     assert installed <= pins((CHECKOUT / "requirements.lock").read_text())
-    assert any(pin.startswith("lightkube==") for pin in installed)
+    assert {"lightkube", "asyncpg"} <= {pin.partition("==")[0] for pin in installed}
     assert not any(pin.startswith("pytest") for pin in installed)
