@@ -15,6 +15,7 @@ from filecue.actions.spools import Spools, no_room
 from filecue.config.jobs import Job
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
+from filecue.system.jsontext import compact
 from filecue.system.threads import deliver, in_thread
 
 _DESCRIPTOR = struct.Struct("i")
@@ -153,7 +154,7 @@ class Python(Action):
 
     async def start(self, context: Context) -> Execution | Result:
         environment = {name: text.render(context) for name, text in self._templated.items()}
-        message = json.dumps([context.run, environment]).encode() + b"\n"
+        message = compact([context.run, environment]) + b"\n"
         while self.idle and self.idle[-1].exit.done():
             await self.idle.pop().stop()
         try:

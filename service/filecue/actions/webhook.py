@@ -1,6 +1,5 @@
 """The `webhook` action: one HTTP request an attempt, over connections that are kept."""
 
-import json
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -17,6 +16,7 @@ from filecue.config.jobs import Job
 from filecue.rules import messages, names
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, RenderError, template
+from filecue.system.jsontext import compact
 
 _NOT_NOW = (408, 429, 502, 503, 504)
 _LONGEST_WAIT = 3600.0
@@ -62,7 +62,7 @@ class Webhook(Caller[aiohttp.ClientSession]):
         content_type = headers.setdefault("Content-Type", messages.CLOUD_EVENT if body is None else "application/json")
         if isinstance(body, str) and not messages.is_whole_value(body):
             return names.to_bytes(template(body, messages.escape_for(content_type)).render(context))
-        return json.dumps(messages.cloud_event(context.run) if body is None else messages.fill(body, context)).encode()
+        return compact(messages.cloud_event(context.run) if body is None else messages.fill(body, context))
 
     async def _send(self, url: URL, headers: "CIMultiDict[str]", body: bytes, call: Call) -> Result:
         try:
