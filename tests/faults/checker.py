@@ -20,6 +20,7 @@ import hashlib
 import json
 import os
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -41,8 +42,12 @@ class Finding(NamedTuple):
 
 
 def _lines(path):
-    # The last line may be on its way.
-    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+    found = []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        # It may be on its way, or its job was killed as it wrote.
+        with suppress(ValueError):
+            found += [json.loads(line)] if line else []
+    return found
 
 
 @cache

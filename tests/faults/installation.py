@@ -18,9 +18,11 @@ def family(pid):
     """The process and its descendants."""
     found = [pid]
     for parent in found:
-        for children in Path(f"/proc/{parent}/task").glob("*/children"):
-            with suppress(OSError):
-                found += map(int, children.read_text().split())
+        # Processes and threads end while they are looked at.
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                with suppress(OSError):
+                    found += map(int, Path(f"/proc/{parent}/task/{thread}/children").read_text().split())
     return found
 
 

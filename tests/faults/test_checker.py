@@ -50,7 +50,7 @@ def skips_the_job(scene):
 def takes_an_interrupted_attempt_for_done(scene):
     scene.run()
     journal = scene.home / "attempts.jsonl"
-    journal.write_text(journal.read_text().splitlines(keepends=True)[0])
+    journal.write_text(journal.read_text()[:-5])
     scene.move()
 
 

@@ -38,19 +38,24 @@ def _is_alone(locks, run_id):
     return True
 
 
+def _say(journal, **line):
+    # A kill can cut a write short, which must not spoil the next job's line.
+    journal.write(f"\n{json.dumps(line)}\n".encode())
+
+
 def _succeeds(run):
     with open("attempts.jsonl", "ab", buffering=0) as journal, open("attempts.locks", "ab") as locks:
         about = {"run": run["id"], "attempt": run["attempt"], "job": run["job"]}
         alone = _is_alone(locks, run["id"])
         files = [_look(file) for file in run["files"]]
-        journal.write(json.dumps({**about, "alone": alone, "files": files}).encode() + b"\n")
+        _say(journal, **about, alone=alone, files=files)
         # Long enough for kills to hit, and now and then for the next service to find it still running.
         luck = zlib.crc32(f"{run['id']}{run['attempt']}".encode()) % 100
         time.sleep(1.0 if luck < 2 else luck / 2000)
         names = " ".join(file["name"] for file in files)
         if "bad" in names or ("flaky" in names and run["attempt"] == 1) or any(f["read"] is None for f in files):
             return False
-        journal.write(json.dumps({**about, "succeeded": True}).encode() + b"\n")
+        _say(journal, **about, succeeded=True)
         return True
 
 
