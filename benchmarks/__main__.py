@@ -19,6 +19,7 @@ from benchmarks import (
     conditions,
     full_pass,
     functions,
+    growth,
     idle,
     kubernetes,
     latency,
@@ -29,7 +30,9 @@ from benchmarks import (
     remote,
     replicas,
     report,
+    restart,
     sets,
+    slow_mount,
     webhooks,
 )
 from benchmarks.workspace import Workspace
@@ -37,6 +40,9 @@ from benchmarks.workspace import Workspace
 BENCHMARKS = {
     "pass": full_pass.run,
     "memory": memory.run,
+    "slow-mount": slow_mount.run,
+    "restart": restart.run,
+    "growth": growth.run,
     "probe": probe.run,
     "latency": latency.run,
     "loaded": loaded.run,
@@ -46,6 +52,7 @@ BENCHMARKS = {
     "conditions": conditions.run,
     "sets": sets.run,
     "idle": idle.run,
+    "closed": idle.run_closed,
     "api": api.run,
     "kubernetes": kubernetes.run,
     "webhooks": webhooks.run,

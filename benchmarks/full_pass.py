@@ -7,11 +7,10 @@
 - watchdog takes a `DirectorySnapshot` and diffs it with the last. Its start-up is left out.
 - watchfiles polls. One file's mtime is moved once a pass, and a pass is the time between two reports of it.
 
-Each figure is the median of three interleaved rounds, each the mean of three passes. The targets are for
-200 folders of 1,000 files; one flat folder and 50,000 small ones are shown for information.
+Each figure is the median of three interleaved rounds, each the mean of three passes. The target against watchfiles is
+for 200 folders of 1,000 files, one flat folder and 50,000 small ones; the others are for the first of these.
 """
 
-import resource
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -37,12 +36,15 @@ def run(workspace: Workspace) -> Iterator[Row]:
         "watchfiles polling": _watchfiles,
     }
     main_targets = {"GNU find": Target(2), "watchdog": Target(1 / 5)}
+    everywhere = {"watchfiles polling": Target(1)}
     for folders, targets in ((200, main_targets), (1, {}), (50_000, {})):
         tree = workspace.tree(FILES, folders)
         work = f"CPU for a pass, {tree}"
         contenders = {name: partial(measure, tree) for name, measure in measures.items()}
         results = interleave(workspace, work, contenders, rounds=1 if workspace.quick else 3)
-        yield from (results.row(work, CPU, peer, targets.get(peer)) for peer in measures if peer != "filecue")
+        yield from (
+            results.row(work, CPU, peer, (everywhere | targets).get(peer)) for peer in measures if peer != "filecue"
+        )
 
 
 def own_pass(tree: Tree, scratch: Path) -> Samples:
@@ -65,25 +67,14 @@ def cpu_per_pass(service: Service) -> float:
 
 
 def _find(tree: Tree, _scratch: Path) -> Samples:
-    command = [
-        peers.program("find", "findutils"),
-        str(tree.root),
-        "-name",
-        "*.csv",
-        "-printf",
-        r"%s %T@ %C@\n",
-    ]
-    _check_count(complete(command, LC_ALL="C").count("\n"), tree)
-    start = _children_cpu()
-    for _ in range(PASSES):
-        complete(command, capture=False, LC_ALL="C")
-    return {CPU: [(_children_cpu() - start) / PASSES]}
+    return {CPU: [mean(peers.find_pass(tree)[1] for _ in range(PASSES))]}
 
 
 def _watchdog(tree: Tree, _scratch: Path) -> Samples:
     python = peers.python_with("watchdog", "watchdog")
     seen, *passes = complete([python, peers.DRIVERS / "watchdog_snapshots.py", tree.root, str(PASSES)]).split()
-    _check_count(int(seen), tree)
+    if int(seen) != tree.files:
+        raise Unmeasured(f"saw {int(seen):,} of {tree}")
     return {CPU: [mean(map(float, passes))]}
 
 
@@ -94,13 +85,3 @@ def _watchfiles(tree: Tree, scratch: Path) -> Samples:
         for _ in range(PASSES):
             peers.next_pass(watcher, tree, recorder)
         return {CPU: [(watcher.cpu() - start) / PASSES]}
-
-
-def _children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def _check_count(seen: int, tree: Tree) -> None:
-    if seen != tree.files:
-        raise Unmeasured(f"saw {seen:,} of {tree}")

@@ -1,11 +1,15 @@
-"""The share of a core that a thousand triggers take while they wait for their windows.
+"""The share of a core, and the peak memory, that a thousand triggers take while nothing happens.
 
-Each has a folder of its own with a file in it, and a window that opens in about six hours, in one of four
+`run`: each watches a folder of its own with ten known files, with default settings, and then with `detect = "poll"`,
+as on a network mount. The share is CPU time over one minute, after the first passes. Afterwards, an arrival must
+start its job, and nothing else may have.
+
+`run_closed`: each has a folder with a file in it, and a window that opens in about six hours, in one of four
 zones. A quarter each have nothing more, `every`, `cron`, or a holiday calendar and a deadline. The share is CPU
 time over ten minutes and a few seconds, because a closed trigger looks at the clock once in ten minutes.
 Nothing asks for metrics meanwhile. Afterwards, no pass may have been made and no job started.
 
-Peak memory, and the time from the start of the process until /readyz says yes, are shown for information.
+The time from the start of the process until /readyz says yes is shown for information.
 There is one round, and no peer.
 """
 
@@ -17,39 +21,67 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from benchmarks.recorder import recording
-from benchmarks.report import CPU_SHARE, MEMORY, Quantity, Row, Target, Unmeasured
-from benchmarks.rounds import Samples, interleave
-from benchmarks.service import serving
-from benchmarks.workspace import Workspace
+from benchmarks.report import CPU_SHARE, MEMORY, READY, Row, Target, Unmeasured
+from benchmarks.rounds import Contender, Samples, interleave
+from benchmarks.service import Service, serving
+from benchmarks.workspace import Tree, Workspace, stage
 
 TRIGGERS = 1000
 ZONES = ("UTC", "Europe/Berlin", "America/New_York", "Australia/Lord_Howe")
-READY = Quantity(" s")
 
 
 def run(workspace: Workspace) -> Iterator[Row]:
-    seconds = 10 if workspace.quick else 610
+    for detect in ("auto", "poll"):
+        work = f'{TRIGGERS:,} idle triggers, detect = "{detect}"'
+        yield from _rows(workspace, work, partial(_watching, detect, 10 if workspace.quick else 60), 0.02)
+
+
+def run_closed(workspace: Workspace) -> Iterator[Row]:
     work = f"{TRIGGERS:,} triggers waiting for their windows"
-    results = interleave(workspace, work, {"filecue": partial(_filecue, seconds)}, rounds=1)
-    yield results.row(f"CPU, {work}", CPU_SHARE, None, Target(0.01))
-    yield results.row(f"Peak memory, {work}", MEMORY, None)
+    yield from _rows(workspace, work, partial(_closed, 10 if workspace.quick else 610), 0.01)
+
+
+def _rows(workspace: Workspace, work: str, contender: Contender, share: float) -> Iterator[Row]:
+    results = interleave(workspace, work, {"filecue": contender}, rounds=1)
+    yield results.row(f"CPU, {work}", CPU_SHARE, None, Target(share))
+    yield results.row(f"Peak memory, {work}", MEMORY, None, Target(150e6))
     yield results.row(f"Time until ready, {work}", READY, None)
 
 
-def _filecue(seconds: float, scratch: Path) -> Samples:
+def _watching(detect: str, seconds: float, scratch: Path) -> Samples:
+    tree = Tree(scratch / "in", 10 * TRIGGERS, TRIGGERS)
+    tree.build()
+    keys = {"detect": detect, "existing": "ignore", "settle": None}
+    triggers = {f"t{number}": {"path": str(tree.folder(number))} | keys for number in range(TRIGGERS)}
+    began = time.monotonic()
+    with recording(scratch) as recorder, serving(scratch, triggers, recorder) as service:
+        ready = time.monotonic() - began
+        service.process.wait_until(lambda: service.process.output().count("pass_ended") >= TRIGGERS, "the first passes")
+        samples = _at_rest(service, seconds)
+        (file,) = stage(scratch, 1)
+        recorder.deliver(file, tree.folder(0), service.process)
+        recorder.verify([file.name])
+    return samples | {READY: [ready]}
+
+
+def _closed(seconds: float, scratch: Path) -> Samples:
     triggers = {f"t{number}": _trigger(scratch / "in" / str(number), number) for number in range(TRIGGERS)}
     began = time.monotonic()
     with recording(scratch) as recorder, serving(scratch, triggers, recorder) as service:
         ready = time.monotonic() - began
-        service.process.wait_for_lull()
-        start, cpu = time.monotonic(), service.process.cpu()
-        time.sleep(seconds)
-        share = (service.process.cpu() - cpu) / (time.monotonic() - start)
-        peak = service.process.peak_memory()
+        samples = _at_rest(service, seconds)
         if passes := service.full_passes():
             raise Unmeasured(f"made {passes:,} passes outside the windows")
         recorder.verify([])
-    return {CPU_SHARE: [share], MEMORY: [peak], READY: [ready]}
+    return samples | {READY: [ready]}
+
+
+def _at_rest(service: Service, seconds: float) -> Samples:
+    service.process.wait_for_lull()
+    start, cpu = time.monotonic(), service.process.cpu()
+    time.sleep(seconds)
+    share = (service.process.cpu() - cpu) / (time.monotonic() - start)
+    return {CPU_SHARE: [share], MEMORY: [service.process.peak_memory()]}
 
 
 def _trigger(folder: Path, number: int) -> dict[str, object]:

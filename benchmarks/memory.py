@@ -7,8 +7,8 @@
 - Watchman is read after its crawl. It makes no second pass unless it loses events, and none is forced on it.
   The query that checks its count of files comes after the reading.
 
-The targets are for 1,000 folders of 1,000 files, as the median of three interleaved rounds. One flat folder,
-in one round, and `existing = "process"` are shown for information.
+The targets against the peers are for 1,000 folders of 1,000 files, as the median of three interleaved rounds.
+One flat folder, in one round, must stay under 100 MB either way.
 """
 
 from collections.abc import Iterator
@@ -44,6 +44,9 @@ def run(workspace: Workspace) -> Iterator[Row]:
             yield results.row(f'{work}, existing = "ignore"', MEMORY, peer, target)
         for peer in PEERS:
             yield results.row(f"{work}, all settling", MEMORY, peer, ours=SETTLING)
+        if folders == 1:
+            yield results.row(f'{work}, existing = "ignore"', MEMORY, None, Target(100e6))
+            yield results.row(f"{work}, all settling", MEMORY, None, Target(100e6), ours=SETTLING)
 
 
 def _ignoring(tree: Tree, scratch: Path) -> Samples:

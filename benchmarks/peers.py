@@ -1,10 +1,12 @@
 """How each peer is found and started. The watchers all run the recorder's job for `*.csv`."""
 
 import json
+import resource
 import shlex
 import shutil
 import socket
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from benchmarks.processes import PATIENCE, Process, running
+from benchmarks.processes import PATIENCE, Process, complete, running
 from benchmarks.recorder import Recorder
 from benchmarks.report import Unmeasured
 from benchmarks.workspace import Tree
@@ -31,6 +33,22 @@ def python_with(module: str, requirement: str) -> str:
     if find_spec(module) is None:
         raise Unmeasured(f"not installed; run `pip install {shlex.quote(requirement)}`")
     return sys.executable
+
+
+def find_pass(tree: Tree) -> tuple[float, float]:
+    """The time and the CPU time that GNU find takes to print each file's size, mtime and ctime, in the C locale."""
+    command = [program("find", "findutils"), str(tree.root), "-name", "*.csv", "-printf", r"%s %T@ %C@\n"]
+    # The names alone, which costs little.
+    if (seen := complete(command[:4]).count("\n")) != tree.files:
+        raise Unmeasured(f"saw {seen:,} of {tree}")
+    start, cpu = time.monotonic(), _children_cpu()
+    complete(command, capture=False, LC_ALL="C")
+    return time.monotonic() - start, _children_cpu() - cpu
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,11 @@ class Process:
         if self._child.poll() is not None:
             raise self.failure(f"exited with status {self._child.returncode}")
 
+    def output(self) -> str:
+        return self._log.read_text(errors="replace")
+
     def failure(self, what: str) -> Unmeasured:
-        last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        last = self.output().strip().rpartition("\n")[2]
         return Unmeasured(f"{what}; its last output: {last[:300]}" if last else what)
 
     def wait_until(self, done: Callable[[], object], what: str, patience: float = PATIENCE) -> None:

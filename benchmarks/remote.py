@@ -22,7 +22,7 @@ from typing import Any
 from benchmarks import peers
 from benchmarks.processes import complete
 from benchmarks.recorder import recording
-from benchmarks.report import Quantity, Row, Target, Unmeasured
+from benchmarks.report import TIME, Row, Target, Unmeasured
 from benchmarks.rounds import Samples, interleave
 from benchmarks.service import filecue
 from benchmarks.workspace import Workspace
@@ -30,7 +30,6 @@ from benchmarks.workspace import Workspace
 FILES = 50_000
 FOLDERS = 50
 PASSES = 2
-TIME = Quantity(" s")
 PEER = "rclone lsf"
 
 
@@ -93,24 +92,13 @@ def _filecue(server: Any, files: int, scratch: Path) -> Samples:
     login = {f"{table}.{key}": str(value) for table, keys in server.keys.items() for key, value in keys.items()}
     trigger = login | {"path": server.url("tree"), "poll": "1s", "existing": "ignore", "recursive": True}
     with recording(scratch) as recorder, filecue(scratch, scratch, recorder, **trigger) as service:
-
-        def after(passes: int) -> tuple[int, float]:
-            """The passes so far and their time, as of one moment."""
-            while True:
-                time.sleep(0.5)
-                service.process.check_alive()
-                done, spent = service.full_passes(), service.metric("filecue_scan_seconds_total", kind="full")
-                if passes <= done == service.full_passes():
-                    return done, spent
-
-        first, before = after(1)
-        last, spent = after(first + PASSES)
+        spent = service.seconds_per_pass(PASSES)
         if not service.metric("filecue_source_up"):
             raise service.process.failure("lost its source")
         recorder.verify([])
-    if f'"files":{files}' not in (scratch / "output.log").read_text().replace(" ", ""):
-        raise Unmeasured(f"did not see {files:,} files")
-    return {TIME: [(spent - before) / (last - first)]}
+        if service.first_pass()["files"] != files:
+            raise Unmeasured(f"did not see {files:,} files")
+    return {TIME: [spent]}
 
 
 def _rclone(top: str, variables: dict[str, str], files: int, scratch: Path) -> Samples:

@@ -11,7 +11,7 @@ class Unmeasured(Exception):
 Figure = float | Unmeasured
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Quantity:
     unit: str
     scale: float = 1.0
@@ -24,6 +24,8 @@ class Quantity:
 
 
 CPU = Quantity(" s")
+TIME = Quantity(" s")
+READY = Quantity(" s")
 CPU_SHARE = Quantity("% of a core", 100)
 MEMORY = Quantity(" MB", 1e-6)
 DELAY = Quantity(" ms", 1000)

@@ -7,11 +7,13 @@ Its state and log are on the same disk as the watched folder, outside it. It is 
 import json
 import socket
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -49,6 +51,26 @@ class Service:
 
     def full_passes(self) -> int:
         return int(self.metric("filecue_scans_total", kind="full"))
+
+    def first_pass(self) -> dict[str, Any]:
+        """What the log says of it."""
+        return dict(json.loads(next(line for line in self.process.output().splitlines() if '"pass_ended"' in line)))
+
+    def seconds_per_pass(self, count: int) -> float:
+        """By its own count, over at least that many more full passes."""
+
+        def after(passes: int) -> tuple[int, float]:
+            """The passes so far and their time, as of one moment."""
+            while True:
+                time.sleep(0.5)
+                self.process.check_alive()
+                done, spent = self.full_passes(), self.metric("filecue_scan_seconds_total", kind="full")
+                if passes <= done == self.full_passes():
+                    return done, spent
+
+        first, before = after(1)
+        last, spent = after(first + count)
+        return (spent - before) / (last - first)
 
     def wait_for_passes(self, count: int) -> int:
         """Wait for a lull after at least that many full passes, and return their number.

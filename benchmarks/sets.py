@@ -14,12 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.report import Quantity, Row, Target, Unmeasured
+from benchmarks.report import TIME, Row, Target, Unmeasured
 from benchmarks.rounds import Samples, interleave
 from benchmarks.service import filecue
 from benchmarks.workspace import Workspace, stage
 
-TIME = Quantity(" s")
 _JOB = """
 def record(run):
     with open("given", "a") as given:
