@@ -35,7 +35,7 @@ class Call:
 
     def enter(self, folder: str) -> None:
         self.beat()
-        for stuck, reason in list(self._stuck.items()):
+        for stuck, reason in list(self._stuck.items()) if self._stuck else ():
             if names.within(folder, stuck):
                 raise OSError(errno.ETIMEDOUT, reason)
         self.folder = folder

@@ -1,82 +1,36 @@
-"""Listing folders. This is the hot loop of a pass, so the work for each file stays inside `map` and `zip`."""
+"""Listing folders. The work for each file stays inside `map` and `zip`."""
 
-import errno
-import marshal
 import os
-import tempfile
 import time
-import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import compress, filterfalse, islice
+from itertools import compress, filterfalse, islice, takewhile
 from operator import attrgetter
-from typing import NamedTuple
 
 from filecue.rules import names
 from filecue.rules.selection import Selection
+from filecue.sources.local import versions
+from filecue.sources.local.calls import Call
 from filecue.sources.local.looking import Looker
+from filecue.sources.local.overlap import Helpers
+from filecue.sources.local.shards import Unsorted
+from filecue.sources.local.syscalls import MOST_PACKED
 from filecue.sources.local.tree import NOT_THERE, Tree, describe
+from filecue.sources.local.versions import UNREADABLE, Batch
 from filecue.sources.local.watching import Watcher
 from filecue.sources.protocol import Detail, Listing, Page, Unreachable
 
-_Triple = tuple[int, int, int]
-
-_CHUNK = 1024
-_FILES_AT_ONCE = 8192
+_CHUNK = MOST_PACKED
+_FILES_AT_ONCE = 16_384
 _SECONDS_AT_ONCE = 0.02
+_SECONDS_OVERLAPPED = 0.25
 # Hinted passes add masks too, however rare full passes are.
 _MOST_MASKS = 100_000
-# Stands for a version that can't be read, and equals none that can; a closer look finds the reason.
-_UNREADABLE = (-1, 0, 0)
+# Each keeps a scratch file open.
+_MOST_SORTED = 4
 
-_name, _size = attrgetter("name"), attrgetter("st_size")
-_triple = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
-_is_file, _is_link, _stat = os.DirEntry.is_file, os.DirEntry.is_symlink, os.DirEntry.stat
-
-
-class _Found(NamedTuple):
-    names: list[str]
-    versions: list[_Triple]
-
-    def add(self, name: str, version: _Triple) -> None:
-        self.names.append(name)
-        self.versions.append(version)
-
-    def page(self) -> Page:
-        return Page(None, hash((tuple(self.names), tuple(self.versions))), lambda: dict(zip(*self, strict=True)))
-
-
-class _Shards:
-    """A huge folder's entries, split by name and kept out of memory until one shard is asked for."""
-
-    def __init__(self, scratch: str | None) -> None:
-        self._file = tempfile.SpooledTemporaryFile(2 * 1024**2, dir=scratch)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._digests = [0] * names.SHARDS
-        self._extents: list[list[tuple[int, int]]] = [[] for _ in range(names.SHARDS)]
-
-    def add(self, found: _Found) -> None:
-        shards = names.by_shard(found.names, found.versions)
-        offset = self._file.tell()
-        blobs = list(map(marshal.dumps, shards))
-        for shard, (part, blob) in enumerate(zip(shards, blobs, strict=True)):
-            # A sum, because entries fall into other chunks when one is added before them.
-            self._digests[shard] += sum(map(hash, part))
-            self._extents[shard].append((offset, len(blob)))
-            offset += len(blob)
-        self._file.write(b"".join(blobs))
-
-    def pages(self) -> list[Page]:
-        self._file.flush()
-        return [Page(shard, digest, partial(self._load, shard)) for shard, digest in enumerate(self._digests)]
-
-    def _load(self, shard: int) -> dict[str, _Triple]:
-        entries: dict[str, _Triple] = {}
-        for offset, size in self._extents[shard]:
-            self._file.seek(offset)
-            entries.update(marshal.loads(self._file.read(size)))
-        return entries
+_name = attrgetter("name")
+_is_file, _is_link = os.DirEntry.is_file, os.DirEntry.is_symlink
 
 
 class Lister:
@@ -88,25 +42,44 @@ class Lister:
         # By the hash of a folder and a chunk of its names: which are selected. For this full pass, and the last.
         self._masks: dict[int, bytes] = {}
         self._old_masks: dict[int, bytes] = {}
+        # Some huge folders as last listed: the digest of all, and the pages.
+        self._sorted: dict[str, tuple[int, list[Page]]] = {}
+        self._old_sorted: dict[str, tuple[int, list[Page]]] = {}
 
-    def age_masks(self) -> None:
+    def begin_pass(self) -> None:
+        """What neither the last full pass nor this one uses is forgotten."""
+        self._age_masks()
+        self._sorted, self._old_sorted = {}, self._sorted
+
+    def _age_masks(self) -> None:
         self._masks, self._old_masks = {}, self._masks
 
     def list_some(self, tree: Tree, folders: Sequence[str], detail: Detail) -> list[Listing]:
-        listings = []
-        deadline = time.monotonic() + _SECONDS_AT_ONCE
-        files = 0
         if len(self._masks) > _MOST_MASKS:
-            self.age_masks()
+            self._age_masks()
+        if not tree.mount(folders[0]).local:
+            return self._list_overlapped(tree, folders, detail)
+        listings = []
+        deadline, most = time.monotonic() + _SECONDS_AT_ONCE, self.listed + _FILES_AT_ONCE
         for folder in folders:
-            listing = self._list_or_explain(tree, folder, detail)
-            listings.append(listing)
-            files += listing.size
-            if files >= _FILES_AT_ONCE or time.monotonic() > deadline:
+            listings.append(self._list_or_explain(tree, folder, detail, None))
+            if self.listed >= most or time.monotonic() > deadline:
                 break
         return listings
 
-    def _list_or_explain(self, tree: Tree, folder: str, detail: Detail) -> Listing:
+    def _list_overlapped(self, tree: Tree, folders: Sequence[str], detail: Detail) -> list[Listing]:
+        helpers, mount = Helpers(), tree.mount(folders[0])
+        deadline, most = time.monotonic() + _SECONDS_OVERLAPPED, self.listed + _FILES_AT_ONCE
+
+        def list_one(folder: str) -> Listing:
+            with tree.branch() as branch:
+                return self._list_or_explain(branch, folder, detail, helpers)
+
+        # All on one mount, because a hang is blamed on the mount of the folder that was entered last.
+        alike = takewhile(lambda folder: tree.mount(folder) == mount, folders)
+        return helpers.map(list_one, alike, until=lambda: self.listed >= most or time.monotonic() > deadline)
+
+    def _list_or_explain(self, tree: Tree, folder: str, detail: Detail, helpers: Helpers | None) -> Listing:
         try:
             try:
                 descriptor = tree.folder(folder)
@@ -117,24 +90,29 @@ class Lister:
                 self._watcher.forget(folder)
                 return Listing(folder, [Page(None, 0, dict)], missing=True)
             tree.check_mounts(folder)
-            return self._list(tree, folder, descriptor, detail)
+            return self._list(tree, folder, descriptor, detail, helpers)
         except OSError as error:
             if not folder:
                 raise Unreachable(describe(error)) from None
             return Listing(folder, problem=describe(error))
 
-    def _list(self, tree: Tree, folder: str, descriptor: int, detail: Detail) -> Listing:
-        mount = tree.mount(folder)
+    def _list(self, tree: Tree, folder: str, descriptor: int, detail: Detail, helpers: Helpers | None) -> Listing:
+        call, mount = tree.call, tree.mount(folder)
         # Before the listing, so that no change falls between the two.
         self._watcher.follow(folder, descriptor, mount)
         subfolders: list[str] = []
-        found = _Found([], [])
-        shards = None
-        size = used = 0
+        batches: list[Batch] = []
+        huge = None
+        size = used = spooled = 0
         with os.scandir(descriptor) as scan:
-            for entries in _chunks(tree, scan):
+            is_last = False
+            while not is_last:
+                entries = _next_chunk(call, _beating(call, scan) if helpers else scan)
+                is_last = len(entries) < _CHUNK
                 if any(map(_is_link, entries)) or not all(map(_is_file, entries)):
-                    entries = self._sort_out(tree, folder, entries, subfolders, found)
+                    entries, links = self._sort_out(tree, folder, entries, subfolders)
+                    batches += links
+                    size += len(links)
                 chunk = tuple(map(_name, entries))
                 key = hash((self._selection.edition, folder, chunk))
                 mask = self._masks.get(key) or self._old_masks.pop(key, None) or self._selection.mask(folder, chunk)
@@ -142,79 +120,68 @@ class Lister:
                 if 0 in mask:
                     entries, chunk = list(compress(entries, mask)), tuple(compress(chunk, mask))
                 self.listed += len(chunk)
+                if detail == "names":
+                    size += len(chunk)
+                elif chunk:
+                    if helpers:
+                        batches.append(versions.read_overlapped(call, helpers, chunk, entries))
+                    else:
+                        batches.append(versions.read(call, descriptor, chunk, entries))
+                    size += versions.count(batches[-1])
                 if detail != "versions":
-                    # If one of them can't be read, they all get the closer look below.
-                    with suppress(OSError):
-                        used += _sum_sizes(tree, entries) if detail == "sizes" else 0
-                        size += len(chunk)
-                        continue
-                _stat_all(tree, chunk, entries, found)
-                if len(found.names) > names.PAGE and detail == "versions":
-                    shards = shards or _Shards(self._scratch)
-                    shards.add(found)
-                    size, found = size + len(found.names), _Found([], [])
+                    used += sum(map(versions.total_size, batches))
+                    batches = []
+                elif size - spooled > names.PAGE or (huge and is_last):
+                    huge = huge or Unsorted(self._scratch)
+                    huge.add(batches)
+                    spooled, batches = size, []
         if detail != "versions":
-            if _UNREADABLE in found.versions:
-                raise OSError(errno.EIO, "one of its files can't be read")
-            used += sum(version[0] for version in found.versions)
-            return Listing(folder, (), subfolders, mount.point, size + len(found.names), used=used)
-        if shards:
-            shards.add(found)
-        pages = shards.pages() if shards else [found.page()]
-        return Listing(folder, pages, subfolders, mount.point, size + len(found.names))
+            return Listing(folder, (), subfolders, mount.point, size, used=used)
+        if huge:
+            return Listing(folder, self._pages_of(folder, huge, call), subfolders, mount.point, size)
+        page = Page(None, hash(tuple(batches)), partial(versions.entries, batches))
+        return Listing(folder, (page,), subfolders, mount.point, size)
+
+    def _pages_of(self, folder: str, huge: Unsorted, call: Call) -> list[Page]:
+        digest, pages = (self._sorted if folder in self._sorted else self._old_sorted).pop(folder, (0, []))
+        if digest != huge.digest or not pages:
+            # Frees the old scratch file first.
+            del pages
+            pages = huge.sort(call.beat)
+        if len(self._sorted) + len(self._old_sorted) < _MOST_SORTED:
+            self._sorted[folder] = huge.digest, pages
+        return pages
 
     def _sort_out(
-        self, tree: Tree, folder: str, entries: list[os.DirEntry[str]], subfolders: list[str], found: _Found
-    ) -> list[os.DirEntry[str]]:
-        """Deal with folders and links, and return the plain files."""
-        for path in (names.join(folder, link.name) for link in filter(_is_link, entries)):
-            if self._selection.wants(path):
+        self, tree: Tree, folder: str, entries: list[os.DirEntry[str]], subfolders: list[str]
+    ) -> tuple[list[os.DirEntry[str]], list[Batch]]:
+        """Note the folders. Returns the plain files, and a batch for each link that counts."""
+        links: list[Batch] = []
+        for link in filter(_is_link, entries):
+            if self._selection.wants(path := names.join(folder, link.name)):
                 # On a tree of its own, because following the link may close the folder that is being listed.
                 with tree.twin() as twin:
                     sight = Looker(twin, self._watcher).look(path)
                 if not sight.absent:
-                    found.add(names.split(path)[1], sight.version or _UNREADABLE)
+                    size, mtime, ctime = sight.version or UNREADABLE
+                    links.append((link.name, ((size, mtime, ctime),)))
         entries = list(filterfalse(_is_link, entries))
         for entry in filterfalse(_is_file, entries):
             if entry.is_dir() and self._selection.enters(path := names.join(folder, entry.name)):
                 subfolders.append(path)
-        return list(filter(_is_file, entries))
+        return list(filter(_is_file, entries)), links
 
 
-def _chunks(tree: Tree, scan: Iterator[os.DirEntry[str]]) -> Iterator[list[os.DirEntry[str]]]:
-    while True:
-        tree.call.beat()
-        entries: list[os.DirEntry[str]] = []
-        tree.call.growing = entries
-        entries += islice(scan, _CHUNK)
-        if entries:
-            yield entries
-        if len(entries) < _CHUNK:
-            return
+def _next_chunk(call: Call, scan: Iterator[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+    call.beat()
+    entries: list[os.DirEntry[str]] = []
+    call.growing = entries
+    entries += islice(scan, _CHUNK)
+    return entries
 
 
-def _sum_sizes(tree: Tree, entries: list[os.DirEntry[str]]) -> int:
-    sizes: list[int] = []
-    tree.call.growing = sizes
-    sizes += map(_size, map(_stat, entries))
-    return sum(sizes)
-
-
-def _stat_all(tree: Tree, chunk: Sequence[str], entries: list[os.DirEntry[str]], found: _Found) -> None:
-    tree.call.growing = found.versions
-    try:
-        found.versions.extend(map(_triple, map(_stat, entries)))
-    except OSError:
-        del found.versions[len(found.names) :]
-    else:
-        found.names.extend(chunk)
-        return
-    for entry in entries:
-        tree.call.beat()
-        try:
-            found.add(entry.name, _triple(entry.stat()))
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.ENOTCONN):
-                raise
-            if error.errno != errno.ENOENT:
-                found.add(entry.name, _UNREADABLE)
+def _beating(call: Call, scan: Iterator[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
+    """Threads that share a call can't each show their progress in its `growing`."""
+    for entry in scan:
+        call.beat()
+        yield entry

@@ -85,7 +85,7 @@ class LocalSource:
                 self.hints.absent.clear()
         self._surveyed, self._resolved = survey.identity, resolved
         self._watcher.writers.expire()
-        self._lister.age_masks()
+        self._lister.begin_pass()
         return survey
 
     async def list_folders(self, folders: Sequence[str], detail: Detail = "versions") -> list[Listing]:

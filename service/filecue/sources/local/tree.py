@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from filecue.rules import names
@@ -58,6 +60,17 @@ class Tree:
     def twin(self) -> "Tree":
         return Tree(self.root, self._place, self.call, self._resolved)
 
+    @contextmanager
+    def branch(self) -> Iterator["Tree"]:
+        """A twin for another thread. It borrows the root, and so costs no call to the mount."""
+        branch = self.twin()
+        branch._real_root, branch._open = self._real_root, self._open[:1]
+        try:
+            yield branch
+        finally:
+            for _, descriptor in branch._open[1:]:
+                os.close(descriptor)
+
     @property
     def real_root(self) -> str:
         self._real_root = self._real_root or os.path.realpath(self.root)
@@ -106,9 +119,10 @@ class Tree:
     def folder(self, folder: str) -> int:
         """A descriptor that is good until the next call."""
         self.call.enter(folder)
-        while not names.within(folder, self._open[-1][0]):
-            os.close(self._open.pop()[1])
         path, descriptor = self._open[-1]
+        while path != folder and not names.within(folder, path):
+            os.close(self._open.pop()[1])
+            path, descriptor = self._open[-1]
         if path != folder:
             if reason := names.too_deep(folder):
                 raise OSError(errno.ENAMETOOLONG, reason)

@@ -1,0 +1,79 @@
+"""The versions of many files of one folder. This is the hot loop of a pass, so the work for each stays inside `map`."""
+
+import errno
+import os
+from collections.abc import Iterable, Sequence
+from itertools import compress
+from operator import attrgetter
+
+from filecue.rules import names
+from filecue.sources.local import syscalls
+from filecue.sources.local.calls import Call
+from filecue.sources.local.overlap import Helpers
+from filecue.sources.local.syscalls import Triple
+
+# Stands for a version that can't be read, and equals none that can; a closer look finds the reason.
+UNREADABLE = (-1, 0, 0)
+# For fewer, packing costs more than it saves.
+_FILES_TO_PACK = 16
+
+# Names joined by `/`, and their versions. It is plain data, which can be hashed and marshalled.
+Batch = tuple[str, bytes | tuple[Triple, ...]]
+
+_triple = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
+_stat = os.DirEntry.stat
+
+
+def entries(batches: Iterable[Batch]) -> dict[str, Triple]:
+    found: dict[str, Triple] = {}
+    for joined, versions in batches:
+        if joined:
+            triples = syscalls.unpack(versions) if isinstance(versions, bytes) else versions
+            found.update(zip(joined.split("/"), triples, strict=True))
+    return found
+
+
+def count(batch: Batch) -> int:
+    return batch[0].count("/") + 1 if batch[0] else 0
+
+
+def total_size(batch: Batch) -> int:
+    _, versions = batch
+    if isinstance(versions, bytes):
+        return sum(memoryview(versions).cast("q")[: count(batch)])
+    if UNREADABLE in versions:
+        raise OSError(errno.EIO, "one of its files can't be read")
+    return sum(version[0] for version in versions)
+
+
+def read(call: Call, folder: int, chunk: Sequence[str], entries: Sequence[os.DirEntry[str]]) -> Batch:
+    joined = "/".join(chunk)
+    if len(chunk) >= _FILES_TO_PACK:
+        call.growing = results = list[int]()
+        if packed := syscalls.packed_versions(folder, names.to_bytes(joined).split(b"/"), results):
+            return joined, packed
+    versions: list[Triple] = []
+    call.growing = versions
+    try:
+        versions += map(_triple, map(_stat, entries))
+    except OSError:
+        return _of_those_there(chunk, [_read_one(call, entry) for entry in entries])
+    return joined, tuple(versions)
+
+
+def read_overlapped(call: Call, helpers: Helpers, chunk: Sequence[str], entries: Sequence[os.DirEntry[str]]) -> Batch:
+    return _of_those_there(chunk, helpers.map(lambda entry: _read_one(call, entry), entries))
+
+
+def _of_those_there(chunk: Sequence[str], versions: Sequence[Triple | None]) -> Batch:
+    return "/".join(compress(chunk, versions)), tuple(filter(None, versions))
+
+
+def _read_one(call: Call, entry: os.DirEntry[str]) -> Triple | None:
+    call.beat()
+    try:
+        return _triple(entry.stat())
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.ENOTCONN):
+            raise
+        return None if error.errno == errno.ENOENT else UNREADABLE
