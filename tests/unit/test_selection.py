@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import example, given, seed, settings
 from hypothesis import strategies as st
 
 from filecue.rules import names
@@ -99,6 +99,11 @@ globs = st.lists(
     st.sampled_from(["", "x", ".x"]),
     st.lists(st.lists(pieces, min_size=1, max_size=3).map("".join)),
 )
+@example(["*.CSV"], [], False, "", ["b.csv", "B.Csv"])
+@example(["*.CSV"], [], True, "", ["b.csv", "B.csv"])
+@example(["*.csv"], [], True, "", ["b.csv", "B.CSV"])
+@example(["*.csv"], [], False, "", ["b.csv", "b.csv.x", "b.csv\n"])
+@example(["*"], [], False, "", ["b", "Thumbs.DB", "b.TMP"])
 def test_a_whole_listing_is_selected_as_each_name_would_be(patterns, exclude, exact, folder, found):
     selection = Selection(Spec(patterns, exclude, exact, None), own=["a.csv", "x/a"])
     assert list(selection.mask(folder, found)) == [selection.wants(names.join(folder, name)) for name in found]

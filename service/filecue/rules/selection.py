@@ -13,9 +13,11 @@ from wcmatch import glob
 from filecue.rules import names
 
 # Dotfiles and upload leftovers, each of which counts only for a pattern that is spelled that way itself.
-_LEFT_OUT = [r"\..*", r".*\.part", r".*\.filepart", r".*\.crdownload", r".*\.tmp", r"~\$.*", r"thumbs\.db"]
-_KINDS = [re.compile(kind, re.IGNORECASE | re.DOTALL) for kind in _LEFT_OUT]
-_ANY_KIND = re.compile("|".join(_LEFT_OUT), re.IGNORECASE | re.DOTALL)
+_LEFT_OUT = [".*", "*.part", "*.filepart", "*.crdownload", "*.tmp", "~$*", "thumbs.db"]
+_KINDS = [re.compile(re.escape(kind).replace(r"\*", ".*"), re.IGNORECASE | re.DOTALL) for kind in _LEFT_OUT]
+_ANY_KIND = re.compile("|".join(kind.pattern for kind in _KINDS), re.IGNORECASE | re.DOTALL)
+# What each leaves in a text of many names between slashes, which is searched far faster than each name is matched.
+_TRACES = [f"/{kind}/".removeprefix("/*").removesuffix("*/") for kind in _LEFT_OUT]
 
 
 class Spec(NamedTuple):
@@ -64,6 +66,9 @@ class _Glob:
         self.on_path = "/" in pattern.rstrip("/")
         flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | (glob.CASE if case_sensitive else glob.I)
         self.match = re.compile(glob.translate(pattern.removeprefix("./"), flags=flags)[0][0]).match
+        # What a name must end in, if that is all there is to it, as in `*.csv`.
+        plain = re.fullmatch(r"\*([\w.]*)", pattern if case_sensitive else pattern.lower(), re.ASCII)
+        self.ending = plain and plain[1]
         self.asks_for = _kinds(names.split(pattern)[1])
 
 
@@ -137,9 +142,16 @@ class Selection:
         globs = [*self._patterns, *self._exclude]
         if any(each.on_path for each in globs) or not self.enters(folder):
             return bytes([self.wants(names.join(folder, name)) for name in found])
-        wanted = _matching(self._patterns, found) - _matching(self._exclude, found)
-        special = {*filter(_ANY_KIND.fullmatch, wanted), *filterfalse(str.isascii, found)}
+        text = f"/{'/'.join(found)}/"
+        special = set() if text.isascii() else set(filterfalse(str.isascii, found))
+        has_left_out = any(map(text.lower().__contains__, _TRACES))
         special.update(name for parent, name in map(names.split, self._reserved) if parent == folder)
+        if not (special or has_left_out or self._exclude):
+            text = text if self.spec.case_sensitive else text.lower()
+            if any(each.ending is not None and text.count(f"{each.ending}/", 1) == len(found) for each in globs):
+                return b"\1" * len(found)
+        wanted = _matching(self._patterns, found) - _matching(self._exclude, found)
+        special.update(filter(_ANY_KIND.fullmatch, wanted) if has_left_out else ())
         wanted = (wanted - special) | {name for name in special if self.wants(names.join(folder, name))}
         return bytes(map(wanted.__contains__, found))
 

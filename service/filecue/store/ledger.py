@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from itertools import compress
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from filecue.rules import names
@@ -48,17 +49,34 @@ def _fired(decision: Decision, event: Event) -> Fired:
     return Fired(names.to_bytes(path), event, verdict.row, before, members, folder, problem)
 
 
+def _page(tx: Transaction, source: int, folder: str, shard: int | None) -> dict[str, str]:
+    first, last = (0, names.SHARDS) if shard is None else (shard, shard)
+    found = tx.rows(
+        """SELECT name, CASE WHEN gone = 1 OR torn = 1 THEN '' ELSE version END FROM ledger
+        WHERE source = ? AND folder = ? AND shard BETWEEN ? AND ?""",
+        *(source, names.to_bytes(folder), first, last),
+    )
+    # One call decodes all the names.
+    decoded = names.from_bytes(b"/".join(map(itemgetter(0), found))).split("/") if found else []
+    return dict(zip(decoded, map(itemgetter(1), found), strict=True))
+
+
 class Ledger(FiringVerbs):
     @reads
     def page(self, tx: Transaction, source: int, folder: str, shard: int | None) -> dict[str, str]:
         """The version token of each name in a folder, or in one shard of it. One that is gone or torn has ""."""
-        first, last = (0, names.SHARDS) if shard is None else (shard, shard)
-        found = tx.rows(
-            """SELECT name, CASE WHEN gone = 1 OR torn = 1 THEN '' ELSE version END FROM ledger
-            WHERE source = ? AND folder = ? AND shard BETWEEN ? AND ?""",
-            *(source, names.to_bytes(folder), first, last),
-        )
-        return {names.from_bytes(name): version for name, version in found}
+        return _page(tx, source, folder, shard)
+
+    @reads
+    def pages(self, tx: Transaction, source: int, wanted: Sequence[tuple[str, int | None]]) -> list[dict[str, str]]:
+        """The first of these pages, and the next until they hold as many rows as the largest can."""
+        pages, count = [], 0
+        for folder, shard in wanted:
+            pages.append(_page(tx, source, folder, shard))
+            count += len(pages[-1])
+            if count > names.PAGE:
+                break
+        return pages
 
     @reads
     def rows(self, tx: Transaction, source: int, paths: Sequence[str]) -> list[Row | None]:

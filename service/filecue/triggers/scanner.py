@@ -1,8 +1,9 @@
 """Passes: listing folders, and handing what differs from the ledger to the trigger."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
+from operator import eq
 
 from filecue.rules import names
 from filecue.rules.values import Version, token
@@ -12,6 +13,7 @@ from filecue.triggers.files import FileTracker
 from filecue.triggers.standing import Standing
 
 _OFFERED_AT_ONCE = 256
+_RECORDED_AT_ONCE = 4096
 
 
 class Scanner:
@@ -60,6 +62,7 @@ class Scanner:
             listings = await context.source.list_folders([folder for folder, _ in offered])
             del stack[-len(listings) :]
             await self._standing.met_mounts({listing.mount for listing in listings})
+            pages = []
             for listing, (_, deep) in zip(listings, offered, strict=False):
                 self._note_trouble(listing)
                 if listing.problem:
@@ -67,14 +70,10 @@ class Scanner:
                 stack += [(folder, True) for folder in self._next_folders(listing, deep)]
                 if wave is not None:
                     self.files += listing.size
-                for page in self._changed_pages(listing):
-                    await self._compare(listing.folder, page, wave)
-                    if page.shard is not None:
-                        await self._record_existing()
-                        await between()
+                pages += [(listing.folder, page) for page in self._changed_pages(listing)]
                 if listing.missing:
                     missing.append(listing.folder)
-            await self._record_existing()
+            await self._compare_all(pages, wave, between)
             await between()
         if not self._standing.swapped:
             for folder in sorted(missing, reverse=True):
@@ -104,7 +103,7 @@ class Scanner:
         if self._standing.baselines.open:
             self._context.source.hints.everything("a folder can be read for the first time")
 
-    def _changed_pages(self, listing: Listing) -> Iterator[Page]:
+    def _changed_pages(self, listing: Listing) -> list[Page]:
         known = self._context.folders[listing.folder]
         pages = listing.pages
         sharded = pages[0].shard is not None
@@ -113,12 +112,30 @@ class Scanner:
         if known.huge and not sharded and known.digests.get(None) != pages[0].digest:
             pages = _split(pages[0])
         known.huge = known.huge or sharded
-        yield from (page for page in pages if known.digests.get(page.shard) != page.digest)
+        return [page for page in pages if known.digests.get(page.shard) != page.digest]
 
-    async def _compare(self, folder: str, page: Page, wave: int | None) -> None:
+    async def _compare_all(
+        self, pages: list[tuple[str, Page]], wave: int | None, between: Callable[[], Awaitable[None]]
+    ) -> None:
         context = self._context
-        known = await context.store.ledger.page(context.key, folder, page.shard)
+        while pages:
+            # Shards come one at a time: those of a folder that is new have no rows to bound them.
+            some = list(takewhile(lambda each: each[1].shard is None, pages)) or pages[:1]
+            rows = await context.store.ledger.pages(context.key, [(folder, page.shard) for folder, page in some])
+            for (folder, page), known in zip(some, rows, strict=False):
+                await self._compare(folder, page, known, wave)
+                if len(self._existing) >= _RECORDED_AT_ONCE:
+                    await self._record_existing()
+            await self._record_existing()
+            if pages := pages[len(rows) :]:
+                await between()
+
+    async def _compare(self, folder: str, page: Page, known: dict[str, str], wave: int | None) -> None:
+        context = self._context
         entries = page.entries()
+        if len(known) == len(entries) and all(map(eq, map(known.get, entries), map(token, entries.values()))):
+            context.folders[folder].digests[page.shard] = page.digest
+            return
         changed = [
             (names.join(folder, name), Version._make(triple))
             for name, triple in entries.items()
