@@ -129,7 +129,7 @@ def test_output_is_capped_in_the_record_and_on_disk(filecue):
     filecue.deliver("a")
     wait_for((filecue.home / "written").exists)
     (spool,) = filecue.home.glob("filecue.db-work/*.out")
-    wait_for(lambda: spool.stat().st_size < 2_000_000)
+    wait_for(lambda: spool.stat().st_blocks * 512 < 2_000_000)
     filecue.release()
     note, _, tail = filecue.wait_log("run_succeeded")[0]["output"].partition("\n")
     assert (note.endswith("earlier bytes were dropped]"), len(tail), tail[-8:]) == (True, 1024, "the end\n")

@@ -127,7 +127,7 @@ class _Job:
             if group.lingers():
                 continue
             del self._exits[pid], self._attempts[pid]
-            spool.trim(slack=-1)
+            spool.empty()
             outcome = ("failed", groups.describe_exit(status)) if status else ("succeeded", "")
             replies += frame(attempt.run_id, *outcome, spool.output())
             ended.append(spool)

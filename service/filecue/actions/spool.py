@@ -4,6 +4,7 @@ The lock is taken before the job starts and is inherited, so it outlasts a `kill
 exactly as long as the job's processes do. Output goes to a file, not a pipe, so that they can go on.
 """
 
+import ctypes
 import fcntl
 import os
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from contextlib import suppress
 
 TRIM_SECONDS = 0.1
 _SLACK = 1024**2
+_PUNCH_HOLE_KEEP_SIZE = 0x3
+_libc = ctypes.CDLL(None)
 
 
 def open_file(path: str, flags: int = 0) -> int:
@@ -28,6 +31,13 @@ def lock(descriptor: int) -> bool:
 def discard(path: str) -> None:
     with suppress(OSError):
         os.unlink(path)
+
+
+def _punch_hole(descriptor: int, length: int) -> bool:
+    """Free the space of a file's first bytes, where the system can."""
+    allocate = getattr(_libc, "fallocate64", None) or getattr(_libc, "fallocate", None)
+    span = ctypes.c_int64(0), ctypes.c_int64(length)
+    return allocate is not None and not allocate(descriptor, _PUNCH_HOLE_KEEP_SIZE, *span)
 
 
 class Spool:
@@ -48,11 +58,19 @@ class Spool:
         self._kept = (self._kept + tail)[-self._limit :] if self._limit else b""
         self._total += offset + len(tail)
 
-    def trim(self, slack: int = _SLACK) -> None:
-        """Take the output's end into memory and empty the file, if more than `slack` lies before that end."""
+    def trim(self) -> None:
+        """While the job runs: free the space of what lies before the output's end, once that is much."""
+        with suppress(OSError):
+            _, offset = self.tail()
+            # Emptying the file loses what the job writes at that moment, so it is the last resort.
+            if offset > _SLACK and not _punch_hole(self.descriptor, offset):
+                self.empty()
+
+    def empty(self) -> None:
+        """Take the output's end into memory."""
         with suppress(OSError):
             length, offset = self.tail()
-            if offset > slack and length + offset:
+            if length + offset:
                 self.keep(os.pread(self.descriptor, length, offset), offset)
                 os.ftruncate(self.descriptor, 0)
 
