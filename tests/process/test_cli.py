@@ -5,6 +5,7 @@ import re
 import socket
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing, suppress
 
 import pytest
@@ -243,3 +244,10 @@ def test_a_name_cannot_make_a_move_target_absolute(filecue):
 def test_watch_takes_no_option_of_the_command_for_its_own(filecue, command):
     result = filecue.cli("watch", str(filecue.inbox), "--once", "--state", str(filecue.state), *command)
     assert (result.returncode, "put -- before the command" in result.stderr) == (2, True)
+
+
+def test_path_that_the_locale_cannot_spell_is_a_config_error(filecue):
+    filecue.command = [sys.executable, "-X", "utf8=0", "-m", "filecue"]
+    filecue.env |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0"}
+    result = filecue.configure(path="Aufträge").cli("check", "--config", filecue.config)
+    assert (result.returncode, "set PYTHONUTF8=1" in result.stderr) == (2, True)

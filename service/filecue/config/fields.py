@@ -171,6 +171,12 @@ def base_folder(info: ValidationInfo) -> str:
 
 
 def _absolute(path: str, info: ValidationInfo) -> str:
+    try:
+        os.fsencode("" if places.url(path) else path)
+    except UnicodeError:
+        raise ValueError(
+            "the locale has no bytes for some of its letters; set PYTHONUTF8=1 or a UTF-8 locale"
+        ) from None
     return places.resolve(base_folder(info), os.path.expanduser(path))
 
 
