@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import threading
+import tomllib
 
 import pytest
 
@@ -365,6 +366,24 @@ def test_jobs_outlive_a_reload_a_stop_and_a_kill_and_are_adopted_under_the_same_
     site.wait_moved("done", "running")
     assert [line["attempt"] for line in site.wait_log("run_succeeded", "j", 3)] == [2, 1, 1]
     assert [line["job"] for line in filecue.log("attempt_interrupted")] == ["bound"]
+
+
+def test_a_job_that_is_renamed_during_a_restart_waits_for_its_job_from_before(cluster, filecue):
+    site = Site(cluster, filecue)
+    site.configure(old=job()).start()
+    site.deliver("old", "a")
+    earlier = site.wait_job("old", "a")
+    filecue.kill()
+    settings = tomllib.loads(filecue.config.read_text())
+    settings["triggers"]["old"]["job"], settings["jobs"] = "new", {"new": settings["jobs"]["old"]}
+    filecue.configure(top=settings).start()
+    site.deliver("old", "b")
+    site.finish(site.wait_job("new", "b"))
+    site.wait_moved("done", "b")
+    assert len(site.jobs("new")) == 1
+    site.finish(earlier)
+    site.wait_job("new", "a")
+    wait_for(lambda: "ttlSecondsAfterFinished" in site.read(earlier)["spec"])
 
 
 def test_runs_wait_out_a_restart_of_the_api_server(cluster, site):

@@ -28,6 +28,10 @@ class Action(Protocol):
         """An attempt that an earlier service began elsewhere. None if it would be a process on this machine."""
         return None
 
+    def as_named(self, name: str) -> "Action | None":
+        """For finding the attempts from before a job was renamed. None if it has no `recover`."""
+        return None
+
     def release(self, run_id: str, attempt: int) -> None:
         """The attempt's outcome is on record."""
         return

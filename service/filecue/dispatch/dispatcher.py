@@ -271,6 +271,7 @@ class Dispatcher:
         """Wait out an attempt that an earlier service began, and only then let the run go on."""
         job, action = self._jobs.get(run.job), self._actions.get(run.job)
         execution, timeout = action and action.recover(run.id, run.attempt), job.time_limit if job else None
+        former = None
         if not execution:
             execution = orphan = Orphan(self._spool_folder, run.id, job.max_output if job else _ORPHAN_OUTPUT)
             if await orphan.lives():
@@ -278,7 +279,8 @@ class Dispatcher:
                 reason = "its attempt from before the restart is still running"
                 self.reporter.log.warning("run_waiting", **self.reporter.about(run), reason=reason, processes=processes)
             else:
-                timeout = None
+                timeout, former = None, None if action else self._former_action(run)
+                execution = (former and former.recover(run.id, run.attempt)) or orphan
         result = await self._supervisor.wait(execution, run.key, timeout, max(self._clock.wall() - started, 0))
         if self._is_reloading and run.source not in self._routes:
             await self._rebuilt.wait()
@@ -289,12 +291,19 @@ class Dispatcher:
             await self._runner.conclude(route, run, result)
             return action.release(run.id, run.attempt)
         held_for = HELD_REMOVED if not route else None if self._settings.resume_runs else HELD_RESTART
-        if result.final and result.outcome != "interrupted":
+        if result.final and result.outcome != "interrupted" and not former:
             # It keeps its attempt's number, under which its outcome will be found again.
             return await self._store.runs.postpone(run, 0, None, held_for)
         result = result._replace(outcome="interrupted")
         await self._store.runs.try_again(run, result, 0, held_for)
+        if former:
+            former.release(run.id, run.attempt)
         return self.reporter.retrying(run, result, 0)
+
+    def _former_action(self, run: Run) -> Action | None:
+        """The run's job has left the config. It may be one that its trigger now names, under another name."""
+        jobs = self._routes[run.source].trigger.job if run.source in self._routes else ()
+        return next(filter(None, (self._actions[job].as_named(run.job) for job in jobs)), None)
 
     async def _end_delays(self) -> None:
         while True:

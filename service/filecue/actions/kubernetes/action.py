@@ -80,6 +80,9 @@ class KubernetesAction:
             return Attempt(self._clusters.watch(self._settings), name, self._job.max_output, None, self._ended)
         return None
 
+    def as_named(self, name: str) -> "KubernetesAction":
+        return KubernetesAction(name, self._job, self._clusters)
+
     def release(self, run_id: str, attempt: int) -> None:
         if job := self._ended.pop(manifests.job_name(self._name, run_id, attempt), None):
             self._clusters.release(self._settings, job)
