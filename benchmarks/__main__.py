@@ -31,6 +31,7 @@ from benchmarks import (
     replicas,
     report,
     restart,
+    scale,
     sets,
     slow_mount,
     webhooks,
@@ -58,6 +59,7 @@ BENCHMARKS = {
     "webhooks": webhooks.run,
     "remote": remote.run,
     "replicas": replicas.run,
+    "scale": scale.run,
 }
 
 

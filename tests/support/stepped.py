@@ -1,17 +1,36 @@
 """The service's real parts, moved one step at a time. Only the clock and the jobs are stand-ins."""
 
 import asyncio
+import os
+import shutil
+from contextlib import asynccontextmanager
 
+from filecue.app.holding import store_for, work_folder
 from filecue.app.parts import reconcile
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import OutsideWindows, Runner
 from filecue.dispatch.supervision import Supervisor
+from filecue.rules import states
 from filecue.rules.runs import Result
 from filecue.sources.protocol import Unreachable
-from filecue.store.store import open_store
+from filecue.system import presence
 from filecue.system.metrics import Metrics
 
 _CLOSED = "closed"
+
+
+@asynccontextmanager
+async def _work_folder(state):
+    """With no process to clear up after a replica."""
+    if not states.is_url(state):
+        async with work_folder(state):
+            yield
+        return
+    os.mkdir(presence.work_folder(state))
+    try:
+        yield
+    finally:
+        shutil.rmtree(presence.work_folder(state))
 
 
 class Service:
@@ -30,9 +49,14 @@ class Service:
         async def own():
             selections = {("t", path): trigger.selection(path, (), (), self.clock.wall()) for path in trigger.path}
             async with (
-                open_store(config.state, "default", self.clock) as store,
+                _work_folder(config.state),
+                store_for(config, self.clock) as (store, replica),
                 reconcile(config, selections, store, self.clock, metrics, since=0, once=False) as parts,
             ):
+                if replica:
+                    await store.replicas.offer(parts.offers())
+                    await parts.take_up((await store.replicas.balance(()))[0])
+                    parts.routes = {key: loop.context for key, loop in parts.loops.items()}
                 opened.set_result((store, parts))
                 await self.closing.wait()
 

@@ -10,9 +10,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from filecue.config.load import load
 from filecue.rules.runs import Result
@@ -48,7 +49,8 @@ class Machine(RuleBasedStateMachine):
             "on_success": {"move": str(self.home / "done")} if self.moves else "keep",
         }
         jobs = {"j": {"command": "true"}}
-        self.config = load(None, {}, {"state": str(self.home / "db"), "triggers": {"t": trigger}, "jobs": jobs})
+        top = {"state": self.url or str(self.home / "db"), "instance": self.home.name, "lease": "1h"}
+        self.config = load(None, {}, top | {"triggers": {"t": trigger}, "jobs": jobs})
         self.now = 1000.0
         self.writes = 0
         # By path: what is there, and how often that has changed. By path and content: when it was first there.
@@ -206,11 +208,15 @@ class Machine(RuleBasedStateMachine):
         return await self.service.store.runs.open_counts()
 
 
-TestAgainstModel = seed(int(os.environ.get("MODEL_SEED", "1")))(Machine).TestCase
-TestAgainstModel.settings = settings(
-    max_examples=int(os.environ.get("MODEL_EXAMPLES", "60")),
-    stateful_step_count=40,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@pytest.mark.each_store
+def test_against_model(backend, request):
+    url = request.getfixturevalue("postgres").new_database() if backend == "postgresql" else None
+    chosen = settings(
+        max_examples=int(os.environ.get("MODEL_EXAMPLES", "20" if url else "60")),
+        stateful_step_count=40,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    machine = seed(int(os.environ.get("MODEL_SEED", "1")))(type("Seeded", (Machine,), {"url": url}))
+    run_state_machine_as_test(machine, settings=chosen)

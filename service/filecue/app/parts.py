@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Mapping, Set
 from contextlib import asynccontextmanager, closing
 from functools import partial
+from itertools import islice
 
 from filecue.app.charges import Charge, declared
 from filecue.app.crew import Crew
@@ -32,6 +33,9 @@ from filecue.triggers.loop import PollLoop, Shared
 from filecue.triggers.sets import SetTracker
 from filecue.triggers.standing import Standing
 from filecue.triggers.timekeeper import Timekeeper
+
+# Thousands at once would keep the event loop from renewing the lease.
+_TAKEN_AT_ONCE = 100
 
 
 class Parts:
@@ -103,12 +107,10 @@ class Parts:
             self.routes = {key: loop.context for key, loop in self.loops.items()}
 
     async def take_up(self, held: Set[int]) -> bool:
-        """For a replica: watch these. Says whether any is new."""
-        charges = {
-            key: charge
-            for key, charge in self.charges.items()
-            if charge.unit not in self.crews and held >= set(charge.unit)
-        }
+        """For a replica: begin to watch some more of these. False if there are no more."""
+        units = (each.unit for key, each in self.charges.items() if key in held and each.unit not in self.crews)
+        whole = islice((unit for unit in units if held >= set(unit)), _TAKEN_AT_ONCE)
+        charges = {key: self.charges[key] for unit in whole for key in unit}
         if charges:
             sources = {key: (each.name, each.path, declared(each.trigger), each.since) for key, each in charges.items()}
             await self._watch(await self._store.sources.take_up(sources))

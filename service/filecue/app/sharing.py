@@ -98,10 +98,12 @@ class Sharing:
             self._held = held
             self._giving_up = (self._giving_up - released) | (set() if parts.shared.once else unwanted)
             parts.wind_down(self._giving_up, self._unbalanced.set)
-            if not self._is_draining and await parts.take_up(held - self._giving_up):
+            while not self._is_draining and await parts.take_up(held - self._giving_up):
                 self._steward.sentinel.forget()
                 await self._steward.act()
                 start_parts()
+                if self._unbalanced.is_set() and not parts.shared.once:
+                    break
 
     async def output_of(self, run_id: str) -> bytes:
         """From the replica that is running it."""

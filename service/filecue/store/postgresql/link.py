@@ -114,4 +114,6 @@ class Link:
 
 
 def _told(error: BaseException) -> str:
+    if isinstance(error, asyncpg.InternalClientError):
+        return "the database has closed the connection"
     return "the database doesn't answer" if isinstance(error, TimeoutError) else str(error).partition("\n")[0]

@@ -1,0 +1,75 @@
+"""What the scaling page reckons with. There is one round, and no peer or target.
+
+- 10,000 triggers with default settings, each on an empty folder, on three replicas that start one after another: the
+  time until each watches a third; then the CPU of all three over 30 seconds, and the largest one's peak memory.
+- A known tree on PostgreSQL: the size of its ledger, with the index and no hashes; and the time from the start of a new
+  replica until its first pass has ended, which reads all of that ledger, as after a takeover.
+"""
+
+import json
+import time
+from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks import replicas
+from benchmarks.recorder import recording
+from benchmarks.replicas import SECONDS
+from benchmarks.report import CPU_SHARE, MEMORY, RATE, Quantity, Row
+from benchmarks.rounds import Samples, interleave
+from benchmarks.service import Service, filecue, verify_tracking
+from benchmarks.workspace import Tree, Workspace
+
+BYTES = Quantity(" bytes")
+
+
+def run(workspace: Workspace) -> Iterator[Row]:
+    count, tree = 300 if workspace.quick else 10_000, workspace.tree(200_000, 200)
+    with replicas.server(workspace) as postgres:
+        work = f"{count:,} triggers on three replicas"
+        results = interleave(workspace, work, {"filecue": partial(_triggers, postgres.new_database(), count)}, 1)
+        for what, quantity in (("Time until even", SECONDS), ("CPU of all", CPU_SHARE), ("Memory of one", MEMORY)):
+            yield results.row(f"{what}, {work}", quantity, None)
+        work = f"{tree} on PostgreSQL"
+        results = interleave(workspace, work, {"filecue": partial(_ledger, postgres.new_database(), tree)}, 1)
+        for what, quantity in (("Ledger for each file", BYTES), ("Files in a new replica's first pass", RATE)):
+            yield results.row(f"{what}, {work}", quantity, None)
+
+
+def _triggers(url: str, count: int, scratch: Path) -> Samples:
+    folders = [scratch / "in" / str(number) for number in range(count)]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    triggers, began = {f"t{folder.name}": {"path": str(folder)} for folder in folders}, time.monotonic()
+    with recording(scratch) as recorder, replicas.replicas(scratch, 3, triggers, recorder, {"state": url}) as services:
+        for each in services:
+            each.process.wait_until(lambda each=each: abs(_watched(each) - count / 3) < 1, "even shares")
+        even = time.monotonic() - began
+        time.sleep(10)
+        start, cpu = time.monotonic(), sum(each.process.cpu() for each in services)
+        time.sleep(30)
+        share = (sum(each.process.cpu() for each in services) - cpu) / (time.monotonic() - start)
+        memory = max(each.process.peak_memory() for each in services)
+        for folder in folders[:: count // 10]:
+            (folder / f"{folder.name}.csv").touch()
+            recorder.wait_for(f"{folder.name}.csv", services[0].process, 30)
+    return {SECONDS: [even], CPU_SHARE: [share], MEMORY: [memory]}
+
+
+def _watched(service: Service) -> int:
+    """By its log: the metrics of so many triggers take seconds to parse."""
+    lines = [line for line in service.process.output().split("\n")[:-1] if "sources_moved" in line]
+    return int(json.loads(lines[-1])["has"]) if lines else 0
+
+
+def _ledger(url: str, tree: Tree, scratch: Path) -> Samples:
+    with recording(scratch) as recorder:
+        start = partial(filecue, scratch, tree.root, recorder, top={"state": url}, recursive=True, existing="ignore")
+        with start(poll="1s") as service:
+            verify_tracking(service, tree, recorder)
+        ((size,),) = import_module("tests.support.postgres").query(url, "SELECT pg_total_relation_size('ledger')")
+        began = time.monotonic()
+        with start():
+            seconds = time.monotonic() - began
+    return {BYTES: [size / tree.files], RATE: [tree.files / seconds]}
