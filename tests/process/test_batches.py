@@ -71,6 +71,7 @@ def test_a_batch_too_big_for_the_system_is_split_and_a_name_with_a_newline_runs_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows writers")
+@pytest.mark.each_store
 def test_a_file_that_a_writer_has_opened_holds_up_no_batch(filecue):
     filecue.deliver("a")
     filecue.configure(filecue.recorder(HOLD), batch=True).start().wait_attempts(1)

@@ -203,6 +203,7 @@ def test_changed_fires_for_each_change_of_a_matching_file_also_while_stopped(fil
     assert (filecue.once(), firings(filecue)) == (0, 2)
 
 
+@pytest.mark.each_store
 def test_changed_count_takes_a_removed_subfolder_as_a_change(filecue):
     put(filecue, "a", 1)
     put(filecue, "sub/b", 1)

@@ -66,6 +66,7 @@ def test_a_renamed_trigger_keeps_its_ledger(filecue):
     ]
 
 
+@pytest.mark.each_store
 def test_two_renamed_triggers_on_one_folder_each_keep_their_own(filecue):
     filecue.deliver("a.csv", "a.xml")
     for csv, xml in ("ab", "dc"):
@@ -137,6 +138,7 @@ def test_an_earlier_move_target_inside_the_source_stays_out_of_view(filecue):
 
 
 @pytest.mark.parametrize(("copy", "again"), [(shutil.copy2, []), (shutil.copy, ["a", "b"])])
+@pytest.mark.each_store
 def test_a_new_path_keeps_the_ledger_if_it_holds_the_same_files(filecue, copy, again):
     filecue.deliver("a", "b", "left behind")
     filecue.configure(events=ALL_EVENTS).once()

@@ -236,6 +236,7 @@ def test_later_stage_passes_over_the_keys_of_an_earlier_one(filecue):
     assert filecue.wait_attempts(2)[1]["params"] == {"region": "eu"}
 
 
+@pytest.mark.each_store
 def test_overrides_reach_each_retry_each_job_and_the_move_target(filecue):
     put(filecue.inbox, {"go.trg": "region=eu\nday=mon"})
     jobs = {

@@ -259,6 +259,7 @@ def test_file_that_its_job_removes_needs_no_disposal(filecue):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only inotify tells of so short an absence")
+@pytest.mark.each_store
 def test_same_bytes_delivered_again_before_the_job_ends_get_their_own_run(filecue):
     script = '[ -e again ] || { touch again; rm "$FileName"; printf a > "$FileName"; }'
     write(filecue.inbox / "a", "a")

@@ -5,6 +5,8 @@ import os
 import shutil
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support.service import HOLD, shell, wait_for
 
 JOBS = {"j": shell("echo loaded"), "bad": shell("echo no such column; exit 3"), "hold": shell(HOLD)}
@@ -28,6 +30,7 @@ def lacking(found, expected):
     return {name: found.get(name) for name, (code, text) in expected.items() if text not in found[name].get(code, "")}
 
 
+@pytest.mark.each_store
 def test_it_says_why_a_file_has_or_has_not_run_with_the_service_up_and_down(filecue):
     home, opens = filecue.home, datetime.now(UTC) + timedelta(hours=3)
     triggers = {

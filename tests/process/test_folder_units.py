@@ -63,6 +63,7 @@ def test_marker_that_comes_first_waits_until_the_folder_is_still(filecue):
     assert runs(filecue) == [("r", 30)]
 
 
+@pytest.mark.each_store
 def test_folder_waits_for_a_writer_that_has_paused_inside_it(filecue):
     folder = write(filecue.inbox / "r")
     with (folder / "deep/.slow").open("wb", buffering=0) as slow:

@@ -3,6 +3,7 @@ import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from aiohttp import web
 
 from tests.support.receivers import MailServer, lay_out, lines, put
@@ -42,6 +43,7 @@ def test_a_thousand_failures_make_a_digest(filecue, serve, receiver):
     assert len(largest.raw) < 1_000_000
 
 
+@pytest.mark.each_store
 def test_each_audience_hears_what_it_asked_for(filecue, serve, receiver):
     server = serve(MailServer())
     server.refusals["full@example.com"] = "452 try later"
@@ -103,6 +105,7 @@ def test_each_audience_hears_what_it_asked_for(filecue, serve, receiver):
     wait_for(lambda: server.to("full@example.com"))
 
 
+@pytest.mark.each_store
 def test_notices_of_a_source_are_sent_once_across_outages_and_restarts(filecue, serve):
     server = serve(MailServer())
     job = {"command": FAILS, "notify": {"to": OPS, "digest": "100ms"}}

@@ -178,6 +178,7 @@ def test_mount_that_is_gone_for_good_can_be_accepted(filecue, mounts, all_seen):
     share = mounts.share(filecue.inbox / "sub")
     (share.backing / "a").write_text("a")
     filecue.configure(events=EVENTS, recursive=True).start().wait_log("run_succeeded")
+    filecue.wait_idle()
     share.unmount()
     filecue.wait_log("folder_unreachable")
     assert all_seen() == [("created", "sub/a", "a")]
@@ -229,6 +230,7 @@ def test_frozen_source_delays_no_other_trigger_and_neither_stop_nor_start(filecu
     wait_for(lambda: ("created", "a", "a") in filecue.seen())
 
 
+@pytest.mark.each_store
 def test_queued_runs_of_a_frozen_source_give_way_to_a_healthy_one(filecue, mounts, all_seen):
     share = watch_beside_a_share(filecue, mounts, filecue.recorder(HOLD))
     (filecue.inbox / "first").write_text("first")

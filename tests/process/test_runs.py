@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 
+import pytest
+
 from tests.support.service import HOLD, shell, wait_for
 
 # It fails until the file `go` is there, and then notes what it was given.
@@ -23,6 +25,7 @@ def files_in(filecue, folder):
     return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
 
 
+@pytest.mark.each_store
 def test_a_retry_finds_every_kind_of_file_wherever_its_failure_left_it(filecue):
     kinds = {
         "plain": ({}, ["a"]),
@@ -70,6 +73,7 @@ def test_a_retry_finds_every_kind_of_file_wherever_its_failure_left_it(filecue):
         assert not [file for place in ("", "work/", "failed/") for file in files_in(filecue, place + name)], name
 
 
+@pytest.mark.each_store
 def test_a_retry_never_gives_a_version_a_second_run_and_strands_no_batch(filecue):
     home = filecue.home
     triggers = {
@@ -126,6 +130,7 @@ def test_a_retry_never_gives_a_version_a_second_run_and_strands_no_batch(filecue
     assert filecue.api("POST", "/runs/retry", trigger="deleted") == {"done": 0, "refused": 0, "refusals": []}
 
 
+@pytest.mark.each_store
 def test_a_cancel_frees_the_queue_and_holds_across_restarts(filecue):
     triggers = {"line": {"working_folder": "work", "on_failure": "delete"}, "late": {"job": "flaky"}}
     jobs = {
@@ -161,6 +166,7 @@ def test_a_cancel_frees_the_queue_and_holds_across_restarts(filecue):
     assert (filecue.home / "ran").read_text().split() == ["3", "0", "1", "2"]
 
 
+@pytest.mark.each_store
 def test_runs_are_found_by_each_filter_in_pages_and_shown_as_text(filecue):
     hostile = os.fsdecode(b"\x1b]0;title\x07\xff\n.bad")
     jobs = {

@@ -193,6 +193,7 @@ def test_incomplete_and_disagreeing_sets_fail_in_time_with_no_attempt(filecue):
     assert (filecue.attempts(), listing(filecue.inbox)) == ([], ["lone.done"])
 
 
+@pytest.mark.each_store
 def test_companion_that_comes_in_time_may_finish_after_the_limit(filecue):
     filecue.deliver("a")
     with (filecue.inbox / "a.done").open("w"):

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support.service import HOLD, shell, wait_for
 
 JOBS = {"j": shell('echo "$FileName" >> ran'), "hold": shell(f'{HOLD}; echo "$FileName" >> ran')}
@@ -20,6 +22,7 @@ def ran(filecue):
     return sorted((filecue.home / "ran").read_text().replace(f"{filecue.home}/", "").split())
 
 
+@pytest.mark.each_store
 def test_a_pause_outlasts_a_reload_and_a_crash_and_loses_nothing(filecue):
     kinds = {
         "plain": {},
@@ -63,6 +66,7 @@ def test_a_pause_outlasts_a_reload_and_a_crash_and_loses_nothing(filecue):
     assert resumed[-1]["actor"].endswith("on this machine")
 
 
+@pytest.mark.each_store
 def test_stop_start_scan_and_accept_do_what_they_say(filecue):
     triggers = {
         "gentle": {"job": "hold", "order": "name"},

@@ -124,6 +124,7 @@ def as_the_example(filecue, zone):
     filecue.env |= {"FILECUE_LISTEN": "127.0.0.1:0", "FILECUE_TRIGGERS__STATEMENT__TIMEZONE": zone.key}
 
 
+@pytest.mark.each_store
 def test_the_example_books_todays_statement_and_has_deadlines_on_business_days(filecue, zone):
     as_the_example(filecue, zone)
     name = f"statement_{datetime.now(zone):%Y%m%d}.csv"

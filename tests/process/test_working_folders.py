@@ -84,6 +84,7 @@ def test_batch_starts_when_all_of_its_files_are_claimed(filecue, work):
     assert contents(filecue.home / "done") == files
 
 
+@pytest.mark.each_store
 def test_name_delivered_again_while_its_batch_gathers_goes_into_a_later_batch(filecue):
     claiming(filecue, filecue.recorder(HOLD, concurrency=4), batch=True, on_success="delete").start()
     for number in (1, 2, 3, 4):
@@ -155,6 +156,7 @@ def test_set_whose_file_changes_during_its_claim_runs_once_with_the_new_version(
     assert (contents(filecue.inbox), contents(work)) == ({}, {"a": "small", "a.done": "ok"})
 
 
+@pytest.mark.each_store
 def test_set_whose_file_goes_during_its_claim_is_put_back_and_waits(filecue, work, half_claimed):
     (filecue.inbox / "a").unlink()
     filecue.wait_log("run_vanished")

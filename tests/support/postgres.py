@@ -52,6 +52,9 @@ def programs():
 
 class Postgres:
     def __init__(self, parent=None):
+        # Each database is some 300 files, which a disk is slow to sync and to remove.
+        if not parent and os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4e9:
+            parent = "/dev/shm"
         self.home = Path(tempfile.mkdtemp(prefix="postgres-", dir=parent))
         if _USER:
             os.chown(self.home, pwd.getpwnam(_USER).pw_uid, -1)
