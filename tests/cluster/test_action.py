@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 import tomllib
+from contextlib import closing
 
 import pytest
 
@@ -366,6 +367,23 @@ def test_jobs_outlive_a_reload_a_stop_and_a_kill_and_are_adopted_under_the_same_
     site.wait_moved("done", "running")
     assert [line["attempt"] for line in site.wait_log("run_succeeded", "j", 3)] == [2, 1, 1]
     assert [line["job"] for line in filecue.log("attempt_interrupted")] == ["bound"]
+
+
+def test_another_replica_adopts_the_jobs_of_one_that_drains_or_dies(cluster, filecue, postgres):
+    site = Site(cluster, filecue.use(postgres.new_database()))
+    site.configure(j=job(concurrency=2)).start()
+    site.deliver("j", "a", "b")
+    jobs = [site.wait_job("j", file) for file in "ab"]
+    with closing(filecue.replica("second").start()) as second:
+        filecue.stop()
+        site.finish(jobs[0])
+        site.wait_moved("done", "a")
+        filecue.start()
+        second.kill()
+        site.finish(jobs[1])
+        site.wait_moved("done", "b")
+    assert len(site.jobs("j")) == 2
+    assert filecue.query("SELECT number, outcome FROM attempts") == [(1, "succeeded")] * 2
 
 
 def test_a_job_that_is_renamed_during_a_restart_waits_for_its_job_from_before(cluster, filecue):

@@ -8,7 +8,7 @@ from tests.support.brokers import nats_server, rabbitmq  # noqa: F401
 from tests.support.mounts import Mounts
 from tests.support.needs import need, need_program
 from tests.support.receivers import certificate, receiver, serve  # noqa: F401
-from tests.support.replicas import cluster, shaky_cluster  # noqa: F401
+from tests.support.replicas import fleet, shaky_fleet  # noqa: F401
 from tests.support.service import wait_for
 
 

@@ -13,21 +13,21 @@ from tests.support.service import HOLD, wait_for
 ALONE = f"exec 9>lock; flock -n 9 || exit 1; {HOLD}"
 
 
-def test_ten_thousand_files_while_replicas_are_killed_and_frozen_and_the_database_crashes(shaky_cluster):
-    cluster, count = shaky_cluster, 10_000
+def test_ten_thousand_files_while_replicas_are_killed_and_frozen_and_the_database_crashes(shaky_fleet):
+    fleet, count = shaky_fleet, 10_000
     triggers = {
         f"t{number}": {"on_success": {"move": f"done/t{number}"} if number % 2 else "keep"} for number in range(6)
     }
-    home = cluster.home.configure_each(triggers, {"j": marking(concurrency=6)})
-    a, b, c = cluster.start("a", "b", "c")
-    cluster.wait_watching(a=2, b=2, c=2)
+    home = fleet.home.configure_each(triggers, {"j": marking(concurrency=6)})
+    a, b, c = fleet.start("a", "b", "c")
+    fleet.wait_watching(a=2, b=2, c=2)
     paths = [f"t{number % 6}/{number}" for number in range(count)]
     waves = iter(range(0, count, 2000))
 
     def deliver():
-        first, before = next(waves), len(cluster.marks())
+        first, before = next(waves), len(fleet.marks())
         home.put(*paths[first : first + 2000])
-        cluster.wait_marks(before + 100, timeout=90)
+        fleet.wait_marks(before + 100, timeout=90)
 
     deliver()
     a.kill()
@@ -38,64 +38,64 @@ def test_ten_thousand_files_while_replicas_are_killed_and_frozen_and_the_databas
     wait_for(lambda: len(a.log("replica_evicted") + c.log("replica_evicted")) == 2, 60)
     b.process.send_signal(signal.SIGCONT)
     deliver()
-    cluster.server.crash()
+    fleet.server.crash()
     time.sleep(1)
-    cluster.server.start()
+    fleet.server.start()
     deliver()
     c.kill()
     c.start()
-    cluster.wait_done(count, timeout=150)
+    fleet.wait_done(count, timeout=150)
 
-    runs = {(path, run) for run, _, _, path in cluster.marks()}
+    runs = {(path, run) for run, _, _, path in fleet.marks()}
     assert sorted(os.path.relpath(path, home.home) for path, _ in runs) == sorted(paths)
-    assert {(path, run) for run, _, _, path in cluster.marks("-")} == runs
-    assert 1 < cluster.most_at_once() <= 6
+    assert {(path, run) for run, _, _, path in fleet.marks("-")} == runs
+    assert 1 < fleet.most_at_once() <= 6
     for path in paths:
         is_moved = triggers[path[:2]]["on_success"] != "keep"
         assert [(home.home / folder / path).exists() for folder in ("", "done")] == [not is_moved, is_moved]
     assert b.log("lease_lost")
     assert all(each.process.poll() is None for each in (a, b, c))
-    cluster.wait_watching(a=2, b=2, c=2)
+    fleet.wait_watching(a=2, b=2, c=2)
 
 
-def test_a_dead_replicas_job_has_ended_before_another_takes_it_over(cluster):
-    home = cluster.home.configure_each({"t": {}}, {"j": marking(f"trap '' TERM; {ALONE}")})
-    (a,) = cluster.start("a")
+def test_a_dead_replicas_job_has_ended_before_another_takes_it_over(fleet):
+    home = fleet.home.configure_each({"t": {}}, {"j": marking(f"trap '' TERM; {ALONE}")})
+    (a,) = fleet.start("a")
     home.put("t/1")
-    cluster.wait_marks(1)
-    cluster.start("b")
+    fleet.wait_marks(1)
+    fleet.start("b")
     a.kill()
-    first, second = cluster.wait_marks(2)
+    first, second = fleet.wait_marks(2)
     assert (first[0], "b") == (second[0], second[2])
     home.release()
-    cluster.wait_done(1)
+    fleet.wait_done(1)
     assert home.query("SELECT outcome FROM attempts ORDER BY number") == [("interrupted",), ("succeeded",)]
 
 
-def test_a_replica_that_is_cut_off_ends_its_job_first_and_joins_again(cluster):
-    home = cluster.home.configure_each({"t": {}, "u": {}}, {"j": marking(f"trap '' TERM; {ALONE}")})
-    a = cluster.add("a", relayed=True).start()
+def test_a_replica_that_is_cut_off_ends_its_job_first_and_joins_again(fleet):
+    home = fleet.home.configure_each({"t": {}, "u": {}}, {"j": marking(f"trap '' TERM; {ALONE}")})
+    a = fleet.add("a", relayed=True).start()
     home.put("t/1")
-    cluster.wait_marks(1)
-    cluster.start("b")
+    fleet.wait_marks(1)
+    fleet.start("b")
     a.relay.passing.clear()
-    cluster.wait_marks(2)
-    cluster.wait_watching(b=2)
+    fleet.wait_marks(2)
+    fleet.wait_watching(b=2)
     assert (a.get("/healthz")[0], a.get("/readyz")[0]) == (200, 503)
     assert "can't be written" in a.api("GET", "/triggers", status=503)["error"]
     a.relay.passing.set()
-    cluster.wait_watching(a=1, b=1)
+    fleet.wait_watching(a=1, b=1)
     home.release()
-    cluster.wait_done(1)
+    fleet.wait_done(1)
     # What it had to say of its own attempt was refused.
     assert home.query("SELECT detail FROM attempts WHERE number = 1") == [("the service ended while it ran",)]
     assert len(a.log("lease_in_doubt")) == len(a.log("lease_lost")) == 1
 
 
-def test_a_replica_that_freezes_inside_a_statement_holds_nobody_up(cluster):
-    home = cluster.home.configure_each({"t": {}}, {"j": marking()})
-    a = cluster.add("a", relayed=True).start()
-    cluster.start("b")
+def test_a_replica_that_freezes_inside_a_statement_holds_nobody_up(fleet):
+    home = fleet.home.configure_each({"t": {}}, {"j": marking()})
+    a = fleet.add("a", relayed=True).start()
+    fleet.start("b")
 
     def freeze(data):
         if b"frozen" in data and data.endswith(b"S\0\0\0\4") and a.relay.has_lock:
@@ -106,13 +106,13 @@ def test_a_replica_that_freezes_inside_a_statement_holds_nobody_up(cluster):
 
     a.relay.has_lock, a.relay.mishap = False, freeze
     home.put("t/frozen")
-    cluster.wait_done(1)
-    cluster.wait_watching(b=1)
+    fleet.wait_done(1)
+    fleet.wait_watching(b=1)
 
 
-def test_a_commit_whose_request_or_answer_is_lost_takes_effect_once(cluster):
-    home = cluster.home.configure_each({"t": {"on_success": {"move": "done"}}}, {"j": marking(concurrency=20)})
-    a = cluster.add("a", relayed=True).start()
+def test_a_commit_whose_request_or_answer_is_lost_takes_effect_once(fleet):
+    home = fleet.home.configure_each({"t": {"on_success": {"move": "done"}}}, {"j": marking(concurrency=20)})
+    a = fleet.add("a", relayed=True).start()
     mishaps, happened = cycle(["answer", None, "request", None]), Counter()
 
     def lose(data):
@@ -122,30 +122,30 @@ def test_a_commit_whose_request_or_answer_is_lost_takes_effect_once(cluster):
 
     a.relay.mishap = lose
     home.put(*(f"t/{number}" for number in range(40)))
-    cluster.wait_done(40, timeout=90)
+    fleet.wait_done(40, timeout=90)
     assert min(happened["answer"], happened["request"]) > 1
-    assert len(cluster.marks()) == len(list((home.home / "done").iterdir())) == 40
+    assert len(fleet.marks()) == len(list((home.home / "done").iterdir())) == 40
     assert not a.log("lease_lost")
 
 
-def test_an_outage_longer_than_the_lease_ends_no_process_and_evicts_nobody(shaky_cluster):
-    cluster = shaky_cluster
-    home = cluster.home.configure_each({"t": {}, "u": {}}, {"j": marking(HOLD)})
-    a, b = cluster.start("a", "b")
+def test_an_outage_longer_than_the_lease_ends_no_process_and_evicts_nobody(shaky_fleet):
+    fleet = shaky_fleet
+    home = fleet.home.configure_each({"t": {}, "u": {}}, {"j": marking(HOLD)})
+    a, b = fleet.start("a", "b")
     home.put("t/1")
-    cluster.wait_marks(1)
-    cluster.server.crash()
+    fleet.wait_marks(1)
+    fleet.server.crash()
     home.put("t/2", "u/1")
-    late = cluster.add("late")
+    late = fleet.add("late")
     late.spawn()
     late.wait_log("state_failing")
     a.wait_log("lease_in_doubt")
     assert "can't use postgresql://filecue@127.0.0.1" in home.operate("check", status=2)
     assert (a.get("/healthz")[0], a.get("/readyz")[0], a.metric("state_up")) == (200, 503, 0)
     time.sleep(4)
-    cluster.server.start()
+    fleet.server.start()
     home.release()
-    cluster.wait_done(3)
+    fleet.wait_done(3)
     late.wait_log("started")
-    assert len({run for run, *_ in cluster.marks()}) == 3
+    assert len({run for run, *_ in fleet.marks()}) == 3
     assert not [line for each in (a, b, late) for line in each.log("lease_lost") + each.log("replica_evicted")]

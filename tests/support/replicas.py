@@ -21,7 +21,7 @@ def marking(script=":", **keys):
     return shell(f"{_MARK.format('+')}; {script}; {_MARK.format('-')}", **keys)
 
 
-class Cluster:
+class Fleet:
     """`home` is never started. It writes the config, and delivers."""
 
     def __init__(self, home, server):
@@ -87,14 +87,14 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(filecue, postgres):
-    with closing(Cluster(filecue, postgres)) as made:
+def fleet(filecue, postgres):
+    with closing(Fleet(filecue, postgres)) as made:
         yield made
 
 
 @pytest.fixture
-def shaky_cluster(filecue):
+def shaky_fleet(filecue):
     """With a server of its own, which may be stopped."""
     need(programs(), "PostgreSQL's server")
-    with closing(Postgres()) as server, closing(Cluster(filecue, server)) as made:
+    with closing(Postgres()) as server, closing(Fleet(filecue, server)) as made:
         yield made
