@@ -116,7 +116,7 @@ class FileLoop(PollLoop):
         if hints.folders and not hints.full_pass:
             folders, hints.folders = hints.folders, {}
             await self.scanner.hinted_pass(folders, self._follow_names)
-            self._count("hinted", context.clock.monotonic() - began)
+            self._account.count("hinted", context.clock.monotonic() - began)
         self._plan_looks(context.clock.monotonic() - began)
 
     def _plan_looks(self, spent: float) -> None:
@@ -142,7 +142,7 @@ class FileLoop(PollLoop):
                 for path in absent:
                     hints.notification(path, absent=True)
                 raise
-            self._count("hinted", self.context.clock.monotonic() - began)
+            self._account.count("hinted", self.context.clock.monotonic() - began)
         if self._is_open:
             await self.tracker.settle_some()
 

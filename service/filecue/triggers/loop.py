@@ -14,10 +14,9 @@ from filecue.store.arrivals import Arrival
 from filecue.store.database import StateError
 from filecue.store.firings import Plan
 from filecue.system.metrics import Metrics
+from filecue.triggers.account import Account
 from filecue.triggers.context import Context
 from filecue.triggers.standing import Standing
-
-_LASTING = ("checks", "last_pass", "last_pass_seconds", "files", "value", "problem_since")
 
 
 @dataclass
@@ -39,13 +38,7 @@ class PollLoop(ABC):
         self.standing = standing
         self._shared = shared
         self._once = shared.once
-        self._counters = {
-            kind: (
-                shared.metrics.scans.labels(context.name, kind),
-                shared.metrics.scan_seconds.labels(context.name, kind),
-            )
-            for kind in ("full", "hinted")
-        }
+        self._account = Account(context, shared.metrics)
         # A pass that is owed, and the one that `poll` asks for.
         self._next_pass = 0.0
         self._next_poll = math.inf
@@ -57,7 +50,6 @@ class PollLoop(ABC):
         self.mode: str | None = None
         # The wall time of the next scheduled pass, and why it comes.
         self.scheduled = math.inf, ""
-        self._facts: dict[str, Any] = {}
         self._in_pass = False
         self._after_step: Callable[[], None] = lambda: None
         self._reason: str | None = None
@@ -66,12 +58,18 @@ class PollLoop(ABC):
         self._served_at = 0.0
         # How many full passes have begun, and the number of the last that could read everything.
         self.passes_begun = self.whole_passes = 0
-        # Why the source isn't whole.
-        self.problem: str | None = None
         # The first full pass has ended, one way or the other.
         self.tried = False
-        # The wall time at which the last full pass ended.
-        self.last_pass = 0.0
+
+    @property
+    def problem(self) -> str | None:
+        """Why the source isn't whole."""
+        return self._account.problem
+
+    @property
+    def last_pass(self) -> float:
+        """The wall time at which the last full pass ended."""
+        return self._account.last_pass
 
     @property
     @abstractmethod
@@ -157,7 +155,7 @@ class PollLoop(ABC):
 
     def recall(self, status: Mapping[str, Any]) -> None:
         """What it said of itself before a restart or a reload."""
-        self._facts = {key: status[key] for key in _LASTING if key in status}
+        self._account.recall(status)
 
     def status(self) -> dict[str, Any]:
         now, wall = self.context.clock.monotonic(), self.context.clock.wall()
@@ -170,7 +168,7 @@ class PollLoop(ABC):
         upcoming, why = min(passes)
         source = self.context.source
         return {
-            **self._facts,
+            **self._account.facts,
             "checking": self._in_pass,
             "detection": "inotify" if source.notified else "probe" if source.probe_interval < math.inf else "poll",
             "settling": self.settling,
@@ -286,45 +284,23 @@ class PollLoop(ABC):
         now = context.clock.monotonic()
         if not self._once:
             self._next_poll = now + delays.pass_delay(self._poll_interval(now - began), now - began, running)
-        self._count("full", now - began)
         self._down = False
-        self._set_problem(SWAPPED if self.standing.swapped else None)
+        self._account.set_problem(SWAPPED if self.standing.swapped else None)
         if not self.unread:
             self._troubled_since, self.whole_passes = None, self.passes_begun
         if self._served < self._requested:
             self._served_at = now
-        log = context.log.debug if self.last_pass else context.log.info
-        log("pass_ended", path=context.source.url, reason=reason, **found, seconds=round(now - began, 3))
-        self.tried, self.last_pass = True, context.clock.wall()
-        checks = self._facts.get("checks", 0) + 1
-        self._facts |= {
-            **found,
-            "checks": checks,
-            "last_pass": self.last_pass,
-            "last_pass_seconds": round(now - began, 4),
-        }
+        self.tried = True
+        self._account.pass_ended(reason, found, now - began)
 
     def _go_down(self, reason: str) -> None:
         now = self.context.clock.monotonic()
         self._down = self.tried = True
         self._next_pass = math.inf if self._once else now + self._retry_delay(now)
         self.context.folders.touch_all()
-        self._set_problem(reason)
+        self._account.set_problem(reason)
 
     def _retry_delay(self, now: float) -> float:
         if self._troubled_since is None:
             self._troubled_since = now
         return min(delays.retry_delay(now - self._troubled_since), self.context.trigger.poll or math.inf)
-
-    def _set_problem(self, problem: str | None) -> None:
-        if problem and problem != self.problem:
-            self.context.log.warning("source_unreachable", path=self.context.source.url, reason=problem)
-        elif self.problem and not problem:
-            self.context.log.info("source_reachable", path=self.context.source.url)
-        self.problem = problem
-        self._facts["problem_since"] = problem and (self._facts.get("problem_since") or self.context.clock.wall())
-
-    def _count(self, kind: str, seconds: float) -> None:
-        passes, time = self._counters[kind]
-        passes.inc()
-        time.inc(seconds)
