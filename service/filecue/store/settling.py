@@ -59,6 +59,8 @@ class Settling:
         return {change.path: change for change in starmap(_parse, rows)}
 
     def first(self, wave: int, limit: int) -> list[Change]:
+        if not self._count:
+            return []
         sql = f"""SELECT {_COLUMNS} FROM changes INDEXED BY changes_in_order
             WHERE source = ? AND wave = ? ORDER BY rank, path LIMIT ?"""
         with self._transaction() as connection:

@@ -113,20 +113,15 @@ class Lister:
                     entries, links = self._sort_out(tree, folder, entries, subfolders)
                     batches += links
                     size += len(links)
-                chunk = tuple(map(_name, entries))
-                key = hash((self._selection.edition, folder, chunk))
-                mask = self._masks.get(key) or self._old_masks.pop(key, None) or self._selection.mask(folder, chunk)
-                self._masks[key] = mask
-                if 0 in mask:
-                    entries, chunk = list(compress(entries, mask)), tuple(compress(chunk, mask))
-                self.listed += len(chunk)
+                entries, joined = self._select(folder, entries)
+                self.listed += len(entries)
                 if detail == "names":
-                    size += len(chunk)
-                elif chunk:
+                    size += len(entries)
+                elif entries:
                     if helpers:
-                        batches.append(versions.read_overlapped(call, helpers, chunk, entries))
+                        batches.append(versions.read_overlapped(call, helpers, entries))
                     else:
-                        batches.append(versions.read(call, descriptor, chunk, entries))
+                        batches.append(versions.read(call, descriptor, joined, entries))
                     size += versions.count(batches[-1])
                 if detail != "versions":
                     used += sum(map(versions.total_size, batches))
@@ -141,6 +136,17 @@ class Lister:
             return Listing(folder, self._pages_of(folder, huge, call), subfolders, mount.point, size)
         page = Page(None, hash(tuple(batches)), partial(versions.entries, batches))
         return Listing(folder, (page,), subfolders, mount.point, size)
+
+    def _select(self, folder: str, entries: list[os.DirEntry[str]]) -> tuple[list[os.DirEntry[str]], str]:
+        """Those that count, and their names joined by `/`."""
+        chunk = list(map(_name, entries))
+        joined = "/".join(chunk)
+        key = hash((self._selection.edition, folder, joined))
+        mask = self._masks.get(key) or self._old_masks.pop(key, None) or self._selection.mask(folder, chunk)
+        self._masks[key] = mask
+        if 0 in mask:
+            return list(compress(entries, mask)), "/".join(compress(chunk, mask))
+        return entries, joined
 
     def _pages_of(self, folder: str, huge: Unsorted, call: Call) -> list[Page]:
         digest, pages = (self._sorted if folder in self._sorted else self._old_sorted).pop(folder, (0, []))

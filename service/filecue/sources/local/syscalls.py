@@ -28,6 +28,7 @@ _spare_buffers: list[tuple[memoryview, list[object]]] = []
 _MOST_SPARE = 2
 
 MOST_PACKED = 1024
+PACKED_BYTES = 8 * len(_VERSION_WORDS)
 # A file's size, mtime and ctime.
 Triple = tuple[int, int, int]
 

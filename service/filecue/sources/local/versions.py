@@ -34,7 +34,8 @@ def entries(batches: Iterable[Batch]) -> dict[str, Triple]:
 
 
 def count(batch: Batch) -> int:
-    return batch[0].count("/") + 1 if batch[0] else 0
+    _, versions = batch
+    return len(versions) // syscalls.PACKED_BYTES if isinstance(versions, bytes) else len(versions)
 
 
 def total_size(batch: Batch) -> int:
@@ -46,9 +47,8 @@ def total_size(batch: Batch) -> int:
     return sum(version[0] for version in versions)
 
 
-def read(call: Call, folder: int, chunk: Sequence[str], entries: Sequence[os.DirEntry[str]]) -> Batch:
-    joined = "/".join(chunk)
-    if len(chunk) >= _FILES_TO_PACK:
+def read(call: Call, folder: int, joined: str, entries: Sequence[os.DirEntry[str]]) -> Batch:
+    if len(entries) >= _FILES_TO_PACK:
         call.growing = results = list[int]()
         if packed := syscalls.packed_versions(folder, names.to_bytes(joined).split(b"/"), results):
             return joined, packed
@@ -57,16 +57,16 @@ def read(call: Call, folder: int, chunk: Sequence[str], entries: Sequence[os.Dir
     try:
         versions += map(_triple, map(_stat, entries))
     except OSError:
-        return _of_those_there(chunk, [_read_one(call, entry) for entry in entries])
+        return _of_those_there(entries, [_read_one(call, entry) for entry in entries])
     return joined, tuple(versions)
 
 
-def read_overlapped(call: Call, helpers: Helpers, chunk: Sequence[str], entries: Sequence[os.DirEntry[str]]) -> Batch:
-    return _of_those_there(chunk, helpers.map(lambda entry: _read_one(call, entry), entries))
+def read_overlapped(call: Call, helpers: Helpers, entries: Sequence[os.DirEntry[str]]) -> Batch:
+    return _of_those_there(entries, helpers.map(lambda entry: _read_one(call, entry), entries))
 
 
-def _of_those_there(chunk: Sequence[str], versions: Sequence[Triple | None]) -> Batch:
-    return "/".join(compress(chunk, versions)), tuple(filter(None, versions))
+def _of_those_there(entries: Sequence[os.DirEntry[str]], versions: Sequence[Triple | None]) -> Batch:
+    return "/".join(entry.name for entry in compress(entries, versions)), tuple(filter(None, versions))
 
 
 def _read_one(call: Call, entry: os.DirEntry[str]) -> Triple | None:
