@@ -15,6 +15,7 @@ Verb = Callable[[Transaction], Any]
 
 RETRY_SECONDS = 0.5
 _IDLE_CHECK_SECONDS = 2.0
+_TURNS_TO_START = 3
 
 
 class Unavailable(Exception):
@@ -113,6 +114,9 @@ class Committer(ABC):
             for (_, future), result in zip(group, results, strict=True):
                 if not future.done():
                     future.set_result(result)
+            # The runs that it has claimed start first, without competing for the GIL, and the next group grows.
+            for _ in range(_TURNS_TO_START if self._waiting else 0):
+                await asyncio.sleep(0)
 
     def refuse_writes(self, error: StateError) -> None:
         """After the last commit, for the callers that outlive it."""
