@@ -50,7 +50,8 @@ class Campaign:
         self._folders = [home / "disk", disks["target"], *(share.backing for share in shares.values())]
         skew_clocks(home / "skew")
         # An instance of its own keeps it apart from earlier campaigns in the same database.
-        self.service = Installation(home, state=options.state, instance=f"campaign_{secrets.token_hex(4)}")
+        top = {"state": options.state, "instance": f"campaign_{secrets.token_hex(4)}"}
+        self.service = Installation(home, **top, **({"lease": "6s"} if "://" in options.state else {}))
         self._senders = Senders(home, traffic, {name: share.backing for name, share in shares.items()})
         self._hazards = Hazards(self.service, harm, list(shares.values()), disks)
         self._agenda = Agenda()

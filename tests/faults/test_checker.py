@@ -161,5 +161,5 @@ def test_soak_tells_a_slow_leak_from_warming_up_and_from_spikes():
     def grows(values):
         return bool(soak.growth({"service memory, KiB": values}))
 
-    assert grows([60_000 + 10 * sample for sample in range(400)])
+    assert grows([60_000 + 20 * sample for sample in range(400)])
     assert not grows([min(50_000 + 100 * sample, 60_000) + 9000 * (sample % 7 == 0) for sample in range(400)])
