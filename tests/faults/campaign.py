@@ -51,7 +51,8 @@ class Campaign:
         skew_clocks(home / "skew")
         # An instance of its own keeps it apart from earlier campaigns in the same database.
         top = {"state": options.state, "instance": f"campaign_{secrets.token_hex(4)}"}
-        self.service = Installation(home, **top, **({"lease": "6s"} if "://" in options.state else {}))
+        self._has_leases = "://" in options.state
+        self.service = Installation(home, **top, **({"lease": "6s"} if self._has_leases else {}))
         self._senders = Senders(home, traffic, {name: share.backing for name, share in shares.items()})
         self._hazards = Hazards(self.service, harm, list(shares.values()), disks)
         self._agenda = Agenda()
@@ -100,6 +101,10 @@ class Campaign:
         if chance.random() < 1 / 6:
             return self._agenda.run(chance.uniform(0, 0.4))
         self._await_start()
+        if self._has_leases:
+            # Until the dead one's lease has run out, a kill would hit a service with nothing to do.
+            before = service.count("run_succeeded")
+            self._await(lambda: service.count("run_succeeded") > before, "the service doesn't take over")
         return self._live(chance.uniform(0, 1.5), hazards_a_second=1)
 
     def go_on_without_kills(self):
