@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import cycle
 
 from tests.support.replicas import marking
-from tests.support.service import HOLD, wait_for
+from tests.support.service import HOLD
 
 # It fails if another attempt still runs.
 ALONE = f"exec 9>lock; flock -n 9 || exit 1; {HOLD}"
@@ -35,7 +35,7 @@ def test_ten_thousand_files_while_replicas_are_killed_and_frozen_and_the_databas
     a.start()
     b.process.send_signal(signal.SIGSTOP)
     deliver()
-    wait_for(lambda: len(a.log("replica_evicted") + c.log("replica_evicted")) == 2, 60)
+    fleet.wait_watching(a=3, c=3)
     b.process.send_signal(signal.SIGCONT)
     deliver()
     fleet.server.crash()
