@@ -72,6 +72,22 @@ def test_a_dead_replicas_job_has_ended_before_another_takes_it_over(fleet):
     assert home.query("SELECT outcome FROM attempts ORDER BY number") == [("interrupted",), ("succeeded",)]
 
 
+def test_a_dead_replicas_run_is_taken_over_by_one_that_had_lost_the_source(fleet):
+    home = fleet.home.configure_each({"t": {}}, {"j": marking(HOLD, concurrency=4)})
+    (a,) = fleet.start("a")
+    home.put("t/1")
+    fleet.wait_marks(1)
+    (b,) = fleet.start("b")
+    (home.home / "t").rename(home.home / "away")
+    home.query("UPDATE offers SET able = 0")
+    a.kill()
+    b.wait_log("attempt_interrupted")
+    home.query("UPDATE offers SET able = 1")
+    (home.home / "away").rename(home.home / "t")
+    home.release()
+    fleet.wait_done(1)
+
+
 def test_a_replica_that_is_cut_off_ends_its_job_first_and_joins_again(fleet):
     home = fleet.home.configure_each({"t": {}, "u": {}}, {"j": marking(f"trap '' TERM; {ALONE}")})
     a = fleet.add("a", relayed=True).start()
@@ -83,8 +99,12 @@ def test_a_replica_that_is_cut_off_ends_its_job_first_and_joins_again(fleet):
     fleet.wait_watching(b=2)
     assert (a.get("/healthz")[0], a.get("/readyz")[0]) == (200, 503)
     assert "can't be written" in a.api("GET", "/triggers", status=503)["error"]
+    # Its reload is cut short with its lease.
+    home.configure_each({"t": {}, "u": {}, "v": {}, "w": {}}, {"j": marking(f"trap '' TERM; {ALONE}")})
+    fleet.wait_watching(b=4)
     a.relay.passing.set()
-    fleet.wait_watching(a=1, b=1)
+    fleet.wait_watching(a=2, b=2)
+    wait_for(lambda: a.get("/readyz")[0] == 200 and len(a.api("GET", "/triggers")["triggers"]) == 4)
     home.release()
     fleet.wait_done(1)
     # What it had to say of its own attempt was refused.

@@ -28,11 +28,21 @@ def refusal(filecue, *arguments):
         ("%2F", "@", "is no valid URL"),
         ("%2F", "#", "is no valid URL"),
         ("/postgres", "/postgres?sslmode=sure", "sslmode"),
+        ("/postgres", "/postgres?connect_timeout=10", '"connect_timeout"'),
+        ("/postgres", "/postgres?sslmode=verify-full&sslrootcert=nowhere.pem", "a TLS file in the URL"),
+        ("postgresql://filecue:", "host=db password=", "write it as a postgresql:// URL"),
     ],
 )
 def test_a_wrong_url_is_refused_with_its_cause(filecue, postgres, old, new, cause):
     filecue.env["FILECUE_STATE"] = new.join(postgres.url().rsplit(old, 1))
     assert cause in refusal(filecue)
+
+
+def test_a_login_that_the_pooler_refuses_ends_the_start(filecue, postgres):
+    with postgres.pooled(postgres.url()) as url:
+        filecue.env["FILECUE_STATE"] = url.replace("word", "")
+        assert "authentication failed" in refusal(filecue)
+        assert "takes a file" in refusal(filecue, "status", "--state", url)
 
 
 def test_a_database_that_cant_hold_the_state_is_refused_and_left_alone(filecue, postgres):

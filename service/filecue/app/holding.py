@@ -41,12 +41,14 @@ async def work_folder(state: str) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def store_for(settings: Settings, clock: Clock) -> AsyncIterator[tuple[Store, "Replica | None"]]:
+async def store_for(
+    settings: Settings, clock: Clock, *, again: bool = False
+) -> AsyncIterator[tuple[Store, "Replica | None"]]:
     if not states.is_url(settings.state):
         async with connect(settings.state, settings.instance, clock) as store:
             yield store, None
         return
     from filecue.store.postgresql.opening import joined
 
-    async with joined(settings.state, settings.instance, clock, settings.lease, _TIME_TO_STOP) as replica:
+    async with joined(settings.state, settings.instance, clock, settings.lease, _TIME_TO_STOP, again=again) as replica:
         yield Store(replica), replica

@@ -19,6 +19,7 @@ from filecue.handover.disposer import Disposer
 from filecue.operations.preflight import preflight
 from filecue.operations.scene import Scene
 from filecue.rules import states
+from filecue.rules.selection import Selection
 from filecue.sources import kinds
 from filecue.store.database import Lost
 from filecue.system import logs, presence
@@ -68,6 +69,8 @@ class Service:
                         went_well = await self._serve_a_term(lifelong, companion)
                     except* Lost:
                         self._log.error("lease_lost", reason="other replicas have taken over; this one joins anew")
+                        # The loss may have cut a reload short.
+                        self.reload_requests.set()
         self._log.info("stopped")
         return went_well
 
@@ -76,10 +79,12 @@ class Service:
         async with AsyncExitStack() as stack:
             maker = await stack.enter_async_context(open_actions(self._folder))
             actions = maker.make(settings.jobs)
-            selections = await preflight(settings, actions)
+            selections = await (preflight(settings, actions) if is_first else self._await_paths())
             if is_first:
                 await self._settle_in(lifelong)
-            store, replica = await stack.enter_async_context(holding.store_for(settings, self.clock))
+            store, replica = await stack.enter_async_context(
+                holding.store_for(settings, self.clock, again=not is_first)
+            )
             if replica:
                 from filecue.app.sharing import call_the_roll
 
@@ -97,6 +102,15 @@ class Service:
             finally:
                 self._term = self.scene = None
                 self._cut_off = [each for each in (*self._cut_off, *parts.disposers.values()) if each.unrecorded]
+
+    async def _await_paths(self) -> dict[tuple[str, str], Selection]:
+        """For a later term. The config has been running, so what is wrong now is an outage, and ends no process."""
+        while True:
+            try:
+                return await preflight(self.settings, {})
+            except ConfigError as error:
+                self._log.error("rejoin_waiting", reason="; ".join(error.problems))
+                await asyncio.sleep(self.settings.lease)
 
     async def _settle_in(self, lifelong: AsyncExitStack) -> None:
         settings = self.settings

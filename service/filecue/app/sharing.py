@@ -15,6 +15,7 @@ from filecue.dispatch.dispatcher import Dispatcher
 from filecue.operations.runs import live_output
 from filecue.store.database import StateError
 from filecue.store.postgresql.replica import Replica
+from filecue.store.replicas import NEWS_AT_ONCE
 from filecue.store.sources import Memory
 from filecue.store.store import Store
 from filecue.system import logs
@@ -22,6 +23,7 @@ from filecue.system.wakeup import Wakeup
 
 _IN_DOUBT = "the replica couldn't renew its lease"
 _GUARD_SECONDS = 0.1
+_NEWS_PAUSE = 0.02
 _PRUNE_SECONDS = 10.0
 _ANSWER_SECONDS = 1.0
 
@@ -125,9 +127,12 @@ class Sharing:
                 self._dispatcher.seek(waiting)
             for kind, *more in news:
                 await self._hear(kind, more)
-            if news:
+            if last - replica.heard >= NEWS_AT_ONCE:
                 replica.news.set()
             replica.heard = last
+            if news:
+                # In a burst, one read takes in many commits' news.
+                await asyncio.sleep(_NEWS_PAUSE)
 
     async def _hear(self, kind: str, more: Sequence[Any]) -> None:
         """What a later version tells of is ignored."""

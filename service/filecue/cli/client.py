@@ -41,6 +41,8 @@ class Client:
     as_json: bool
 
     def __post_init__(self) -> None:
+        if self.state and "://" in self.state:
+            fail("--state: takes a file; give a URL in FILECUE_STATE, with --config", 2, as_json=self.as_json)
         if self.state and not os.path.exists(self.state):
             fail(
                 f"--state: there is no {self.state}; `filecue watch` logs its state at its start",

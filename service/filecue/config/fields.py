@@ -181,6 +181,8 @@ def _absolute(path: str, info: ValidationInfo) -> str:
 
 
 def _state(state: str, info: ValidationInfo) -> str:
+    if re.search(r"(^|\s)(host|dbname|user|password) *=", state):
+        raise ValueError("is in libpq's form of keywords; write it as a postgresql:// URL")
     if not states.is_url(state):
         return _absolute(_refuse_url("give a file for SQLite, or a postgresql:// URL")(state), info)
     states.check(state)

@@ -17,9 +17,8 @@ _NEXT = "state = 'waiting' AND job = ?2 AND blocked <= 0 {} ORDER BY blocked, ke
 _RUNNING = "FROM runs WHERE ended IS NULL AND instance = ?1 AND state = 'running'"
 _ALONE = _NEXT.format("", f"max(0, ?3 - (SELECT count(*) {_RUNNING} AND job = ?2))")
 # A run is left to the replicas whose config has its source and job. If none has, any may set it aside or pass it on.
-FOR_US = """coalesce((SELECT bool_or(owner = ?{} AND (able = 1 OR runs.exempt = 1)) FROM offers
-    WHERE offers.source = runs.source AND runs.job = ANY (jobs)), TRUE)"""
-_AMONG_OTHERS = _NEXT.format(f"AND {FOR_US.format(4)}", "?3")
+FOR_US = "coalesce((SELECT bool_or({}) FROM offers WHERE offers.source = runs.source AND runs.job = ANY (jobs)), TRUE)"
+_AMONG_OTHERS = _NEXT.format("AND " + FOR_US.format("owner = ?4 AND (able = 1 OR runs.exempt = 1)"), "?3")
 _IN_TURN = object()
 
 
@@ -69,6 +68,8 @@ class Claims:
             among_others = (_AMONG_OTHERS, instance, job, room, owner)
             alone = (_NEXT.format("", "?3"), instance, job, room)
             runs = load(tx, *(among_others if tx.replicas > 1 else alone)) if room > 0 else []
+            if running + len(runs) >= concurrency:
+                tx.call_off(("leftover", job))
         if runs:
             tx.execute(
                 f"UPDATE runs SET state = 'running', room = 0, owner = ?, started = ? WHERE key IN ({among(runs)})",

@@ -38,6 +38,9 @@ class Agenda:
         if key not in self.steps:
             self.steps = {key: step} | self.steps
 
+    def call_off(self, key: Hashable) -> None:
+        self.steps.pop(key, None)
+
     def then(self, callback: Callable[..., object], *arguments: object) -> None:
         self.callbacks.append((callback, arguments))
 
@@ -65,8 +68,13 @@ class Committer(ABC):
         """Raises Unavailable."""
 
     @abstractmethod
-    async def _commit(self, verbs: Sequence[Verb]) -> Commit:
-        """Raises Unavailable. Also called now and then with no verbs, to find out about trouble."""
+    async def _commit(self) -> Commit:
+        """Of what `_gather` gives. Raises Unavailable. Also called now and then when idle, to find trouble."""
+
+    def _gather(self) -> list[Verb]:
+        """They stay in the list until they are durable."""
+        self._items = {}
+        return [verb for verb, _ in self._waiting]
 
     async def read(self, verb: Callable[[Transaction], T]) -> T:
         return await self._persist(lambda: self._read(verb))
@@ -94,10 +102,8 @@ class Committer(ABC):
     async def commit_forever(self) -> None:
         while True:
             await self._wakeup.wait(RETRY_SECONDS if self.trouble else _IDLE_CHECK_SECONDS)
-            # They stay in the list until they are durable.
-            verbs, self._items = [verb for verb, _ in self._waiting], {}
             try:
-                results, agenda, trouble = await self._commit(verbs)
+                results, agenda, trouble = await self._commit()
             except Unavailable as error:
                 await self._bear(error)
                 self._wakeup.set()

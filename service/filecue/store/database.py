@@ -55,6 +55,9 @@ class Transaction(Protocol):
     def start_last(self, key: Hashable, step: Callable[["Transaction"], None]) -> None:
         """As `start_work`, after all of those steps."""
 
+    def call_off(self, key: Hashable) -> None:
+        """This step is no longer needed."""
+
     def then(self, callback: Callable[..., object], *arguments: object) -> None:
         """Call back on the event loop, once this has been committed."""
 

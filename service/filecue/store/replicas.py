@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from filecue.rules import shares
 from filecue.store.database import Database, Transaction, Verbs, reads, writes
 
-_NEWS_AT_ONCE = 1000
+NEWS_AT_ONCE = 1000
 
 
 class Offered(NamedTuple):
@@ -97,7 +97,7 @@ class Replicas(Verbs):
     def news(self, tx: Transaction, after: int) -> tuple[list[Sequence[Any]], int]:
         """Some of what the others have told since, and the key to go on from."""
         sql = "SELECT key, CASE WHEN sender <> ? THEN content END FROM news WHERE key > ? ORDER BY key LIMIT ?"
-        found = tx.rows(sql, self.database.owner, after, _NEWS_AT_ONCE)
+        found = tx.rows(sql, self.database.owner, after, NEWS_AT_ONCE)
         return [each for _, content in found for each in json.loads(content or "[]")], found[-1][0] if found else after
 
     @writes

@@ -113,7 +113,8 @@ class SqliteDatabase(Committer):
     async def _read(self, verb: Callable[[Transaction], T]) -> T:
         return await self._reader.call(lambda each: verb(_Transaction(each, self._clock.wall())))
 
-    async def _commit(self, verbs: Sequence[Verb]) -> Commit:
+    async def _commit(self) -> Commit:
+        verbs = self._gather()
         return await self._writer.call(lambda each: self._commit_on(each, verbs))
 
     def _commit_on(self, connection: sqlite3.Connection, verbs: Sequence[Verb]) -> Commit:

@@ -20,6 +20,7 @@ _PLANNING = {
     "enable_bitmapscan": "off",
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
+    "enable_material": "off",
     "plan_cache_mode": "force_generic_plan",
     "jit": "off",
     "max_parallel_workers_per_gather": "0",
@@ -67,24 +68,27 @@ class PostgresDatabase(Committer):
     async def _read(self, verb: Callable[[Transaction], T]) -> T:
         return await self._reader.run(lambda connection: PostgresTransaction(connection, self._clock.wall()).run(verb))
 
-    async def _commit(self, verbs: Sequence[Verb]) -> Commit:
-        if not (verbs or self.trouble):
-            return Commit([], Agenda(0))
+    async def _commit(self) -> Commit:
+        return await self._transact(self._gather) if self._waiting or self.trouble else Commit([], Agenda(0))
+
+    async def _transact(self, gather: Callable[[], Sequence[Verb]]) -> Commit:
+        """The verbs are gathered once it has the lock, so those that came during the wait share the commit."""
 
         def work(tx: PostgresTransaction) -> list[Any]:
-            results = [verb(tx) for verb in verbs]
+            results = [verb(tx) for verb in gather()]
             while tx.steps:
                 tx.steps.popitem()[1](tx)
-            if tx.news:
-                sql = "WITH told AS (INSERT INTO news (sender, content) VALUES (?1, ?2)) SELECT pg_notify(?3, ?1)"
-                tx.execute(sql, self.owner, json.dumps(list(tx.news)), self.schema)
             return results
 
         async def transact(connection: "Connection[Any]") -> Commit:
             replicas = await self._begin(connection)
             tx = PostgresTransaction(connection, self._clock.wall(), replicas)
             commit = Commit(await tx.run(work), tx)
-            await self._end(connection, commit)
+            # In hex it needs no parameter, and so can travel with the COMMIT.
+            content = f"convert_from(decode('{json.dumps(list(tx.news)).encode().hex()}', 'hex'), 'UTF8')"
+            telling = f"""INSERT INTO news (sender, content) VALUES ('{self.owner}', {content});
+                NOTIFY {self.schema}, '{self.owner}';"""
+            await self._end(connection, f"{telling} COMMIT" if tx.news else "COMMIT", commit)
             return commit
 
         return await self._writer.use(transact)
@@ -97,5 +101,5 @@ class PostgresDatabase(Committer):
         """Take the lock and count the query's rows, in one round trip."""
         return int((await connection.execute(f"{self._writer.begin} {schema.LOCK} {query}")).split()[-1])
 
-    async def _end(self, connection: "Connection[Any]", commit: Commit) -> None:
-        await connection.execute("COMMIT")
+    async def _end(self, connection: "Connection[Any]", script: str, commit: Commit) -> None:
+        await connection.execute(script)

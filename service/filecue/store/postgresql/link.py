@@ -1,6 +1,8 @@
 """One connection, which is made when it is needed and dropped when it fails."""
 
 import asyncio
+import re
+import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
@@ -20,7 +22,7 @@ _MISCONFIGURED = ("28", "3D", "42501")
 
 
 class Refused(Unavailable):
-    """The server is there, but not for this user or database."""
+    """The server is there, but not for this user, database, option or certificate."""
 
 
 class Link:
@@ -92,6 +94,12 @@ class Link:
                 max_cached_statement_lifetime=0,
                 server_settings={"application_name": "filecue"},
             )
+        except (OSError, asyncpg.PostgresError) as error:
+            if _is_mistake(error, self._url):
+                raise Refused(
+                    f"a TLS file in the URL: {error}" if type(error) is FileNotFoundError else _told(error)
+                ) from None
+            raise
         except ValueError as error:
             raise StateError(f"state: the URL can't be used: {error}") from None
         if not self.is_pooled:
@@ -111,6 +119,15 @@ class Link:
         durable = f"""SELECT set_config('synchronous_commit', 'on', {self.is_pooled})
             WHERE current_setting('synchronous_commit') = 'off';"""
         return "".join(f"{verb} {name} = {value};" for name, value in self._settings.items()) + durable
+
+
+def _is_mistake(error: Exception, url: str) -> bool:
+    """Whether a connection has failed for a reason that won't pass by itself."""
+    if isinstance(error, asyncpg.PostgresError):
+        # A pooler has one code for all that it refuses.
+        is_named = re.search("authentication failed|no such (database|user)|does not exist", str(error))
+        return bool(is_named) or not str(error.sqlstate).startswith(_PASSING)
+    return isinstance(error, ssl.SSLCertVerificationError) or (isinstance(error, FileNotFoundError) and "ssl" in url)
 
 
 def _told(error: BaseException) -> str:

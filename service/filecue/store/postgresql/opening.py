@@ -16,11 +16,13 @@ _GOODBYE_SECONDS = 1.0
 
 
 @asynccontextmanager
-async def joined(url: str, instance: str, clock: Clock, lease: float, time_to_stop: float) -> AsyncIterator[Replica]:
+async def joined(
+    url: str, instance: str, clock: Clock, lease: float, time_to_stop: float, *, again: bool
+) -> AsyncIterator[Replica]:
     """Waits for as long as the server is away. Raises Lost, in a group, if the others end its lease."""
     replica = Replica(url, instance, clock, lease, time_to_stop)
     try:
-        await replica.join(f"{socket.gethostname()}:{os.getpid()}")
+        await replica.join(f"{socket.gethostname()}:{os.getpid()}", again=again)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(replica.renew_forever)
             tasks.start_soon(replica.commit_forever)

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
-from filecue.store.committing import RETRY_SECONDS, Commit, Committer, Unavailable, Verb
+from filecue.store.committing import RETRY_SECONDS, Commit, Committer, Unavailable
 from filecue.store.database import Lost, Transaction
 from filecue.store.postgresql.database import PostgresDatabase
 from filecue.store.postgresql.link import Connection, Refused
@@ -35,6 +35,7 @@ class Replica(PostgresDatabase):
         self._heart = self._link(lease / 3)
         self._heart.on_connect = self._listen
         self._fence = self._commits = 0
+        self._has_worked = False
         # What a COMMIT that got no answer would have brought.
         self._in_doubt: tuple[int, Commit] | None = None
         self._write_began: float | None = None
@@ -67,7 +68,7 @@ class Replica(PostgresDatabase):
         """How often to look for news unasked."""
         return _POOLED_POLL_SECONDS if self._heart.is_pooled else self.beat
 
-    async def join(self, name: str) -> None:
+    async def join(self, name: str, *, again: bool) -> None:
         async def insert(connection: "Connection[Any]") -> None:
             await self._begin_with(connection, f"DELETE FROM replicas WHERE owner = '{self.owner}'")
             began = time.monotonic()
@@ -82,8 +83,10 @@ class Replica(PostgresDatabase):
             await connection.execute("COMMIT")
             self.sure_until = began + self._trusted
 
+        self._has_worked = again
         self.token = await self.migrate()
         await self._persist(lambda: self._writer.use(insert))
+        self._has_worked = True
         self.report(None)
 
     async def leave(self) -> None:
@@ -96,7 +99,7 @@ class Replica(PostgresDatabase):
         if self._fence and not self.refusal:
             self._in_doubt = None
             with suppress(Unavailable, Lost):
-                await super()._commit([goodbye])
+                await self._transact(lambda: [goodbye])
 
     async def renew_forever(self) -> None:
         """Raises Lost."""
@@ -138,7 +141,7 @@ class Replica(PostgresDatabase):
 
     async def _bear(self, error: Unavailable) -> None:
         """A login that is refused at the start is a mistake in the config. Anything else is waited out."""
-        is_mistake = isinstance(error, Refused) and not self._fence
+        is_mistake = isinstance(error, Refused) and not self._has_worked
         await (PostgresDatabase if is_mistake else Committer)._bear(self, error)
 
     async def _read(self, verb: Callable[[Transaction], T]) -> T:
@@ -147,7 +150,7 @@ class Replica(PostgresDatabase):
         reading.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(reading)
 
-    async def _commit(self, verbs: Sequence[Verb]) -> Commit:
+    async def _commit(self) -> Commit:
         # Nothing is claimed that might not be started.
         while not self.is_sure:
             self._renewed.clear()
@@ -155,7 +158,7 @@ class Replica(PostgresDatabase):
         self._write_began = time.monotonic()
         try:
             settled = await self._writer.use(self._settle) if self._in_doubt else None
-            return settled or await super()._commit(verbs)
+            return settled or await super()._commit()
         finally:
             self._write_began = None
 
@@ -184,7 +187,7 @@ class Replica(PostgresDatabase):
         self.refuse_writes(Lost())
         raise Lost
 
-    async def _end(self, connection: "Connection[Any]", commit: Commit) -> None:
+    async def _end(self, connection: "Connection[Any]", script: str, commit: Commit) -> None:
         self._in_doubt = self._commits + 1, commit
-        await connection.execute("COMMIT")
+        await connection.execute(script)
         self._commits, self._in_doubt = self._commits + 1, None
