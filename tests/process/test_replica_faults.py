@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import cycle
 
 from tests.support.replicas import marking
-from tests.support.service import HOLD
+from tests.support.service import HOLD, wait_for
 
 # It fails if another attempt still runs.
 ALONE = f"exec 9>lock; flock -n 9 || exit 1; {HOLD}"

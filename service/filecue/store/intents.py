@@ -78,7 +78,7 @@ class Intents(FiringVerbs):
             )
             present = rows.get_many(tx, source, paths)
             return [self._intent(tx, source, *each) for each in zip(found, present, strict=True)], None
-        upcoming = tx.row(f"SELECT not_before FROM intents WHERE {_IN_TURN} ORDER BY not_before LIMIT 1", source)
+        upcoming = tx.row(f"SELECT not_before FROM intents WHERE {_IN_TURN} AND not_before >= 0 ORDER BY not_before LIMIT 1", source)
         return [], upcoming and upcoming[0]
 
     def _intent(self, tx: Transaction, source: int, found: Sequence[Any], row: Row | None) -> Intent:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import ssl
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ T = TypeVar("T")
 Connection = asyncpg.Connection
 
 _CONNECT_SECONDS = 5.0
+# A plan that was made for an empty table must not outlast the start of a burst.
+_PLAN_SECONDS = 2.0
 # By the start of SQLSTATE: connections, a read-only or timed-out transaction, rollbacks, resources, locks,
 # shutdowns, I/O and damage; and a login or a right that has been taken away.
 _PASSING = ("08", "25", "40", "53", "55", "57", "58", "XX", "28", "3D", "42501")
@@ -33,6 +36,7 @@ class Link:
         self._timeout = timeout
         self._connection: Connection[Any] | None = None
         self._lock = asyncio.Lock()
+        self._plans_stale_at = 0.0
         # Through a pooler, such as PgBouncer, nothing outlasts a transaction.
         self.is_pooled = False
         self.on_connect: Callable[[Connection[Any]], Awaitable[None]] | None = None
@@ -45,7 +49,11 @@ class Link:
         """One piece of work at a time. Raises Unavailable."""
         async with self._lock:
             try:
-                return await work(self._connection or await self._connect())
+                connection = self._connection or await self._connect()
+                if time.monotonic() > self._plans_stale_at and not self.is_pooled:
+                    self._plans_stale_at = time.monotonic() + _PLAN_SECONDS
+                    await connection.execute("DISCARD PLANS")
+                return await work(connection)
             except BaseException as error:
                 # Which also ends its transaction.
                 self.drop()
