@@ -95,6 +95,7 @@ def test_a_replica_that_is_cut_off_ends_its_job_first_and_joins_again(fleet):
     fleet.wait_marks(1)
     fleet.start("b")
     a.relay.passing.clear()
+    assert "can't be written" in a.api("GET", "/triggers", status=503)["error"]
     fleet.wait_marks(2)
     fleet.wait_watching(b=2)
     assert (a.get("/healthz")[0], a.get("/readyz")[0]) == (200, 503)

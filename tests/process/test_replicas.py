@@ -132,6 +132,19 @@ def test_a_rolling_update_cancels_no_work_and_repeats_none(fleet):
     assert not new.log("work_held")
 
 
+def test_a_job_that_a_rolling_update_adds_to_a_chain_gets_every_file(fleet):
+    jobs = {"j": marking(concurrency=8), "k": marking(concurrency=8)}
+    home = fleet.home.configure_each({"t": {"on_success": "delete"}}, jobs)
+    old = fleet.add("old")
+    old.config = shutil.copy(home.config, home.home / "old.toml")
+    old.start()
+    home.configure_each({"t": {"on_success": "delete", "job": ["j", "k"]}}, jobs)
+    fleet.start("new")
+    fleet.wait_watching(new=1)
+    home.put(*(f"t/{number}" for number in range(40)))
+    fleet.wait_done(80)
+
+
 def test_runs_that_no_replica_has_a_trigger_for_are_held_until_one_has(fleet):
     home = fleet.home.configure_each({"t": {}, "u": {}}, {"j": marking(HOLD)}, shutdown_grace=0)
     old = fleet.add("old")

@@ -175,6 +175,8 @@ class Sharing:
             if time.monotonic() - pruned > _PRUNE_SECONDS:
                 pruned = time.monotonic()
                 await self._store.replicas.prune_news()
+                # The replica to which they were left may have been reloaded since.
+                await self._dispatcher.adopt()
 
     async def _guard(self) -> None:
         """End the jobs while the lease still covers them."""

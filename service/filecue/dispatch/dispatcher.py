@@ -92,8 +92,12 @@ class Dispatcher:
         if self._runner.draining:
             return
         await self._store.runs.release_all([_HELD_UNREACHABLE, _HELD_CLOSED])
-        self._recover_all(await self._store.runs.adopt_orphans())
+        await self.adopt()
         await self._set_limits()
+
+    async def adopt(self) -> None:
+        if not self._runner.draining:
+            self._recover_all(await self._store.runs.adopt_orphans())
 
     def seek(self, jobs: Collection[str], *, greedy: bool = False) -> None:
         """Claim runs that other replicas have left waiting."""

@@ -13,11 +13,13 @@ from filecue.store.database import Database, Transaction, among
 from filecue.store.news import Listeners
 
 # `<=` and this order make the index by state the only plan that needs no sorting.
-_NEXT = "state = 'waiting' AND job = ?2 AND blocked <= 0 {} ORDER BY blocked, key LIMIT {}"
+_NEXT = "instance = ?1 AND state = 'waiting' AND job = ?2 AND blocked <= 0 {} ORDER BY blocked, key LIMIT {}"
 _RUNNING = "FROM runs WHERE ended IS NULL AND instance = ?1 AND state = 'running'"
 _ALONE = _NEXT.format("", f"max(0, ?3 - (SELECT count(*) {_RUNNING} AND job = ?2))")
-# A run is left to the replicas whose config has its source and job. If none has, any may set it aside or pass it on.
-FOR_US = "coalesce((SELECT bool_or({}) FROM offers WHERE offers.source = runs.source AND runs.job = ANY (jobs)), TRUE)"
+# A run is left to the replicas that have its source and job, and among them to those with the newest config, which
+# alone know its next job. If none has, any may set it aside or pass it on.
+FOR_US = """coalesce((SELECT {} AS is_ours FROM offers WHERE offers.source = runs.source AND runs.job = ANY (jobs)
+    ORDER BY since DESC, is_ours DESC LIMIT 1), TRUE)"""
 _AMONG_OTHERS = _NEXT.format("AND " + FOR_US.format("owner = ?4 AND (able = 1 OR runs.exempt = 1)"), "?3")
 _IN_TURN = object()
 
@@ -87,20 +89,20 @@ class Claims:
 
     def _tell_of_leftover(self, job: str, tx: Transaction) -> None:
         sql = f"""SELECT (SELECT count(*) {_RUNNING} AND job = ?2)
-            FROM runs WHERE ended IS NULL AND instance = ?1 AND {_NEXT.format("", 1)}"""
+            FROM runs WHERE ended IS NULL AND {_NEXT.format("", 1)}"""
         found = tx.row(sql, self._database.instance, job)
         if found and found[0] < self._listeners.concurrency.get(job, 2**31):
             tx.tell("waiting", job)
 
 
-def load(tx: Transaction, condition: str, instance: str, *values: object) -> list[Run]:
-    """The open runs that meet a condition, in which ?1 is the instance."""
+def load(tx: Transaction, condition: str, *values: object) -> list[Run]:
+    """The open runs that meet a condition."""
     found = tx.rows(
         f"""SELECT key, id, runs.firing, runs.source, job, attempts + 1, failures, interrupted, batch, reason,
             obstructed, cancelling, done, detail, position, {holdings.COLUMNS}
-        FROM (SELECT * FROM runs WHERE ended IS NULL AND instance = ?1 AND {condition}) AS runs
+        FROM (SELECT * FROM runs WHERE ended IS NULL AND {condition}) AS runs
         LEFT JOIN files ON files.firing = runs.firing AND withdrawn IS NULL""",
-        *(instance, *values),
+        *values,
     )
     file = -holdings.WIDTH
     found.sort(key=itemgetter(0, file - 1, file))

@@ -134,7 +134,7 @@ class Commands(FiringVerbs):
                 record.key,
             )
             return None
-        (run,) = load(tx, "key = ?2", self.database.instance, record.key)
+        (run,) = load(tx, "key = ?", record.key)
         tx.execute(
             "UPDATE runs SET state = 'cancelled', room = 0, reason = NULL, ended = ? WHERE key = ?", tx.now, run.key
         )

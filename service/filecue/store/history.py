@@ -99,7 +99,7 @@ class History(Verbs):
         found = tx.rows(
             f"""SELECT source, state, count(*) FROM runs INDEXED BY runs_by_state WHERE ended IS NULL AND instance = ?
             GROUP BY source, state UNION ALL
-            SELECT source, state, count(*) FROM runs INDEXED BY runs_unhandled WHERE {_UNHANDLED}
+            SELECT source, state, count(*) FROM runs INDEXED BY runs_unhandled WHERE {_UNHANDLED} AND source > 0
             GROUP BY source, state""",
             self.database.instance,
         )

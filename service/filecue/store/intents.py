@@ -15,9 +15,11 @@ from filecue.store.holdings import At
 
 _AT_ONCE = 128
 # The intents of one path go in the order of their firings, and those of one set by their turns.
+# OFFSET keeps PostgreSQL from making the first test a join, which would read all of the source's for each.
 _IN_TURN = """intents.source = ?1
     AND NOT EXISTS (SELECT 1 FROM intents AS other INDEXED BY intents_of_path WHERE other.source = ?1
-        AND other.path = intents.path AND other.claim = intents.claim AND other.firing < intents.firing)
+        AND other.path = intents.path AND other.claim = intents.claim AND other.firing < intents.firing
+        LIMIT 1 OFFSET 0)
     AND NOT EXISTS (SELECT 1 FROM intents AS other INDEXED BY intents_of_set WHERE other.firing = intents.firing
         AND other.lead = intents.lead AND other.turn < intents.turn)"""
 
@@ -78,7 +80,9 @@ class Intents(FiringVerbs):
             )
             present = rows.get_many(tx, source, paths)
             return [self._intent(tx, source, *each) for each in zip(found, present, strict=True)], None
-        upcoming = tx.row(f"SELECT not_before FROM intents WHERE {_IN_TURN} AND not_before >= 0 ORDER BY not_before LIMIT 1", source)
+        upcoming = tx.row(
+            f"SELECT not_before FROM intents WHERE {_IN_TURN} AND not_before >= 0 ORDER BY not_before LIMIT 1", source
+        )
         return [], upcoming and upcoming[0]
 
     def _intent(self, tx: Transaction, source: int, found: Sequence[Any], row: Row | None) -> Intent:

@@ -60,7 +60,7 @@ class Runs(FiringVerbs):
         is_orphan = "owner <> ?2"
         if self.database.is_shared:
             is_orphan = f"owner NOT IN (SELECT owner FROM replicas) AND {FOR_US.format('owner = ?2')}"
-        orphans = load(tx, f"state = 'running' AND {is_orphan}", instance, owner)
+        orphans = load(tx, f"instance = ?1 AND state = 'running' AND {is_orphan}", instance, owner)
         tx.execute_many("UPDATE runs SET owner = ? WHERE key = ?", [(owner, run.key) for run in orphans])
         return [(run, tx.row("SELECT started FROM runs WHERE key = ?", run.key)[0]) for run in orphans]
 

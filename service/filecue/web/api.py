@@ -1,5 +1,6 @@
 """`/api/v1`: the endpoints of `operations`, behind the token."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from typing import Protocol
@@ -9,7 +10,7 @@ from aiohttp import web
 
 from filecue.operations.endpoints import ENDPOINTS, Endpoint
 from filecue.operations.scene import Refused, Scene
-from filecue.store.database import StateError
+from filecue.store.database import Database, StateError
 from filecue.system.clock import Clock
 from filecue.web import auth, openapi
 from filecue.web.openapi import PREFIX
@@ -27,6 +28,18 @@ def _refusal(status: int, reason: str) -> web.Response:
     return web.json_response(
         {"error": reason}, status=status, headers={"WWW-Authenticate": "Bearer"} if status == 401 else None
     )
+
+
+async def _unless_away(database: Database, reply: Awaitable[object]) -> object:
+    """The store would wait for as long as the outage lasts."""
+    work = asyncio.ensure_future(reply)
+    try:
+        while not (await asyncio.wait([work], timeout=0.2))[0]:
+            if database.trouble:
+                raise Refused(503, f"the state can't be written: {database.trouble}; an action may still take effect")
+        return work.result()
+    finally:
+        work.cancel()
 
 
 def application(service: Operated) -> web.Application:
@@ -59,7 +72,8 @@ def application(service: Operated) -> web.Application:
             if request.can_read_body:
                 query |= await _body(request)
             subject = next(iter(request.match_info.values()), "")
-            return web.json_response(await endpoint.call(scene, _actor(request), subject, query))
+            reply = endpoint.call(scene, _actor(request), subject, query)
+            return web.json_response(await (_unless_away(database, reply) if database.is_shared else reply))
 
         return web.route(endpoint.method, endpoint.path, handler)
 

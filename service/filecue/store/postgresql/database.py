@@ -43,10 +43,12 @@ class PostgresDatabase(Committer):
             "idle_in_transaction_session_timeout": str(int(lease / 3 * 1000)),
         }
         self._links: list[Link] = []
-        self._writer, self._reader = self._link(_STATEMENT_SECONDS), self._link(_STATEMENT_SECONDS)
+        self._writer = self._link(_STATEMENT_SECONDS)
+        # Which index suits a search of the history depends on what is sought.
+        self._reader = self._link(_STATEMENT_SECONDS, plan_cache_mode="force_custom_plan")
 
-    def _link(self, timeout: float) -> Link:
-        self._links.append(Link(self._url, self._settings, timeout))
+    def _link(self, timeout: float, **settings: str) -> Link:
+        self._links.append(Link(self._url, self._settings | settings, timeout))
         return self._links[-1]
 
     async def close(self) -> None:

@@ -104,12 +104,13 @@ CREATE TABLE runs (
 CREATE INDEX runs_of_firing ON runs (firing);
 CREATE INDEX runs_by_state ON runs (instance, state, job, blocked, key) WHERE ended IS NULL AND instance IS NOT NULL;
 CREATE INDEX runs_delayed ON runs (instance, not_before) WHERE state = 'delayed' AND instance IS NOT NULL;
-CREATE INDEX runs_batched ON runs (source, room) WHERE ended IS NULL AND batch IS NOT NULL;
+CREATE INDEX runs_batched ON runs (source, room) WHERE ended IS NULL AND batch IS NOT NULL AND source IS NOT NULL;
 CREATE INDEX runs_by_id ON runs (id);
 CREATE INDEX runs_of_source ON runs (source, job, key) WHERE job <> '';
 CREATE INDEX runs_of_job ON runs (job, key) WHERE job <> '';
 CREATE INDEX runs_by_outcome ON runs (state, key, source, job) WHERE ended IS NOT NULL AND state <> 'succeeded';
-CREATE INDEX runs_unhandled ON runs (source, state) WHERE state IN ('failed', 'missed') AND dismissed IS NULL;
+CREATE INDEX runs_unhandled ON runs (source, state)
+    WHERE state IN ('failed', 'missed') AND dismissed IS NULL AND source IS NOT NULL;
 
 CREATE TABLE attempts (
     run bigint NOT NULL,
