@@ -12,7 +12,7 @@ from filecue.dispatch.gates import Gates
 from filecue.dispatch.lastlook import last_look
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.supervision import CANCELLED, Supervisor
-from filecue.handover import disposal, downloads
+from filecue.handover import disposal, downloads, keeping
 from filecue.handover.route import Route
 from filecue.rules import delays, notices, runs
 from filecue.rules.notices import Notice
@@ -161,6 +161,8 @@ class Runner:
                     "disposal_failed", **self._reporter.about(run), reason=f"{error}; the file stays"
                 )
                 self._reporter.failures += 1
+            if then is None and route.trigger.unit == "folder" and isinstance(result, Result):
+                then = await keeping.plan(route, self._store, run)
         is_success = outcome == "succeeded" and not isinstance(then, str) and not run.is_report
         ending = self._store.runs.end(run, outcome, result, then, self._notices(route, run, outcome, result))
         if is_success and route.trigger.ends_at_success:
