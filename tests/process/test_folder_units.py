@@ -207,3 +207,42 @@ def test_job_that_writes_into_its_kept_folder_is_repeated_once_for_each_marker(f
     (folder / "run.end").touch()
     filecue.start().wait_log("folder_changed", 2, timeout=10)
     assert runs(filecue)[2:] == [("r", 7), ("r", 8)]
+
+
+@pytest.mark.each_store
+@pytest.mark.parametrize(("settle", "disposal"), [(0.2, "keep"), (0, "keep"), (0.2, "delete"), (0, "timestamp")])
+def test_nested_folders_make_one_run_of_the_outermost(filecue, settle, disposal):
+    for name in ("r/deep/er", "r/deep", "r", "r2"):
+        write(filecue.inbox / name, {"a.bin": "a", "run.end": ""})
+    filecue.configure(filecue.recorder(concurrency=4), **UNIT, recursive=True, settle=settle, on_success=disposal)
+    filecue.start().wait_attempts(2)
+    filecue.wait_idle()
+    filecue.stop()
+    assert filecue.once() == 0
+    assert sorted(runs(filecue)) == [("r", 3), ("r2", 1)]
+
+
+def test_outer_folder_waits_for_the_run_and_disposal_of_an_inner_one(filecue):
+    outer = write(filecue.inbox / "r/inner").parent
+    filecue.configure(filecue.recorder(HOLD, concurrency=3), **UNIT, recursive=True, on_success="delete")
+    filecue.start().wait_attempts(1)
+    write(outer, {"a.bin": "a", "run.end": ""})
+    write(filecue.inbox / "later")
+    wait_for(lambda: any("later" in name for _, name, _ in filecue.seen()))
+    assert runs(filecue) == [("inner", 5)]
+    filecue.release()
+    wait_for(lambda: not outer.exists(), 15)
+    assert runs(filecue) == [("inner", 5), ("r", 1)]
+
+
+def test_inner_folder_joins_the_repeat_of_a_running_one_and_runs_alone_when_that_is_through(filecue):
+    outer = write(filecue.inbox / "r")
+    filecue.configure(filecue.recorder(HOLD, concurrency=3), **UNIT, recursive=True).start().wait_attempts(1)
+    write(outer / "during")
+    write(filecue.inbox / "later")
+    wait_for(lambda: any("later" in name for _, name, _ in filecue.seen()))
+    filecue.release()
+    filecue.wait_attempts(3, "end")
+    filecue.wait_idle()
+    write(outer / "after")
+    assert all_runs(filecue) == [("r", 5), ("r", 10), ("after", 5)]

@@ -60,7 +60,8 @@ def test_index_follows_what_comes_and_goes():
         pairing.add(path)
     pairing.remove("d/a_1")
     assert [pairing.find(each) for each in wants] == [["d/a_2"], ["d/1_a"]]
-    assert sorted(pairing.beside("d/a")) == ["d/1_a", "d/a_2"]
+    assert sorted(pairing.inside("d")) == ["d/1_a", "d/a", "d/a_2"]
+    assert (pairing.below("d"), pairing.below("d/e")) == (["d/1_a", "d/a", "d/a_2", "d/e/x"], ["d/e/x"])
     pairing.unwant("d/a")
     assert (pairing.wanting("d/a_2"), pairing.wants_of("d/a")) == (set(), None)
 

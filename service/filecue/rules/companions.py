@@ -3,8 +3,8 @@
 import re
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from itertools import takewhile
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from filecue.rules import names, selection
@@ -67,7 +67,8 @@ class Pairing:
 
     def __init__(self, *, case_sensitive: bool) -> None:
         self._case_sensitive = case_sensitive
-        self._present: set[str] = set()
+        # By folder.
+        self._present: dict[str, set[str]] = {}
         # By direction: (key, path) in order. Each is built when it is first asked for.
         self._sorted: dict[bool, list[tuple[str, str]]] = {}
         self._wants: dict[str, list[Wanted]] = {}
@@ -117,21 +118,28 @@ class Pairing:
         alike = takewhile(lambda other: self.key(other) == key, self._anchored(Anchor(False, key)))
         return any(other != path and names.split(other)[0] == folder for other in alike)
 
-    def beside(self, path: str) -> list[str]:
-        """The other files that are present in this one's folder."""
-        folder = names.split(path)[0]
-        found = self._anchored(Anchor(True, _backwards(self.key(names.join(folder, "")))))
-        return [other for other in found if other != path and names.split(other)[0] == folder]
+    def inside(self, folder: str) -> Collection[str]:
+        """The files that are present in this very folder."""
+        return self._present.get(folder, ())
+
+    def below(self, folder: str) -> list[str]:
+        """The files that are present in a subfolder, at any depth."""
+        home = f"{folder}/"
+        return [path for path in self._anchored(Anchor(False, self.key(home))) if path.startswith(home)]
 
     def add(self, path: str) -> None:
-        if path not in self._present:
-            self._present.add(path)
+        present = self._present.setdefault(names.split(path)[0], set())
+        if path not in present:
+            present.add(path)
             for backwards, entries in self._sorted.items():
                 insort(entries, self._entry(path, backwards))
 
     def remove(self, path: str) -> None:
-        if path in self._present:
-            self._present.remove(path)
+        folder = names.split(path)[0]
+        if path in self.inside(folder):
+            self._present[folder].remove(path)
+            if not self._present[folder]:
+                del self._present[folder]
             for backwards, entries in self._sorted.items():
                 del entries[bisect_left(entries, self._entry(path, backwards))]
 
@@ -165,7 +173,8 @@ class Pairing:
 
     def _anchored(self, anchor: Anchor) -> Iterator[str]:
         if anchor.backwards not in self._sorted:
-            self._sorted[anchor.backwards] = sorted(self._entry(path, anchor.backwards) for path in self._present)
+            present = chain.from_iterable(self._present.values())
+            self._sorted[anchor.backwards] = sorted(self._entry(path, anchor.backwards) for path in present)
         entries = self._sorted[anchor.backwards]
         position = bisect_left(entries, (anchor.text, ""))
         while position < len(entries) and entries[position][0].startswith(anchor.text):

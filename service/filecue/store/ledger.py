@@ -109,6 +109,25 @@ class Ledger(FiringVerbs):
         return bool(tx.row(sql, source, *map(names.to_bytes, folders)))
 
     @reads
+    def has_open(self, tx: Transaction, source: int, under: str) -> bool:
+        """Whether a firing holds a file in or below a subfolder."""
+        folder, sql = names.to_bytes(under), "SELECT 1 FROM ledger WHERE source = ? AND firing IS NOT NULL AND"
+        return bool(
+            tx.row(f"{sql} folder = ? LIMIT 1", source, folder)
+            or tx.row(f"{sql} folder >= ? AND folder < ? LIMIT 1", source, folder + b"/", folder + b"0")
+        )
+
+    @reads
+    def last_folder(self, tx: Transaction, source: int, marker: str) -> Fingerprint | None:
+        """The marker's folder as its latest firing had it."""
+        found = tx.row(
+            """SELECT version, sha256 FROM files WHERE path = ? AND source = ? AND role = 'folder'
+            AND withdrawn IS NULL ORDER BY firing DESC LIMIT 1""",
+            *(names.to_bytes(marker), source),
+        )
+        return Fingerprint(Version.parse(found[0]), found[1]) if found else None
+
+    @reads
     def is_repeat(self, tx: Transaction, firing: int, source: int, marker: str) -> bool:
         """Whether this version of the marker had started a firing before this one."""
         path = names.to_bytes(marker)

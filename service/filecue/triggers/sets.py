@@ -16,6 +16,7 @@ from filecue.store.ledger import Decision
 from filecue.store.settling import Settling
 from filecue.triggers.context import Context
 from filecue.triggers.files import FileTracker, Judged, Outcome
+from filecue.triggers.nesting import Nesting, folders_of
 from filecue.triggers.standing import Standing
 from filecue.triggers.verifier import Verifier
 
@@ -44,6 +45,7 @@ class SetTracker(FileTracker):
         self._params = params
         self._pairing = Pairing(case_sensitive=trigger.case_sensitive)
         self._verifier = Verifier(context)
+        self._nesting = Nesting(context, self._pairing)
         self._parked: dict[str, Judged] = {}
         # The files whose sets need another look.
         self._stirred: set[str] = set()
@@ -206,9 +208,11 @@ class SetTracker(FileTracker):
         if self._by_folder:
             if passed := await self._passed_over(path, lead.verdict.row):
                 return Outcome(lead, Decision(path, lead.row, passed))
-            still = await self._busy_folder(path) or await self._still_folder(path)
+            still = await self._nesting.wait(path) or await self._still_folder(path)
             if isinstance(still, Wait):
                 return Outcome(lead, still)
+            if await self._nesting.was_handed_over(path):
+                return Outcome(lead, Decision(path, lead.row, Write(lead.verdict.row, "an outer folder's run had it")))
             folder = still
         sums = self._checksum_files(path, members)
         if sums and (wait := await self._verifier.verify(lead, members, sums, folder, self._requirements(path))):
@@ -218,10 +222,11 @@ class SetTracker(FileTracker):
                 wait = wait._replace(deadline=now + delays.retry_delay(now - self._folders[path][1]))
             return Outcome(lead, wait)
         if self._by_folder:
-            # Further markers in one folder make no further runs.
-            known = {each.change.path for each in members}
-            beside = [other for other in self._pairing.beside(path) if other not in known and other not in used]
-            members += [self._parked[other] for other in beside if other in self._parked]
+            # Further markers in or below one folder make no further runs.
+            known = {each.change.path for each in (lead, *members)}
+            below = self._pairing.below(names.split(path)[0])
+            further = [other for other in below if other not in known and other not in used]
+            members += [self._parked[other] for other in further if other in self._parked]
         decision = _decision(lead)._replace(companions=list(map(_decision, members)), folder=folder)
         # An empty companion, or a checksum, has nothing new to say by itself.
         telling = [each for each in members if each not in sums and each.sight.version and each.sight.version.size]
@@ -237,23 +242,14 @@ class SetTracker(FileTracker):
         return [each for each in members if wanted.matches(each.change.path)]
 
     async def _passed_over(self, marker: str, row: Row) -> Write | None:
-        parts = marker.split("/")[:-1]
-        if not parts:
+        folders = folders_of(marker)
+        if not folders:
             self._context.log.warning(
                 "marker_ignored", path=self._context.locate(marker), reason="it is in no subfolder"
             )
             return Write(row, "it is in no subfolder")
-        folders = ["/".join(parts[: length + 1]) for length in range(len(parts))]
         if await self._context.store.ledger.has_own(self._context.key, folders):
             return Write(row._replace(own=True), "the trigger has itself put its folder there")
-        return None
-
-    async def _busy_folder(self, marker: str) -> Wait | None:
-        """Runs for one folder never overlap, whichever markers start them."""
-        context, folder = self._context, names.split(marker)[0]
-        known = [names.join(folder, name) for name in await context.store.ledger.page(context.key, folder, None)]
-        if known and any(row and row.firing is not None for row in await context.store.ledger.rows(context.key, known)):
-            return Wait("changed", "its folder's last run has not ended", context.clock.monotonic() + 1, quiet=True)
         return None
 
     async def _still_folder(self, marker: str) -> Fingerprint | Wait:
@@ -287,7 +283,8 @@ class SetTracker(FileTracker):
                 deadline = min(wait.deadline, context.clock.monotonic() + max(left, 0.05))
                 outcomes.append(Outcome(lead, wait._replace(deadline=deadline)))
                 continue
-            folder = await self._still_folder(path) if self._by_folder and "/" in path else None
+            is_marker = self._by_folder and "/" in path
+            folder = await self._nesting.wait(path) or await self._still_folder(path) if is_marker else None
             if isinstance(folder, Wait):
                 outcomes.append(Outcome(lead, folder))
                 continue
