@@ -269,3 +269,17 @@ def test_one_signal_takes_all_the_files_before_it(filecue):
     filecue.deliver("a.csv", "b.csv", "c.txt", "batch.done")
     assert filecue.configure(patterns="batch.done", requires="*.csv", on_success="delete").once() == 0
     assert (sets(filecue), listing(filecue.inbox)) == ([("batch.done", "a.csv", "b.csv")], ["c.txt"])
+
+
+def test_late_done_file_of_an_ignored_file_says_how_to_run_it(filecue):
+    filecue.deliver("a", "whole", "whole.done")
+    filecue.configure(requires=DONE, existing="ignore").start().wait_log("pass_ended")
+    filecue.deliver("a.done")
+    (line,) = filecue.wait_log("file_waiting", timeout=10)
+    assert line["path"] == str(filecue.inbox / "a.done")
+    assert 'existing = "ignore"' in line["reason"]
+    assert "touch" in line["reason"]
+    assert all_sets(filecue) == []
+    (filecue.inbox / "a").touch()
+    assert all_sets(filecue) == [("a", "a.done")]
+    assert [line["path"] for line in filecue.log("file_waiting") if "companion" in line["reason"]] == [line["path"]]

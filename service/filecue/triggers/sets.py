@@ -21,6 +21,11 @@ from filecue.triggers.standing import Standing
 from filecue.triggers.verifier import Verifier
 
 _UNCLAIMED = Wait("changed", "it is a companion, and waits for its file", quiet=True)
+_UNWANTED = Wait(
+    "changed",
+    "it is a companion, and no new file requires it yet; if its file is already on record, as after "
+    'existing = "ignore" or a failure, touch that or deliver it again',
+)
 
 
 class SetTracker(FileTracker):
@@ -133,6 +138,9 @@ class SetTracker(FileTracker):
                 incomplete.append((outcome, members))
         for outcome in await self._time_out(incomplete, used):
             outcomes[outcome.judged.change.path] = outcome
+        for path, outcome in outcomes.items():
+            if outcome.verdict is _UNCLAIMED and path not in used and not self._is_wanted(path):
+                outcomes[path] = outcome._replace(verdict=_UNWANTED)
 
         # In the order of the leads, which is that of their runs.
         order = {lead.change.path: number for number, lead in enumerate(leads)}
@@ -141,6 +149,10 @@ class SetTracker(FileTracker):
             if isinstance(told, Wait) and change.path in self._parked:
                 self._parked[change.path] = Judged._make((change._replace(reason=names.printable(told.reason)), *rest))
         return sorted(kept, key=lambda each: order.get(each.judged.change.path, -1))
+
+    def _is_wanted(self, companion: str) -> bool:
+        wants = (wanted for lead in self._pairing.wanting(companion) for wanted in self._pairing.wants_of(lead) or ())
+        return any(wanted.matches(companion) for wanted in wants)
 
     def _whole_set(self, change: changes.Change) -> Collection[changes.Change]:
         path = change.path
