@@ -230,3 +230,39 @@ def test_amqp_counts_only_what_is_routed_and_confirmed_and_loses_nothing_in_a_cr
     assert len(filecue.log("run_failed")) == 5
     filecue.stop()
     assert PASSWORD.encode() not in kept(filecue)
+
+
+def test_nats_fails_only_the_attempts_that_lack_a_permission(filecue, nats_server):
+    rights = {
+        "admin": {},
+        "writer": {"publish": {"deny": ["files.Secret", "files.é"]}},
+        "deaf": {"subscribe": {"deny": [">"]}},
+    }
+    users = [{"user": name, "password": PASSWORD, "permissions": each} for name, each in rights.items()]
+    server = nats_server(config=f"authorization: {json.dumps({'users': users}, ensure_ascii=False)}")
+    add_stream(server, "files", user="admin", password=PASSWORD)
+
+    def job(user, subject):
+        keys = {"url": f"nats://{HOST}:{server.port}", "subject": subject, "user": user, "password": PASSWORD}
+        return {"nats": keys, "concurrency": 8}
+
+    jobs = {
+        "mixed": job("writer", "files.{{ file.stem }}"),
+        "accent": job("writer", "files.é"),
+        "deaf": job("deaf", "files.deaf"),
+    }
+    lay_out(filecue, jobs)
+    put(filecue, "mixed", "a.1", "Secret.1", "b.1", "Secret.2", "c.1")
+    put(filecue, "accent", "a")
+    put(filecue, "deaf", "a")
+    filecue.start().wait_log("run_failed", 4, timeout=8)
+    succeed(filecue, "mixed", 3)
+    assert [line["reason"] for line in lines(filecue, "run_failed", "mixed")] == [
+        'the user may not publish to "files.Secret"'
+    ] * 2
+    assert "may not publish" in reason(filecue, "run_failed", "accent")
+    assert "may not subscribe" in reason(filecue, "run_failed", "deaf")
+    # The server says so only once a connection.
+    put(filecue, "deaf", "b")
+    filecue.wait_log("run_failed", 5, timeout=8)
+    assert not filecue.log("destination_unreachable")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 from contextlib import suppress
 from functools import partial
 
@@ -22,31 +23,61 @@ _ACK_SECONDS = 10.0
 # Beyond its limits the server only hangs up, which looks like an outage. The client counts no headers, and no subject.
 _HEADER_BYTES = 160
 _LONGEST_SUBJECT = 3900
+# The client gives the server's words in lower case, and only to its callback.
+_VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "(.*)"')
+
+
+class _Denied(Exception):
+    """The user lacks a permission."""
 
 
 class _Line:
     def __init__(self) -> None:
         self.client = Client()
         self.error: Exception | None = None
-        self._waiting: set[asyncio.Task[PubAck]] = set()
+        # It may not subscribe to its answers, which the server says only once.
+        self.is_deaf = False
+        # Each with its subject.
+        self._waiting: dict[asyncio.Task[PubAck], str] = {}
+        self._denied: dict[asyncio.Task[PubAck], str] = {}
 
     async def publish(self, subject: str, body: bytes, stream: str | None, headers: dict[str, str]) -> PubAck:
         """The client alone would wait out its time for an answer on a connection that has closed."""
         self.error = None
         task = asyncio.create_task(self.client.jetstream().publish(subject, body, _ACK_SECONDS, stream, headers))
-        self._waiting.add(task)
+        self._waiting[task] = subject
         try:
             return await task
         except asyncio.CancelledError:
             ours = asyncio.current_task()
             if ours is None or ours.cancelling():
                 raise
+            if task in self._denied:
+                raise _Denied(self._denied[task]) from None
             raise errors.ConnectionClosedError from None
         finally:
-            self._waiting.discard(task)
+            del self._waiting[task]
+            self._denied.pop(task, None)
 
     async def on_error(self, error: Exception) -> None:
         self.error = error
+        if not (violation := _VIOLATION.search(str(error))):
+            return
+        if violation[1] == "subscription":
+            self.is_deaf = True
+            reason = 'the user may not subscribe to "_INBOX.>" for the answer; the stream may have the message'
+            self._deny(set(self._waiting.values()), reason)
+            return
+        named = re.sub(r"\\(.)", r"\1", violation[2])
+        subjects = {subject for subject in self._waiting.values() if subject.lower() == named}
+        # Of subjects that differ only in case, one may be allowed. The other times out, and is then sent alone.
+        if len(subjects) == 1:
+            self._deny(subjects, f'the user may not publish to "{min(subjects)}"')
+
+    def _deny(self, subjects: set[str], reason: str) -> None:
+        for task, subject in self._waiting.items():
+            if subject in subjects and task.cancel():
+                self._denied[task] = reason
 
     async def on_close(self) -> None:
         for task in self._waiting:
@@ -84,6 +115,8 @@ class Nats(Caller[_Line]):
         call.sent = True
         try:
             ack = await line.publish(subject, body, stream, {"Nats-Msg-Id": run_id, "Content-Type": "application/json"})
+        except _Denied as error:
+            return Result("failed", str(error))
         except NoStreamResponseError:
             # So it also answers while it starts.
             call.sent = False
@@ -130,7 +163,7 @@ class Nats(Caller[_Line]):
         await connection.client.close()
 
     def _is_broken(self, connection: _Line) -> bool:
-        return not connection.client.is_connected
+        return connection.is_deaf or not connection.client.is_connected
 
 
 async def _has_no_stream(client: Client, subject: str) -> bool:
