@@ -85,6 +85,8 @@ Send = Callable[[Call], Awaitable[Result]]
 class Sender(Action):
     """An action whose attempts are calls."""
 
+    gated = True
+
     def __init__(self, job: Job, key: str, ca_file: str | None) -> None:
         self._key, self._ca_file = key, ca_file
         self._redact = secrets.redactor(filter(None, job.secrets))

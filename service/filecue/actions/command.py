@@ -102,6 +102,8 @@ class _Link(asyncio.Protocol):
 
 
 class Command(Action):
+    gated = False
+
     def __init__(self, job: Job, spool_folder: str, launcher: Launcher) -> None:
         assert job.command
         self._job = job

@@ -1,6 +1,6 @@
 """What the dispatcher needs of an action."""
 
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from filecue.config.jobs import Job
 from filecue.rules.runs import Result
@@ -21,6 +21,9 @@ class Execution(Protocol):
 
 
 class Action(Protocol):
+    # All its runs go to one destination, so while that can't be reached, one probes it and the others wait.
+    gated: ClassVar[bool]
+
     async def start(self, context: Context) -> Execution | Result:
         """Begin an attempt that has been committed. A result says why it couldn't begin."""
 

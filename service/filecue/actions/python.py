@@ -125,6 +125,8 @@ class _Call:
 
 
 class Python(Action):
+    gated = False
+
     def __init__(self, job: Job, spool_folder: str) -> None:
         self._job = job
         self._spool_folder = spool_folder

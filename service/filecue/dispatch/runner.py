@@ -103,7 +103,7 @@ class Runner:
             if run.key in self._supervisor.cancelled:
                 return await self.end(route, run, "cancelled", CANCELLED)
             if not (result.in_doubt and job.on_interrupt == "fail"):
-                return await self._await_destination(run, job, result)
+                return await self._await_destination(run, action, result)
             return await self.end(
                 route, run, "failed", Result("failed", f'{result.detail}, and on_interrupt is "fail"')
             )
@@ -124,11 +124,10 @@ class Runner:
             return run._replace(detail={**run.detail, "notices": await self._store.notices.of_firing(run.firing)})
         return await downloads.fetch(route, run) if route.downloads and run.files else run
 
-    async def _await_destination(self, run: Run, job: Job, result: Result) -> None:
+    async def _await_destination(self, run: Run, action: Action, result: Result) -> None:
         if result.alone:
             self.gates.open(run.job)
-        # The Kubernetes action paces its own requests, and its reasons differ from run to run.
-        if job.command or job.python or job.kubernetes or result.alone:
+        if result.alone or not action.gated:
             return await self._postpone(run, result.detail, least=result.wait)
         until_probe = self.gates.close(run.job, result.detail, result.wait)
         is_suspect = result.in_doubt and run.obstructed and self._clock.wall() - run.obstructed > _BENEFIT_OF_DOUBT

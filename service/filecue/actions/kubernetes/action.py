@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 from functools import partial
+from typing import ClassVar
 
 from filecue.actions.kubernetes.api import Api, Trouble
 from filecue.actions.kubernetes.attempt import Attempt
@@ -51,6 +52,9 @@ class Clusters:
 
 
 class KubernetesAction:
+    # It paces its own requests, and its reasons differ from run to run.
+    gated: ClassVar[bool] = False
+
     def __init__(self, name: str, job: Job, clusters: Clusters) -> None:
         assert job.kubernetes
         self._name = name
