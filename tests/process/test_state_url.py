@@ -94,7 +94,7 @@ def test_after_a_copy_to_postgresql_all_goes_on_and_nothing_fires_again(filecue,
     filecue.wait_runs("open", "running", "waiting")
     (failed,) = filecue.wait_runs("bad", "failed")
     url, token, before = postgres.new_database(), filecue.token, [run["id"] for run in filecue.runs()]
-    assert "is in use by another filecue" in refusal(filecue, "state", "copy", filecue.state, url)
+    assert "is in use; stop its service first" in refusal(filecue, "state", "copy", filecue.state, url)
     filecue.stop()
 
     copied = filecue.cli("state", "copy", filecue.state, url)

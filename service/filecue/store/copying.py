@@ -67,6 +67,8 @@ def _back_up(origin: str, target: str) -> list[Copied]:
 async def _move(origin: str, target: str) -> list[Copied]:
     from filecue.store.postgresql.importing import fill
 
+    if presence.find(presence.work_folder(origin)) is not None:
+        raise StateError(f"FROM: {origin} is in use; stop its service first, or its later runs would be repeated")
     with statefile.owned(origin), closing(_open(origin)) as source:
 
         def rows_of(instance: str, table: str, columns: Sequence[str]) -> Iterable[Sequence[Any]]:
