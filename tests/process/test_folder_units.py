@@ -185,28 +185,16 @@ def test_second_marker_during_the_run_makes_one_more_run_after_it(filecue):
     assert all_runs(filecue) == [("r", 5), ("r", 6)]
 
 
-@pytest.mark.each_store
-@pytest.mark.parametrize("keys", [{}, {"requires": "a.bin"}], ids=["alone", "with_companion"])
-def test_kept_folder_that_changes_during_its_run_runs_again(filecue, keys):
-    folder = write(filecue.inbox / "r")
-    filecue.configure(filecue.recorder(HOLD), **UNIT, **keys).start().wait_attempts(1)
-    write(folder, {"deep/late": "x"})
-    filecue.release()
-    filecue.wait_attempts(2, timeout=10)
-    assert all_runs(filecue) == [("r", 5), ("r", 6)]
-    assert not filecue.log("folder_changed")
-
-
-def test_job_that_writes_into_its_kept_folder_is_repeated_once_for_each_marker(filecue):
+def test_job_that_writes_into_its_kept_folder_runs_once_for_each_marker_and_is_reported(filecue):
     folder = write(filecue.inbox / "r")
     filecue.configure(filecue.recorder('printf x >> "$FileName/result"'), **UNIT)
     for _ in range(3):
         assert filecue.once() == 0
-    assert runs(filecue) == [("r", 5), ("r", 6)]
+    assert runs(filecue) == [("r", 5)]
     assert [line["path"] for line in filecue.log("folder_changed")] == [str(folder)]
     (folder / "run.end").touch()
     filecue.start().wait_log("folder_changed", 2, timeout=10)
-    assert runs(filecue)[2:] == [("r", 7), ("r", 8)]
+    assert runs(filecue)[1:] == [("r", 6)]
 
 
 @pytest.mark.each_store

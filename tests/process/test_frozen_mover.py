@@ -36,6 +36,9 @@ def before_calls(act):
     """Has this thread call `act(name)` before each of its calls into the file system."""
 
     def profile(frame, event, function):
+        # The table of mounts is read under a lock, which only this test's movers share.
+        if frame.f_code.co_filename.endswith("system/mounts.py"):
+            return
         if event == "c_call" and function.__name__ in CALLS:
             act(function.__name__)
         elif event == "call" and frame.f_code.co_name == "_rename_exclusive":

@@ -161,7 +161,7 @@ class Runner:
                 )
                 self._reporter.failures += 1
             if then is None and route.trigger.unit == "folder" and isinstance(result, Result):
-                then = await keeping.plan(route, self._store, run)
+                await keeping.report_changes(route, run)
         is_success = outcome == "succeeded" and not isinstance(then, str) and not run.is_report
         ending = self._store.runs.end(run, outcome, result, then, self._notices(route, run, outcome, result))
         if is_success and route.trigger.ends_at_success:

@@ -73,8 +73,6 @@ class Dispose(NamedTuple):
     last: Collection[str] = ()
     # Each is a control file, which the next of its name replaces.
     replaceable: bool = False
-    # The markers of kept folders that are to run again.
-    changed: Collection[str] = ()
 
 
 def new_id(now: float) -> str:
@@ -353,9 +351,6 @@ class Firings:
             elif dispose and dispose.kind and file.role != "inside":
                 self._add_disposal(tx, at, run, file, dispose)
                 continue
-            elif dispose and (file.lead or file.relative) in dispose.changed:
-                self._release_as_changed(tx, at)
-                continue
             elif not file.root:
                 kept.append(at)
             elif dispose and dispose.replaceable and file.is_lead:
@@ -364,13 +359,6 @@ class Firings:
                 tx.execute("INSERT INTO kept VALUES (?, ?, ?, ?, ?)", *place, token(file.given.version))
             if not file.root:
                 self._listeners.on_look_again(tx, source, file.relative, "finished")
-
-    def _release_as_changed(self, tx: Transaction, at: At) -> None:
-        firing, source, path = at
-        row = rows.get(tx, source, path)
-        if row and row.firing == firing:
-            rows.put(tx, source, path, row._replace(firing=None, torn=True))
-        self._listeners.on_look_again(tx, source, names.from_bytes(path), "worked")
 
     def _add_disposal(self, tx: Transaction, at: At, run: Run, file: RunFile, dispose: Dispose) -> None:
         folder = dispose.folders.get(file.lead or file.relative)

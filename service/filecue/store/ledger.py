@@ -127,14 +127,6 @@ class Ledger(FiringVerbs):
         )
         return Fingerprint(Version.parse(found[0]), found[1]) if found else None
 
-    @reads
-    def is_repeat(self, tx: Transaction, firing: int, source: int, marker: str) -> bool:
-        """Whether this version of the marker had started a firing before this one."""
-        path = names.to_bytes(marker)
-        sql = f"SELECT before_version FROM files WHERE {rows.OF_FIRING} AND before_torn = 1"
-        before, row = tx.row(sql, firing, source, path), rows.get(tx, source, path)
-        return bool(before and row and row.version.looks_like(Version.parse(before[0])))
-
     @writes
     def waiting_since(self, tx: Transaction, source: int, files: Sequence[tuple[str, Version]]) -> list[float]:
         """When each of these versions was first found to be waiting for its set, in wall time."""
