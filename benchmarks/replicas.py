@@ -2,7 +2,8 @@
 
 - One replica beside SQLite: `burst` and `python`, each as it is, in three interleaved rounds.
 - Three replicas beside one: 480 files whose job sleeps for half a second, with `max_running = 8` and a `concurrency`
-  that never binds. Timed from the first rename until the last job has ended. One round.
+  that never binds. Timed from the first rename until the last job has ended. One round. The same for 3,000 files whose
+  job ends at once, in three rounds, shows what sharing one write lock costs.
 - Takeover, with the default lease: from the signal to one of three replicas until a file that was put into each of the
   six sources at that moment has had its job start. The worst of three rounds.
 
@@ -40,9 +41,13 @@ def run(workspace: Workspace) -> Iterator[Row]:
             contenders = {"filecue": partial(_on, new, each), "SQLite": each}
             yield interleave(workspace, work, contenders, rounds).row(work, RATE, "SQLite", Target(0.5, at_least=True))
 
-        work = f"{480 // part} jobs that wait, on three replicas"
-        contenders = {name: partial(_waiting, new, size, 480 // part) for name, size in (("filecue", 3), ("one", 1))}
-        yield interleave(workspace, work, contenders, 1).row(work, RATE, "one", Target(2.7, at_least=True))
+        for count, kind, script, target in (
+            (480 // part, "that wait", "sleep 0.5", Target(2.7, at_least=True)),
+            (3000 // part, "that end at once", ":", None),
+        ):
+            work, each = f"{count:,} jobs {kind}, on three replicas", partial(_capped, new, count, script)
+            contenders = {"filecue": partial(each, 3), "one": partial(each, 1)}
+            yield interleave(workspace, work, contenders, 1 if target else rounds).row(work, RATE, "one", target)
 
         for fate, number, bound in (("dead", signal.SIGKILL, 15), ("drained", signal.SIGTERM, 2)):
             work = f"Taking over a {fate} replica's sources"
@@ -84,11 +89,11 @@ def _on(new: Callable[[], str], measure: Callable[..., Samples], scratch: Path) 
     return measure(scratch, {"state": new()})
 
 
-def _waiting(new: Callable[[], str], size: int, count: int, scratch: Path) -> Samples:
+def _capped(new: Callable[[], str], count: int, script: str, size: int, scratch: Path) -> Samples:
     folder, files = scratch / "in", stage(scratch, count)
     folder.mkdir()
     with recording(scratch) as recorder:
-        job = {"command": ["sh", "-c", f"sleep 0.5; . {recorder.script}", "sh", "{{ file.path }}"]}
+        job = {"command": ["sh", "-c", f"{script}; . {recorder.script}", "sh", "{{ file.path }}"]}
         with replicas(scratch, size, {"t": {"path": str(folder)}}, job, {"state": new(), "max_running": 8}) as all_:
             return {RATE: [count / burst.deliver(files, folder, recorder, all_[0].process)]}
 

@@ -180,3 +180,15 @@ def test_stamped_names_differ_and_fit():
 
 def test_a_name_cannot_command_the_terminal():
     assert names.printable("a\x1b[2J\n\udce9é") == "a\\x1b[2J\\n\\xe9é"
+
+
+@pytest.mark.parametrize("count", [1, 2, 4, 10])
+def test_runs_that_are_never_answered_let_a_later_one_probe(count):
+    now, timeout, until_probe = 0.0, 30, delays.LONGEST_RETRY
+    due, first_tried = [0.0] * count, {}
+    # The oldest run that is due probes. The loop ends when that is none of these.
+    while (run := next((run for run, time in enumerate(due) if time <= now), None)) is not None:
+        now += timeout
+        due[run] = now + delays.give_way(now - first_tried.setdefault(run, now), until_probe)
+        now += until_probe
+        assert now < 3 * 3600

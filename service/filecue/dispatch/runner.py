@@ -23,9 +23,6 @@ from filecue.store.firings import Dispose
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 
-# A run that has gone unanswered for this long may itself be the cause, and lets others probe.
-_BENEFIT_OF_DOUBT = 60.0
-
 
 class OutsideWindows(Exception):
     """The run has yet to begin, and its trigger's windows are closed."""
@@ -130,8 +127,8 @@ class Runner:
         if result.alone or not action.gated:
             return await self._postpone(run, result.detail, least=result.wait)
         until_probe = self.gates.close(run.job, result.detail, result.wait)
-        is_suspect = result.in_doubt and run.obstructed and self._clock.wall() - run.obstructed > _BENEFIT_OF_DOUBT
-        return await self._store.runs.postpone(run, 3 * until_probe if is_suspect else 0, result.detail)
+        unanswered = self._clock.wall() - run.obstructed if result.in_doubt and run.obstructed else 0.0
+        return await self._store.runs.postpone(run, delays.give_way(unanswered, until_probe), result.detail)
 
     async def conclude(self, route: Route, run: Run, result: Result, seconds: float | None = None) -> None:
         job, result = self._jobs[run.job], result.redacted(self._reporter.redact)

@@ -9,6 +9,7 @@ POLL_WHILE_NOTIFIED = 300.0
 PROBE = 1.0
 LONGEST_BACKOFF = 3600.0
 LONGEST_RETRY = 10.0
+_BENEFIT_OF_DOUBT = 60.0
 
 
 def poll_interval(configured: float | None, default: float = POLL, *, notified: bool) -> float:
@@ -33,3 +34,11 @@ def backoff(base: float, failures: int, jitter: float) -> float:
 def retry_delay(waited: float) -> float:
     """The wait before another try at something that has been in the way for `waited` seconds."""
     return min(max(waited / 4, 0.25), LONGEST_RETRY)
+
+
+def give_way(unanswered: float, until_probe: float) -> float:
+    """How long a run that has had no answer for so long leaves the probing to others: it may itself be the cause.
+
+    The wait grows, so that several such runs can't keep all the turns among themselves.
+    """
+    return max(3 * until_probe, min(unanswered, LONGEST_DELAY)) if unanswered > _BENEFIT_OF_DOUBT else 0.0
