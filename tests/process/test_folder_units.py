@@ -223,14 +223,15 @@ def test_outer_folder_waits_for_the_run_and_disposal_of_an_inner_one(filecue):
     assert runs(filecue) == [("inner", 5), ("r", 1)]
 
 
-def test_inner_folder_joins_the_repeat_of_a_running_one_and_runs_alone_when_that_is_through(filecue):
+def test_inner_folder_that_comes_during_or_after_the_run_of_a_kept_one_runs_alone_after_it(filecue):
     outer = write(filecue.inbox / "r")
     filecue.configure(filecue.recorder(HOLD, concurrency=3), **UNIT, recursive=True).start().wait_attempts(1)
     write(outer / "during")
     write(filecue.inbox / "later")
     wait_for(lambda: any("later" in name for _, name, _ in filecue.seen()))
+    assert len(filecue.attempts()) == 2
     filecue.release()
     filecue.wait_attempts(3, "end")
     filecue.wait_idle()
     write(outer / "after")
-    assert all_runs(filecue) == [("r", 5), ("r", 10), ("after", 5)]
+    assert all_runs(filecue) == [("r", 5), ("during", 5), ("after", 5)]
