@@ -8,8 +8,8 @@ import nats
 import pytest
 
 from tests.support.brokers import PASSWORD
-from tests.support.receivers import HOST, free_port, kept, lay_out, lines, put
-from tests.support.service import wait_for
+from tests.support.receivers import HOST, kept, lay_out, lines, put
+from tests.support.service import free_port, wait_for
 
 BURST = [f"{number}.csv" for number in range(200)]
 

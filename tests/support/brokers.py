@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 
 from tests.support.needs import need, need_program
-from tests.support.receivers import HOST, free_port
-from tests.support.service import wait_for
+from tests.support.receivers import HOST
+from tests.support.service import free_port, wait_for
 
 # Debian's wrapper on PATH would change to the user rabbitmq, and to the system's folders.
 RABBITMQ = "/usr/lib/rabbitmq/bin/rabbitmq-server"

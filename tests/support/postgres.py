@@ -5,7 +5,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -18,17 +17,12 @@ import asyncpg
 import pytest
 
 from tests.support.needs import need, need_program
-from tests.support.service import wait_for
+from tests.support.service import free_port, wait_for
 
 PASSWORD = "pg-s3cret/word"
 _LOGIN = "filecue:pg-s3cret%2Fword"
 # Neither server runs as root.
 _USER = "nobody" if os.geteuid() == 0 else None
-
-
-def free_port():
-    with closing(socket.create_server(("127.0.0.1", 0))) as listener:
-        return listener.getsockname()[1]
 
 
 def query(url, sql, schema="filecue_default"):

@@ -4,7 +4,6 @@ import asyncio
 import email
 import email.policy
 import json
-import socket
 import ssl
 import subprocess
 import threading
@@ -16,15 +15,10 @@ from aiohttp import web
 from aiosmtpd.smtp import SMTP, AuthResult
 
 from tests.support.needs import need_program
+from tests.support.service import free_port
 
 HOST = "127.0.0.1"
 LOGIN = {"username": "sender", "password": "mail-pa55word"}
-
-
-def free_port():
-    with socket.socket() as free:
-        free.bind((HOST, 0))
-        return free.getsockname()[1]
 
 
 def lay_out(filecue, jobs, top=None, **triggers):

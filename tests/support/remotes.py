@@ -8,7 +8,6 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from contextlib import closing, suppress
@@ -19,15 +18,10 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support.needs import need
-from tests.support.service import wait_for
+from tests.support.service import free_port, wait_for
 
 # Filled by .ci/install-cluster.
 INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "filecue-tests" / "bin"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def make_key(path, passphrase=""):

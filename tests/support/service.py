@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -34,6 +35,11 @@ def wait_for(condition, timeout=30):
         assert time.monotonic() < deadline, f"still false after {timeout} s"
         time.sleep(0.02)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def toml(value):

@@ -4,7 +4,7 @@ Their SQL is SQLite's, kept to what `postgresql.dialect` can translate. Writes n
 """
 
 import functools
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence, Sized
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence, Sized
 from importlib.resources import files
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -44,7 +44,7 @@ class Transaction(Protocol):
         """The first row, or None."""
 
     def glob(self, column: str, pattern: bytes) -> tuple[str, object]:
-        """A condition with one placeholder, and its value: the path matches, with ASCII letters in either case."""
+        """A condition with one placeholder, and its value: the path matches `*` and `?`, ASCII in either case."""
 
     def tell(self, *news: object) -> None:
         """Have the other replicas hear this, once it has been committed. It must be fit for JSON."""
@@ -104,6 +104,13 @@ def among(items: Sized) -> str:
 def replacing(key: str, columns: str) -> str:
     """The end of an INSERT. In a row that has this key already, these columns become those of the new row."""
     return f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in columns.split())
+
+
+def distinct(tx: Transaction, sql: str, *values: object) -> Iterator[str]:
+    """At one step through an index for each. `sql` gives the least text that is greater than its last placeholder."""
+    text = ""
+    while text := tx.row(sql, *values, text)[0]:
+        yield text
 
 
 class Verbs:

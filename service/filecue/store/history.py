@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from filecue.rules import names
 from filecue.rules.runs import OPEN_STATES, RunFile
 from filecue.store import holdings
-from filecue.store.database import Transaction, Verbs, among, reads
+from filecue.store.database import Transaction, Verbs, among, distinct, reads
 from filecue.store.sources import Memory
 
 _UNHANDLED = "state IN ('failed', 'missed') AND dismissed IS NULL"
@@ -175,7 +175,7 @@ class History(Verbs):
         if wanted.globs:
             choices, patterns = [], []
             for glob, sources in wanted.globs.items():
-                matches, pattern = tx.glob("path", names.to_bytes(glob.replace("[", "[[]")))
+                matches, pattern = tx.glob("path", names.to_bytes(glob))
                 choices.append(f"({matches} AND source IN ({', '.join(map(str, sources))}))" if sources else matches)
                 patterns.append(pattern)
             conditions[f"EXISTS (SELECT 1 FROM files WHERE firing = runs.firing AND ({' OR '.join(choices)}))"] = (
@@ -224,10 +224,8 @@ class History(Verbs):
         return [(*(open_runs if state in OPEN_STATES else ended_runs), state) for state in states]
 
     def _jobs_of(self, tx: Transaction, source: int) -> Iterator[str]:
-        """All that it has runs of, at one step through the index for each."""
-        job = ""
-        while job := tx.row("SELECT min(job) FROM runs WHERE job <> '' AND source = ? AND job > ?", source, job)[0]:
-            yield job
+        """All that it has runs of."""
+        return distinct(tx, "SELECT min(job) FROM runs WHERE job <> '' AND source = ? AND job > ?", source)
 
     def _runs(self, tx: Transaction, keys: Sequence[int], most_files: int) -> list[RunRecord]:
         found = tx.rows(

@@ -9,7 +9,7 @@ from filecue.rules import names
 from filecue.rules.changes import Withdraw, Write
 from filecue.rules.values import Event, Fingerprint, Row, Version, token
 from filecue.store import arrivals, rows
-from filecue.store.database import Transaction, among, reads, writes
+from filecue.store.database import Transaction, among, reads, replacing, writes
 from filecue.store.firings import Fired, FiringVerbs, Plan
 
 
@@ -137,11 +137,8 @@ class Ledger(FiringVerbs):
                 "SELECT since FROM incomplete WHERE source = ? AND path = ? AND version = ?", *at, _lasting(version)
             )
             if not found:
-                tx.execute(
-                    """INSERT INTO incomplete VALUES (?, ?, ?, ?) ON CONFLICT (source, path)
-                    DO UPDATE SET version = excluded.version, since = excluded.since""",
-                    *(*at, _lasting(version), tx.now),
-                )
+                sql = f"INSERT INTO incomplete VALUES (?, ?, ?, ?) {replacing('source, path', 'version since')}"
+                tx.execute(sql, *at, _lasting(version), tx.now)
             times.append(found[0] if found else tx.now)
         return times
 

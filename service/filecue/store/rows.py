@@ -5,11 +5,12 @@ from typing import Any
 
 from filecue.rules import names
 from filecue.rules.values import Row, Version, token
-from filecue.store.database import Transaction
+from filecue.store.database import Transaction, replacing
 
 # A file of a firing, in the tables `files` and `intents`.
 OF_FIRING = "firing = ? AND source = ? AND path = ?"
 _AT = "source = ? AND folder = ? AND shard = ? AND name = ?"
+_AGAIN = replacing("source, folder, shard, name", "version sha256 gone own torn firing")
 
 
 def key(source: int, path: bytes) -> tuple[int, bytes, int, bytes]:
@@ -40,10 +41,8 @@ def get(tx: Transaction, source: int, path: bytes) -> Row | None:
 def put_many(tx: Transaction, source: int, changes: Sequence[tuple[bytes, Row | None]]) -> None:
     """None removes a path's row."""
     tx.for_rows(
-        """INSERT INTO ledger (source, folder, shard, name, version, sha256, gone, own, torn, firing) VALUES {rows}
-        ON CONFLICT (source, folder, shard, name) DO UPDATE SET version = excluded.version,
-            sha256 = excluded.sha256, gone = excluded.gone, own = excluded.own, torn = excluded.torn,
-            firing = excluded.firing""",
+        f"""INSERT INTO ledger (source, folder, shard, name, version, sha256, gone, own, torn, firing)
+        VALUES {{rows}} {_AGAIN}""",
         [(*key(source, path), token(row.version), *row[1:]) for path, row in changes if row],
     )
     if removed := [key(source, path) for path, row in changes if row is None]:

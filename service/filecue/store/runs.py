@@ -10,7 +10,7 @@ from filecue.rules.notices import Notice
 from filecue.rules.runs import Outcome, Result, Run
 from filecue.store import activity, notices, replicas
 from filecue.store.claims import FOR_US, load
-from filecue.store.database import Transaction, among, reads, writes
+from filecue.store.database import Transaction, among, distinct, reads, writes
 from filecue.store.firings import READY, Dispose, FiringVerbs
 
 _OPEN = "ended IS NULL AND instance = ?"
@@ -79,12 +79,8 @@ class Runs(FiringVerbs):
 
     @reads
     def waiting_jobs(self, tx: Transaction) -> list[str]:
-        """At one step through the index for each."""
         sql = f"SELECT min(job) FROM runs WHERE {_OPEN} AND state = 'waiting' AND job > ?"
-        jobs = [""]
-        while job := tx.row(sql, self.database.instance, jobs[-1])[0]:
-            jobs.append(job)
-        return jobs[1:]
+        return list(distinct(tx, sql, self.database.instance))
 
     @writes
     def wake_due(self, tx: Transaction) -> float | None:

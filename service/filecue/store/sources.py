@@ -238,10 +238,10 @@ class Sources(Verbs):
     @writes
     def remember(self, tx: Transaction, source: int, memory: Memory, *, accepted: bool = False) -> None:
         """`accepted` says that this memory answers an operator's `accept`."""
-        tx.execute("UPDATE sources SET memory = ? WHERE key = ?", memory.dump(), source)
-        if self.database.is_shared:
-            tx.then(self._listeners.remembered, source, memory.dump())
-            tx.tell("remembered", source, memory.dump())
+        text = memory.dump()
+        tx.execute("UPDATE sources SET memory = ? WHERE key = ?", text, source)
+        tx.then(self._listeners.remembered, source, text)
+        tx.tell("remembered", source, text)
         if accepted:
             tx.execute("UPDATE sources SET accepted = 0 WHERE key = ?", source)
 

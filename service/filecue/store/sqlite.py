@@ -64,7 +64,7 @@ class _Transaction(Agenda):
         return self._connection.execute(sql, values).fetchone()
 
     def glob(self, column: str, pattern: bytes) -> tuple[str, object]:
-        return f"lower(CAST({column} AS TEXT)) GLOB lower(CAST(? AS TEXT))", pattern
+        return f"lower(CAST({column} AS TEXT)) GLOB lower(CAST(? AS TEXT))", pattern.replace(b"[", b"[[]")
 
     def tell(self, *news: object) -> None:
         """There is no other replica."""

@@ -14,6 +14,7 @@ from filecue.rules.intents import Intent
 from filecue.rules.values import Sight
 from filecue.sources.local import entries, syscalls
 from filecue.sources.local.looking import Looker
+from filecue.sources.local.tree import opened
 from filecue.system.mounts import mount_of
 
 # Added to the private name, on the target: a folder for copies in the making; one that is whole; one that is about
@@ -24,12 +25,12 @@ _PART, _DRAFT, _FINAL, _JUNK = ".part", ".draft", ".copy", ".junk"
 def draft(intent: Intent, looker: Looker, path: str, seen: Sight, folder: str) -> None:
     """Copy what was `seen` at `path` into `folder`."""
     private, own = intent.private_name, secrets.token_hex(8)
-    with entries.opened(folder) as target:
+    with opened(folder) as target:
         # A file's draft is replaced in one step.
         _discard(private, target, [_PART, _DRAFT] if intent.is_folder else [_PART])
         os.mkdir(private + _PART, 0o700, dir_fd=target)
         try:
-            with entries.opened(private + _PART, target) as part:
+            with opened(private + _PART, target) as part:
                 looker.copy(path, part, own, target_is_local=mount_of(folder).local)
                 after = looker.look(path)
                 if after.version != seen.version or (intent.is_folder and after.sha256 != seen.sha256):

@@ -6,17 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from filecue.sources.local import subtrees
-from filecue.sources.local.tree import FOLDER
-
-
-@contextmanager
-def opened(folder: str, parent: int | None = None) -> Iterator[int]:
-    """Below a parent, no link is followed."""
-    descriptor = os.open(folder, FOLDER if parent is None else FOLDER | os.O_NOFOLLOW, dir_fd=parent)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+from filecue.sources.local.tree import opened
 
 
 def exists(name: str, folder: int | None = None) -> bool:

@@ -20,9 +20,9 @@ from filecue.rules.intents import Intent
 from filecue.rules.values import Fingerprint, Sight
 from filecue.sources.local import copies, entries, subtrees, syscalls
 from filecue.sources.local.content import version_of
-from filecue.sources.local.entries import exists, opened
+from filecue.sources.local.entries import exists
 from filecue.sources.local.looking import Looker
-from filecue.sources.local.tree import NOT_THERE, Tree, describe
+from filecue.sources.local.tree import NOT_THERE, Tree, describe, opened
 from filecue.sources.protocol import Progress, lost_mount
 from filecue.system.mounts import is_mounted, mount_of
 

@@ -5,22 +5,13 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from filecue.rules import names
 from filecue.rules.values import Sight, Version
 from filecue.sources.local import content, syscalls
 from filecue.sources.local.content import Beat
-from filecue.sources.local.tree import FOLDER
-
-
-@contextmanager
-def _entered(parent: int, name: str) -> Iterator[int]:
-    descriptor = os.open(name, FOLDER | os.O_NOFOLLOW, dir_fd=parent)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+from filecue.sources.local.tree import opened
 
 
 def _walk(beat: Beat, folder: int, path: str) -> Iterator[tuple[int, str, os.stat_result]]:
@@ -32,7 +23,7 @@ def _walk(beat: Beat, folder: int, path: str) -> Iterator[tuple[int, str, os.sta
         status = os.lstat(name, dir_fd=folder)
         yield folder, names.join(path, name), status
         if stat.S_ISDIR(status.st_mode):
-            with _entered(folder, name) as inner:
+            with opened(name, folder) as inner:
                 yield from _walk(beat, inner, names.join(path, name))
 
 
@@ -58,7 +49,7 @@ def survey(beat: Beat, folder: int, is_open: Callable[[int, str, int], bool]) ->
 def copy(beat: Beat, folder: int, target: int, name: str, new_name: str) -> None:
     """Make a durable copy under a name that is free."""
     os.mkdir(new_name, 0o700, dir_fd=target)
-    with _entered(folder, name) as original, _entered(target, new_name) as new:
+    with opened(name, folder) as original, opened(new_name, target) as new:
         for entry in os.listdir(original):
             beat()
             mode = os.lstat(entry, dir_fd=original).st_mode
@@ -73,7 +64,7 @@ def copy(beat: Beat, folder: int, target: int, name: str, new_name: str) -> None
 
 
 def remove(parent: int, name: str) -> None:
-    with _entered(parent, name) as folder:
+    with opened(name, parent) as folder:
         status = os.fstat(folder)
         if status.st_dev != os.fstat(parent).st_dev:
             raise OSError(errno.EBUSY, f"{name} is a mount, which is not emptied")

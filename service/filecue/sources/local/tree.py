@@ -29,6 +29,16 @@ def _open_subfolder(name: str, parent: int) -> int:
         raise (NotADirectoryError(errno.ENOTDIR, "it is a link") if error.errno == errno.ELOOP else error) from None
 
 
+@contextmanager
+def opened(folder: str, parent: int | None = None) -> Iterator[int]:
+    """Below a parent, no link is followed."""
+    descriptor = os.open(folder, FOLDER if parent is None else FOLDER | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 class Tree:
     """The source as it is during one blocking call. It keeps open the folders on the way to the last one used."""
 

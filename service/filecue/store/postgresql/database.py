@@ -86,14 +86,16 @@ class PostgresDatabase(Committer):
             replicas = await self._begin(connection)
             tx = PostgresTransaction(connection, self._clock.wall(), replicas)
             commit = Commit(await tx.run(work), tx)
-            # In hex it needs no parameter, and so can travel with the COMMIT.
-            content = f"convert_from(decode('{json.dumps(list(tx.news)).encode().hex()}', 'hex'), 'UTF8')"
-            telling = f"""INSERT INTO news (sender, content) VALUES ('{self.owner}', {content});
-                NOTIFY {self.schema}, '{self.owner}';"""
-            await self._end(connection, f"{telling} COMMIT" if tx.news else "COMMIT", commit)
+            await self._end(connection, f"{self._telling(tx)} COMMIT" if tx.news else "COMMIT", commit)
             return commit
 
         return await self._writer.use(transact)
+
+    def _telling(self, tx: PostgresTransaction) -> str:
+        """In hex the news needs no parameter, and so can travel with the COMMIT."""
+        content = f"convert_from(decode('{json.dumps(list(tx.news)).encode().hex()}', 'hex'), 'UTF8')"
+        return f"""INSERT INTO news (sender, content) VALUES ('{self.owner}', {content});
+            NOTIFY {self.schema}, '{self.owner}';"""
 
     async def _begin(self, connection: "Connection[Any]") -> int:
         """Returns the number of replicas, with this process as one."""

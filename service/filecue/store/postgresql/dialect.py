@@ -18,7 +18,7 @@ _REWRITES = [
     (r"\bNOT IN \(\)", "<> ALL ('{}')"),
     (r"\bIN \(\)", "= ANY ('{}')"),
 ]
-_GLOB_PARTS = re.compile(r"\[\^?.[^]]*\]|.", re.DOTALL)
+_WILDCARDS = {"*": ".*", "?": r"[^\u0080-\u00bf][\u0080-\u00bf]*"}
 
 
 @lru_cache(4096)
@@ -59,12 +59,5 @@ def kinds_of(columns: Iterable[Sequence[object]]) -> Kinds:
 
 def regex_of(glob: bytes) -> str:
     """For a path that has been read as Latin-1, so that bytes which are no UTF-8 do no harm."""
-
-    def translate(match: re.Match[str]) -> str:
-        part = match[0]
-        if len(part) > 1:
-            return "[" + re.sub(r"[\\[]", r"\\\g<0>", part[1:])
-        wild = {"*": ".*", "?": r"[^\u0080-\u00bf][\u0080-\u00bf]*"}
-        return wild.get(part) or f"\\u{ord(part):04x}"
-
-    return f"^{_GLOB_PARTS.sub(translate, glob.decode('latin-1'))}$"
+    parts = (_WILDCARDS.get(char) or f"\\u{ord(char):04x}" for char in glob.decode("latin-1"))
+    return f"^{''.join(parts)}$"
