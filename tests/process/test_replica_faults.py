@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from collections import Counter
 from itertools import cycle
@@ -111,6 +112,22 @@ def test_a_replica_that_is_cut_off_ends_its_job_first_and_joins_again(fleet):
     # What it had to say of its own attempt was refused.
     assert home.query("SELECT detail FROM attempts WHERE number = 1") == [("the service ended while it ran",)]
     assert len(a.log("lease_in_doubt")) == len(a.log("lease_lost")) == 1
+
+
+def test_a_replica_that_wakes_without_its_lease_kills_its_job_and_logs_only_json(fleet):
+    script = f"if [ $REPLICA = a ]; then trap '' TERM; while :; do sleep 0.1; done; fi; {HOLD}"
+    home = fleet.home.configure_each({"t": {}}, {"j": marking(script)})
+    (a,) = fleet.start("a")
+    home.put("t/1")
+    ((_, pid, _, _),) = fleet.wait_marks(1)
+    fleet.start("b")
+    a.process.send_signal(signal.SIGSTOP)
+    fleet.wait_marks(2)
+    a.process.send_signal(signal.SIGCONT)
+    a.wait_log("started", 2)
+    wait_for(lambda: subprocess.run(["ps", "-o", "stat=", pid], capture_output=True).stdout[:1] in (b"", b"Z"))
+    home.release()
+    fleet.wait_done(1)
 
 
 def test_a_replica_that_freezes_inside_a_statement_holds_nobody_up(fleet):

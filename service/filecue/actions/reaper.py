@@ -10,9 +10,15 @@ from filecue.actions.groups import KILL_AFTER
 from filecue.actions.orphans import Orphan
 
 
+class _OwnOrphan(Orphan):
+    def _leaders(self) -> list[int]:
+        """Only the lock counts: by now the run's id may be that of another replica's attempt on this machine."""
+        return []
+
+
 async def end_attempts(folder: str, grace: float) -> None:
-    orphans = [Orphan(folder, run_id, 0) for run_id in spools.run_ids(folder)]
-    waits = {asyncio.ensure_future(orphan.wait()): orphan for orphan in orphans if orphan.lives()}
+    orphans = [_OwnOrphan(folder, run_id, 0) for run_id in spools.run_ids(folder)]
+    waits = {asyncio.ensure_future(orphan.wait()): orphan for orphan in orphans if await orphan.lives()}
     for force, patience in ((False, grace), (True, 1.0)):
         if left := [wait for wait in waits if not wait.done()]:
             for wait in left:
