@@ -84,6 +84,28 @@ def test_open_writer_of_another_users_file_is_waited_for(filecue, all_seen, firs
 
 @linux_only
 @pytest.mark.usefixtures("unprivileged")
+@pytest.mark.parametrize("interruption", ["kill", "reload"])
+def test_open_writer_of_another_users_file_is_remembered(filecue, all_seen, interruption):
+    need(os.geteuid() == 0, "root, to make another user's file")
+    filecue.start()
+    with (filecue.inbox / "a").open("wb", buffering=0) as file:
+        os.fchown(file.fileno(), NOBODY, NOBODY)
+        file.write(b"first")
+        wait_for(lambda: filecue.query("""SELECT 1 FROM sources WHERE status LIKE '%"settling": 1%'"""))
+        if interruption == "kill":
+            filecue.kill()
+            filecue.start()
+        else:
+            filecue.configure(order="name").reload()
+        (filecue.inbox / "b").write_text("b")
+        filecue.wait_attempts(1)
+        time.sleep(3 * SETTLE)
+        file.write(b" second")
+    assert all_seen() == [("created", "a", "first second"), ("created", "b", "b")]
+
+
+@linux_only
+@pytest.mark.usefixtures("unprivileged")
 def test_another_users_file_is_not_kept_waiting_by_times_set_after_its_close(filecue):
     need(os.geteuid() == 0, "root, to make another user's file")
     filecue.start()

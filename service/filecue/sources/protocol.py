@@ -113,6 +113,11 @@ class Source(Protocol):
     def relative(self, location: str) -> str | None:
         """The path in this source of a disposal's destination, if it lies inside."""
 
+    def open_files(self) -> Mapping[str, bool]:
+        """What only its notifications have shown of writers, for `recall_open_files` after a restart or a reload."""
+
+    def recall_open_files(self, files: Mapping[str, bool]) -> None: ...
+
     def refocus(self) -> None:
         """Its selection has changed."""
 

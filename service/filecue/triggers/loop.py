@@ -156,6 +156,7 @@ class PollLoop(ABC):
     def recall(self, status: Mapping[str, Any]) -> None:
         """What it said of itself before a restart or a reload."""
         self._account.recall(status)
+        self.context.source.recall_open_files(status.get("open_files", {}))
 
     def status(self) -> dict[str, Any]:
         now, wall = self.context.clock.monotonic(), self.context.clock.wall()
@@ -172,6 +173,7 @@ class PollLoop(ABC):
             "checking": self._in_pass,
             "detection": "inotify" if source.notified else "probe" if source.probe_interval < math.inf else "poll",
             "settling": self.settling,
+            "open_files": source.open_files(),
             "problem": self.problem,
             "unreadable": dict(islice(self.unread.items(), 10)),
             **({"next_pass": upcoming, "next_pass_reason": why} if upcoming < math.inf else {}),

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Self, TypeVar
 
@@ -39,6 +39,7 @@ class LocalSource:
         self.url = root
         self.hints = Hints()
         self.place = Place()
+        self._detect = detect
         writers = Writers(expiry=max(10 * settle, 30.0))
         self._watcher = Watcher(selection, detect, notifications, self.hints, writers)
         self._lister = Lister(selection, self._watcher, scratch)
@@ -67,6 +68,14 @@ class LocalSource:
 
     def relative(self, location: str) -> str | None:
         return names.relative_to(location, self._resolved or self.url)
+
+    def open_files(self) -> Mapping[str, bool]:
+        return self._watcher.writers.summary()
+
+    def recall_open_files(self, files: Mapping[str, bool]) -> None:
+        # Otherwise no close would ever be heard of.
+        if self._detect == "auto":
+            self._watcher.writers.recall(files)
 
     def refocus(self) -> None:
         self._watcher.forget_unselected()

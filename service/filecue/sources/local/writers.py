@@ -1,12 +1,17 @@
 """Writers that inotify has shown and that haven't closed their files, for where no lease can be had."""
 
 import time
+from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
 # The kernel announces a new file just before its creator counts as a writer.
 _CREATION = 1.0
 # A file that was created and written is closed in the end, unless it was a new hard link that was then truncated.
 _STALLED_UPLOAD = 24 * 3600.0
+_REMEMBERED = 1000
+# The stretch of an upload that began under an earlier watcher.
+_EARLIER = -1
 
 
 class _Mark(NamedTuple):
@@ -30,7 +35,8 @@ class Writers:
     def written(self, path: str) -> bool:
         """Says whether this is the first sign of the writer."""
         before = self._marks.get(path)
-        self._marks[path] = _Mark(time.monotonic(), True, before.created_in if before else None)
+        created_in = before.created_in if before else None
+        self._marks[path] = _Mark(time.monotonic(), True, self._stretch if created_in == _EARLIER else created_in)
         return before is None
 
     def lost_track(self) -> None:
@@ -59,6 +65,17 @@ class Writers:
         if lease is None:
             return age < self._lifetime(mark)
         return not mark.written and age < _CREATION
+
+    def summary(self) -> dict[str, bool]:
+        """For the next watcher: the files that have been open longest, and whether each is a new one."""
+        now = time.monotonic()
+        live = ((path, mark) for path, mark in self._marks.items() if now - mark.time < self._lifetime(mark))
+        return {path: mark.created_in in (self._stretch, _EARLIER) for path, mark in islice(live, _REMEMBERED)}
+
+    def recall(self, summary: Mapping[str, bool]) -> None:
+        """Each may have been closed unseen, so its mark expires unless another write shows that it wasn't."""
+        now = time.monotonic()
+        self._marks |= {path: _Mark(now, True, _EARLIER if is_new else None) for path, is_new in summary.items()}
 
     def expire(self) -> None:
         now = time.monotonic()

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import math
-from collections.abc import AsyncGenerator, Awaitable, Collection, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
@@ -56,6 +56,12 @@ class RemoteSource:
 
     def relative(self, location: str) -> str | None:
         return names.relative_to(location, self.url)
+
+    def open_files(self) -> Mapping[str, bool]:
+        return {}
+
+    def recall_open_files(self, files: Mapping[str, bool]) -> None:
+        pass
 
     def refocus(self) -> None:
         pass
