@@ -275,6 +275,15 @@ def test_a_job_is_checked_when_a_trigger_begins_to_use_it(filecue):
     assert "no-such-program" in reload(filecue, "reload_failed")["output"]
 
 
+def test_reloads_start_no_more_workers_for_a_job_that_only_gets_notices(filecue):
+    (filecue.home / "tasks.py").write_text("def tell(run): pass")
+    jobs = {"j": {"command": "true", "notify": {"jobs": "tell"}}, "tell": {"python": "tasks:tell"}}
+    filecue.configure(top={"jobs": jobs}).start()
+    (worker,) = descendants(filecue.process.pid)
+    reload(filecue)
+    assert descendants(filecue.process.pid) == [worker]
+
+
 def test_a_stop_during_a_reload_is_prompt_and_leaves_no_worker(filecue):
     (filecue.home / "slow.py").write_text(
         "import os, time\nopen('new', 'w').write(str(os.getpid()))\nos.rename('new', 'pid')\ntime.sleep(600)\n"

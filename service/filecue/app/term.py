@@ -164,8 +164,8 @@ class Term:
         host, dispatcher, maker = self._host, self.dispatcher, self._maker
         old, since = host.settings.jobs, host.clock.wall()
         fresh = maker.make({name: job for name, job in settings.jobs.items() if job != old.get(name)})
-        # A job that no trigger has named so far has never been checked.
-        used = {job for trigger in host.settings.triggers.values() for job in (*trigger.job, *trigger.on_missed)}
+        # A job that nothing has used so far has never been checked.
+        used = host.settings.used_jobs
         unchecked = {name: action for name, action in self._actions.items() if name not in used}
         try:
             selections = await preflight(settings, unchecked | fresh)

@@ -2,12 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PrivateAttr,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr
 
 from filecue.config import fields
 from filecue.config.destinations import Smtp
@@ -98,6 +93,17 @@ class Settings(Model):
                 )
         found[None] = [each for name in trigger.job for each in found[name]]
         return {name: some for name, some in found.items() if some}
+
+    def params_of(self, trigger: Trigger) -> dict[str, JsonValue]:
+        """Those of its first job, which name a file's companions."""
+        return self.jobs[trigger.job[0]].params | trigger.params
+
+    @property
+    def used_jobs(self) -> set[str]:
+        """Those that a trigger, a missed deadline or a notice can start."""
+        owners: list[Job | Trigger] = [*self.jobs.values(), *self.triggers.values()]
+        of_notices = {job for owner in owners if owner.notify for job in (*owner.notify.jobs, MAIL_JOB)}
+        return of_notices | {job for trigger in self.triggers.values() for job in (*trigger.job, *trigger.on_missed)}
 
     @property
     def credentials(self) -> list[str]:

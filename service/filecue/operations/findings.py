@@ -223,7 +223,7 @@ class Case:
     async def _missing_companions(self) -> AsyncIterator[Finding]:
         route, trigger = self.route, self.trigger
         pairing = Pairing(case_sensitive=trigger.case_sensitive)
-        params = self.scene.settings.jobs[trigger.job[0]].params | trigger.params
+        params = self.scene.settings.params_of(trigger)
         # The trigger's own source would take a listing to mean that the folder's changes have been seen.
         source = kinds.unwatched(route.source.url, route.selection, trigger)
         for text in trigger.companions:

@@ -9,7 +9,6 @@ from filecue.actions.protocol import Action
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
 from filecue.rules import dated, names, places
-from filecue.rules.notices import MAIL_JOB
 from filecue.rules.selection import Selection
 from filecue.sources import kinds
 from filecue.store import statefile
@@ -30,9 +29,7 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
     paths = {
         path for trigger in settings.triggers.values() for path in (*map(dated.root_of, trigger.path), *trigger.targets)
     }
-    used = {job for trigger in settings.triggers.values() for job in (*trigger.job, *trigger.on_missed)}
-    notifies = [each.notify for each in settings.jobs.values()] + [each.notify for each in settings.triggers.values()]
-    used |= {job for notify in notifies if notify for job in (*notify.jobs, MAIL_JOB)}
+    used = settings.used_jobs
     checks = {name: asyncio.create_task(action.check()) for name, action in actions.items() if name in used}
     vetted = {path: in_thread(lambda path=path: _vet_path(path)) for path in paths}  # type: ignore[misc]
     await asyncio.gather(_wait(vetted.values(), _PATH_PATIENCE), _wait(checks.values(), _ACTION_PATIENCE))
