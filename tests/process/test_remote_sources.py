@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import os
+import shutil
 import threading
 from collections import namedtuple
 from contextlib import contextmanager
@@ -443,6 +444,23 @@ def test_failed_file_is_explained_and_retried_where_it_went(filecue, sshd, minio
     assert filecue.cli("runs", "retry", *(each["id"] for each in filecue.attempts())).returncode == 0
     assert filecue.once() == 0
     assert sshd.contents("retried") == minio.contents("retried") == {"done/a": "1"}
+
+
+def test_connection_of_a_replaced_login_is_closed(filecue, sshd):
+    def log_in_with(name):
+        shutil.copy(sshd.key_file, filecue.home / name)
+        filecue.configure(path=sshd.url("rotated"), sftp=sshd.keys["sftp"] | {"key_file": name})
+
+    sshd.make_folder("rotated")
+    others = sshd.connections()
+    log_in_with("key0")
+    filecue.start().wait_log("pass_ended")
+    (first,) = sshd.connections() - others
+    for number in (1, 2):
+        log_in_with(f"key{number}")
+        filecue.reload()
+        filecue.wait_log("pass_ended", number + 1)
+    wait_for(lambda: first not in sshd.connections(), 5)
 
 
 def test_servers_that_stop_in_a_burst_lose_nothing_and_make_no_false_event(filecue, sshd, minio):

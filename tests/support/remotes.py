@@ -105,12 +105,17 @@ class Sshd(Disk):
     def stop(self):
         """With its connections, which would outlive it."""
         self._process.send_signal(signal.SIGSTOP)
-        children = subprocess.run(["pgrep", "-P", str(self._process.pid)], capture_output=True).stdout.split()
-        for child in children:
+        for child in self.connections():
             with suppress(ProcessLookupError):
-                os.killpg(int(child), signal.SIGKILL)
+                os.killpg(child, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
+
+    def connections(self):
+        """The process that serves each."""
+        return set(
+            map(int, subprocess.run(["pgrep", "-P", str(self._process.pid)], capture_output=True).stdout.split())
+        )
 
     def logins(self):
         return self._logged("Accepted publickey")

@@ -11,6 +11,7 @@ from filecue.config import variables
 from filecue.config.load import load
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
+from filecue.sources import kinds
 from filecue.system import logs
 from filecue.system.metrics import Metrics
 from filecue.system.threads import in_thread
@@ -83,6 +84,7 @@ class Reloader:
             return
         # Replaced parts are old and hold each other, so only a full collection, which is rare, frees them.
         gc.collect()
+        await kinds.disconnect_unused()
         self.problems = []
         self._metrics.config_ok.set(1)
         self._metrics.reloads.labels("succeeded").inc()

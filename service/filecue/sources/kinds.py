@@ -1,5 +1,7 @@
 """From a trigger's path to its source, and the connections that remote sources share."""
 
+from weakref import WeakKeyDictionary
+
 from filecue.config.remotes import S3, Sftp
 from filecue.config.triggers import Trigger
 from filecue.rules import places
@@ -9,8 +11,9 @@ from filecue.sources.protocol import Source
 from filecue.sources.remote.backend import Backend
 from filecue.sources.remote.source import RemoteSource
 
-# One for each server and login, for as long as the process lives.
+# One for each server and login.
 _backends: dict[tuple[str, object], Backend] = {}
+_in_use: WeakKeyDictionary[Source, Backend] = WeakKeyDictionary()
 
 
 def backend_for(url: places.Url, trigger: Trigger) -> Backend:
@@ -41,7 +44,17 @@ def unwatched(root: str, selection: Selection, trigger: Trigger) -> Source:
     if url is None:
         return LocalSource.unwatched(root, selection)
     whole_tree = trigger.spec.depth is None and not trigger.is_dated
-    return RemoteSource(root, selection, _shared(url, trigger), whole_tree=whole_tree)
+    backend = _shared(url, trigger)
+    source = RemoteSource(root, selection, backend, whole_tree=whole_tree)
+    _in_use[source] = backend
+    return source
+
+
+async def disconnect_unused() -> None:
+    """From the servers and logins that no source is left for."""
+    in_use = set(_in_use.values())
+    for backend in [_backends.pop(key) for key in list(_backends) if _backends[key] not in in_use]:
+        await backend.close()
 
 
 async def disconnect() -> None:
