@@ -6,7 +6,7 @@ import shutil
 from contextlib import asynccontextmanager
 
 from filecue.app.holding import store_for, work_folder
-from filecue.app.parts import reconcile
+from filecue.app.parts import open_parts
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import OutsideWindows, Runner
 from filecue.dispatch.supervision import Supervisor
@@ -51,7 +51,7 @@ class Service:
             async with (
                 _work_folder(config.state),
                 store_for(config, self.clock) as (store, replica),
-                reconcile(config, selections, store, self.clock, metrics, since=0, once=False) as parts,
+                open_parts(config, selections, store, self.clock, metrics, since=0, once=False) as parts,
             ):
                 if replica:
                     await store.replicas.offer(parts.offers())

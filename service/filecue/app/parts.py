@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, closing
 from functools import partial
 from itertools import islice
 
-from filecue.app.charges import Charge, declared
+from filecue.app.charges import Basis, Charge, declared
 from filecue.app.crew import Crew
 from filecue.app.declaring import declare
 from filecue.config.models import Settings
@@ -46,12 +46,14 @@ class Parts:
         shared: Shared,
         notifications: Notifications,
         settling: Callable[[int, Order], settling.Settling],
+        work_folder: str,
     ) -> None:
         self._store = store
         self._clock = clock
         self.shared = shared
         self._notifications = notifications
         self._settling = settling
+        self._folder = work_folder
         self._shared_state = store.database.is_shared
         # By the source's key: all that the config has, and the way to each for its runs.
         self.charges: dict[int, Charge] = {}
@@ -95,7 +97,8 @@ class Parts:
             if key in going_on:
                 charges[key] = self.charges[key]
             else:
-                charges[key], fresh[key] = Charge(settings, name, path, selections[name, path], since, unit), record
+                charges[key] = Charge(name, path, Basis.of(settings, name), selections[name, path], since, unit)
+                fresh[key] = record
         await self._stop_crews(going_on - charges.keys())
         self.charges = charges
         if self._shared_state:
@@ -163,12 +166,11 @@ class Parts:
         ]
 
     async def _loop(self, charge: Charge, record: Record) -> PollLoop:
-        settings, name, path, selection = charge.settings, charge.name, charge.path, charge.selection_after(record)
-        (key, memory, _), trigger, once = record, charge.trigger.at_source(path), self.shared.once
+        name, path, key, memory, once = charge.name, charge.path, record.key, record.memory, self.shared.once
+        trigger, selection = charge.trigger.at_source(path), memory.narrow(charge.selection)
         if selection.targets != set(memory.targets):
             memory = memory._replace(targets=sorted(selection.targets))
             await self._store.sources.remember(key, memory)
-        scratch = presence.work_folder(settings.state)
         detect: Detect = "poll" if once else trigger.detection
         if detect == "auto":
             self._notifications.open()
@@ -177,8 +179,8 @@ class Parts:
         if places.url(root):
             source = kinds.unwatched(root, selection, trigger)
         else:
-            source = LocalSource(root, selection, detect, trigger.settle, self._notifications, scratch)
-        log, subscriptions = logs.logger(trigger=name), settings.subscriptions(trigger)
+            source = LocalSource(root, selection, detect, trigger.settle, self._notifications, self._folder)
+        log, subscriptions = logs.logger(trigger=name), charge.basis.subscriptions
         context = Context(
             name, trigger, selection, source, key, self._store, self._clock, log, subscriptions=subscriptions
         )
@@ -190,15 +192,14 @@ class Parts:
             return ConditionLoop(context, memory, recalled, plan, self.shared)
         standing, changes = Standing(context, memory), self._settling(key, trigger.order)
         if trigger.has_sets:
-            params = settings.jobs[trigger.job[0]].params | trigger.params
-            tracker: FileTracker = SetTracker(context, standing, plan, changes, params, once=once)
+            tracker: FileTracker = SetTracker(context, standing, plan, changes, charge.basis.params, once=once)
         else:
             tracker = FileTracker(context, standing, plan, changes, once=once)
         return FileLoop(context, standing, tracker, self.shared)
 
 
 @asynccontextmanager
-async def reconcile(
+async def open_parts(
     settings: Settings,
     selections: Mapping[tuple[str, str], Selection],
     store: Store,
@@ -208,10 +209,8 @@ async def reconcile(
     since: float,
     once: bool,
 ) -> AsyncIterator[Parts]:
-    with (
-        closing(Notifications()) as notifications,
-        settling.scratch(presence.work_folder(settings.state)) as scratch,
-    ):
-        parts = Parts(store, clock, Shared(metrics, once), notifications, partial(settling.Settling, scratch))
+    folder = presence.work_folder(settings.state)
+    with closing(Notifications()) as notifications, settling.scratch(folder) as scratch:
+        parts = Parts(store, clock, Shared(metrics, once), notifications, partial(settling.Settling, scratch), folder)
         await parts.reconcile(settings, selections, since)
         yield parts

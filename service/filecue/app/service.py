@@ -10,7 +10,7 @@ import anyio
 
 from filecue.actions.kinds import open_actions
 from filecue.app import gauges, holding
-from filecue.app.parts import reconcile
+from filecue.app.parts import open_parts
 from filecue.app.reloading import Origin
 from filecue.app.term import Companion, Term
 from filecue.config.models import Settings
@@ -93,7 +93,7 @@ class Service:
                 if self._once or not settings.resume_runs:
                     await call_the_roll(store, replica, must_be_alone=self._once)
             parts = await stack.enter_async_context(
-                reconcile(settings, selections, store, self.clock, self.metrics, since=since, once=self._once)
+                open_parts(settings, selections, store, self.clock, self.metrics, since=since, once=self._once)
             )
             self._log.info("started", triggers=len(settings.triggers), **self._about)
             self._term = Term(self, store, replica, parts, maker, actions)

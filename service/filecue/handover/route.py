@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from filecue.config.triggers import Trigger
-from filecue.rules import localtime, names, places
+from filecue.rules import dated, localtime, names, places
 from filecue.rules.notices import Notice, Occasion, Subscription, address
 from filecue.rules.runs import RunFile
 from filecue.rules.selection import Selection
+from filecue.sources import kinds
 from filecue.sources.protocol import Source
+from filecue.store.sources import Memory
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Route:
     key: int
     # Who hears of each job; under None, of the trigger itself.
     subscriptions: Mapping[str | None, Sequence[Subscription]] = field(default_factory=dict, kw_only=True)
+
+    @staticmethod
+    def unwatched(name: str, trigger: Trigger, path: str, selection: Selection, key: int, memory: Memory) -> "Route":
+        """Enough to look at the source's files and to carry out its runs."""
+        trigger, selection = trigger.at_source(path), memory.narrow(selection)
+        source = kinds.unwatched(dated.root_of(path), selection, trigger)
+        source.place = memory.place
+        return Route(name, trigger, selection, source, key)
 
     @property
     def downloads(self) -> bool:

@@ -9,9 +9,9 @@ from filecue.operations import replies, status
 from filecue.operations.findings import Case
 from filecue.operations.preflight import preflight
 from filecue.operations.scene import Scene
-from filecue.rules import dated, names, places
-from filecue.sources import kinds
+from filecue.rules import names, places
 from filecue.store.history import SourceRecord
+from filecue.store.sources import Memory
 from filecue.system.threads import in_thread
 
 _STAMP = re.compile(r"\.\d{8}T\d{6}Z(?:-\d+)?(?=\.|/|$)")
@@ -49,13 +49,9 @@ async def _routes(scene: Scene, records: Mapping[tuple[str, str], SourceRecord])
         return routes
     for (name, url), selection in (await preflight(scene.settings, {})).items():
         record = records.get((name, url))
-        if record and record.key in scene.loops:
-            continue
-        selection = selection.with_targets(selection.targets.union(record.memory.targets if record else ()))
-        trigger = scene.settings.triggers[name]
-        source = kinds.unwatched(dated.root_of(url), selection, trigger)
-        source.place = record.memory.place if record else source.place
-        routes.append((url, Route(name, trigger.at_source(url), selection, source, record.key if record else 0)))
+        key, memory = (record.key, record.memory) if record else (0, Memory())
+        if key not in scene.loops:
+            routes.append((url, Route.unwatched(name, scene.settings.triggers[name], url, selection, key, memory)))
     return routes
 
 

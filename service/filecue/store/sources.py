@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from filecue.rules import names
 from filecue.rules.baselines import Baseline
-from filecue.rules.selection import Spec
+from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Place
 from filecue.store import replicas, runs
 from filecue.store.database import Database, Transaction, Verbs, reads, writes
@@ -34,6 +34,11 @@ class Memory(NamedTuple):
     missing_from: str | None = None
     # The subfolders that the trigger moves files into, or ever did.
     targets: Sequence[str] = []
+
+    def narrow(self, selection: Selection) -> Selection:
+        """What was moved into a subfolder stays out of view when the target is edited."""
+        targets = selection.targets.union(self.targets)
+        return selection if targets == selection.targets else selection.with_targets(targets)
 
     def dump(self) -> str:
         place = self.place.identity, sorted(self.place.mounts)
