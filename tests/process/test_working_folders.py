@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.folders import STAMP, contents, put
-from tests.support.mounts import fill
-from tests.support.service import HOLD, wait_for
+from tests.support.mounts import fill, paused
+from tests.support.service import HOLD, shell, wait_for
 
 MOVE = {"move": "done"}
 DONE_FILE = "{{ file.name }}.done"
@@ -105,6 +105,51 @@ def test_batch_that_only_waits_for_its_claims_takes_no_more_files(filecue):
     (filecue.inbox / "closed").chmod(0o755)
     filecue.wait_log("run_succeeded", 2)
     assert given(filecue) == ["b", "a"]
+
+
+@pytest.mark.each_store
+@pytest.mark.usefixtures("unprivileged")
+def test_set_that_cannot_be_claimed_holds_up_neither_its_batch_nor_the_follow_up(filecue):
+    def deliver(*paths):
+        put(filecue.inbox, {path + end: path for path in paths for end in ("", ".done")})
+
+    deliver("closed/a", "b", "c")
+    (filecue.inbox / "closed").chmod(0o555)
+    keys = {"recursive": True, "batch": True, "requires": DONE_FILE, "order": "name", "on_success": MOVE}
+    claiming(filecue, **keys).start().wait_log("run_succeeded", timeout=10)
+    deliver("b")
+    filecue.wait_log("run_succeeded", 2, timeout=10)
+    (filecue.inbox / "closed").chmod(0o755)
+    assert filecue.wait_log("run_succeeded", 3)[2]["run_id"] == filecue.log("claim_failed")[0]["run_id"]
+    batches = [[file["content"] for file in each["files"]] for each in filecue.attempts()]
+    assert batches == [["b", "c"], ["b"], ["closed/a"]]
+    filecue.wait_log("file_moved", 8)
+    assert (contents(filecue.inbox), len(contents(filecue.home / "done"))) == ({}, 8)
+
+
+@pytest.mark.each_store
+@pytest.mark.usefixtures("unprivileged")
+def test_file_that_leaves_a_stuck_batch_still_runs_after_its_earlier_delivery(filecue):
+    put(filecue.inbox, {"a": "1"})
+    keys = {"recursive": True, "batch": {"max_files": 2, "max_wait": "300ms"}, "on_success": "delete"}
+    claiming(filecue, filecue.recorder(HOLD, concurrency=4), **keys).start().wait_attempts(1)
+    with paused(filecue.process):
+        put(filecue.inbox, {"a": "2", "closed/b": "3"})
+        (filecue.inbox / "closed").chmod(0o555)
+    filecue.wait_runs("t", "running", "waiting", "waiting")
+    filecue.release()
+    filecue.wait_log("file_deleted", 2)
+    (filecue.inbox / "closed").chmod(0o755)
+    filecue.wait_log("file_deleted", 3)
+    assert given(filecue) == ["1", "2", "3"]
+
+
+def test_batch_that_is_larger_than_the_working_folder_runs_in_parts(filecue, mounts, work):
+    mounts.tmpfs(work, "1m")
+    put(filecue.inbox, dict.fromkeys("abc", "x" * 400_000))
+    claiming(filecue, shell('echo "$FileName" >> ran'), batch=True, on_success="delete").start()
+    filecue.wait_log("file_deleted", 3, timeout=10)
+    assert sorted((filecue.home / "ran").read_text().split()) == [str(work / name) for name in "abc"]
 
 
 @pytest.mark.parametrize("taken", ["a", "a.done"])

@@ -34,6 +34,7 @@ class Disposer:
         self._when_ended: Callable[[], None] | None = None
         self.started = self.ended = False
         self._expecting_until = 0.0
+        self._batch_may_be_stuck = False
         # The path and run id of each intent that has failed and not finished since.
         self.failing: set[tuple[str, str]] = set()
         # Those whose files it may have taken since its last write.
@@ -76,6 +77,9 @@ class Disposer:
         self._working = True
         intents, upcoming = await store.intents.take_due(route.key)
         if not intents:
+            if self._batch_may_be_stuck:
+                self._batch_may_be_stuck = False
+                await store.intents.part_batches(route.key)
             self._working = self._wakeup.is_set()
             return math.inf if upcoming is None else min(upcoming - self._clock.wall(), delays.LONGEST_RETRY)
         mounts = await self._learn_mounts([intent.folder for intent in intents if intent.folder and not intent.taken])
@@ -87,6 +91,8 @@ class Disposer:
             steps += map(self._next, group, await self._move(root, group, mounts))
         await store.intents.advance(route.key, steps)
         self.unrecorded.clear()
+        if route.trigger.batch and any(isinstance(step, Retry) and step.intent.claim for step in steps):
+            self._batch_may_be_stuck = True
         for file in (step.intent.file for step in steps if isinstance(step, Done)):
             folder = names.split(file.present.rstrip("/"))[0]
             if file.root and folder != names.split(file.shown)[0]:

@@ -96,7 +96,7 @@ class Firings:
         if plan.batching or any(file.problem for file in files):
             places = [self._place(tx, plan, file) for file in files]
         else:
-            places = [(firing, 0) for firing in self._begin(tx, plan, len(files), None)]
+            places = [(firing, 0) for firing in self.begin(tx, plan, len(files), None)]
         members = [(place, *member) for place, file in zip(places, files, strict=True) for member in file.members()]
         tx.for_rows(
             f"""INSERT INTO files (firing, position, source, path, event, version, sha256, role, lead, dated,
@@ -123,7 +123,7 @@ class Firings:
         self, tx: Transaction, plan: Plan, detail: Mapping[str, Any], files: Sequence[tuple[str, Version]] = ()
     ) -> int:
         """A firing that only names its files, and holds none."""
-        (firing,) = self._begin(tx, plan, 1, None, detail)
+        (firing,) = self.begin(tx, plan, 1, None, detail)
         tx.for_rows(
             "INSERT INTO files (firing, position, source, path, version, event, role, dated) VALUES {rows}",
             [
@@ -145,9 +145,9 @@ class Firings:
     def _place(self, tx: Transaction, plan: Plan, file: Fired) -> tuple[int, int]:
         if plan.batching and not file.problem:
             return self._join_batch(tx, plan, plan.batching, file)
-        return self._begin(tx, plan, 1, None, {"problem": file.problem} if file.problem else None)[0], 0
+        return self.begin(tx, plan, 1, None, {"problem": file.problem} if file.problem else None)[0], 0
 
-    def _begin(
+    def begin(
         self, tx: Transaction, plan: Plan, count: int, batch: str | None, detail: Mapping[str, Any] | None = None
     ) -> range:
         (first,) = tx.row("SELECT coalesce(max(key), 0) + 1 FROM firings")
@@ -208,7 +208,7 @@ class Firings:
         root = f"{plan.working_folder}/{' ' * _LONGEST_STAMP}" if plan.working_folder else plan.root
         weight = batching.weight(names.to_bytes(root) + b"/" + file.path)
         if weight >= BATCH_BYTES:
-            return self._begin(tx, plan, 1, "limited")[0], 0
+            return self.begin(tx, plan, 1, "limited")[0], 0
         found = tx.row(
             """SELECT runs.key, firing, size, weight, not_before FROM runs JOIN firings ON firings.key = firing
             WHERE runs.source = ? AND runs.ended IS NULL AND batch IS NOT NULL AND room = 1""",
@@ -221,7 +221,7 @@ class Firings:
             self._gather(tx, plan.job, found[0], room=False)
             found = None
         if not found:
-            (firing,) = self._begin(tx, plan, 1, "follow_up" if batching.follow_up else "limited")
+            (firing,) = self.begin(tx, plan, 1, "follow_up" if batching.follow_up else "limited")
             (run,) = tx.row("SELECT key FROM runs WHERE firing = ?", firing)
             found = run, firing, 0, 0, batching.max_wait and tx.now + batching.max_wait
         run, firing, size, total, not_before = found
@@ -258,7 +258,9 @@ class Firings:
             return
         run, job, kind = found
         if kind == "follow_up" and tx.row(
-            f"SELECT 1 FROM runs WHERE {_BATCHES} AND room = 0 AND state <> 'held'", source
+            f"""SELECT 1 FROM runs WHERE {_BATCHES} AND room = 0 AND state <> 'held'
+            AND NOT (batch = 'parted' AND blocked > 0)""",
+            source,
         ):
             return
         tx.execute(f"UPDATE runs SET state = {READY} WHERE key = ?", run)

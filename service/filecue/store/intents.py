@@ -8,7 +8,7 @@ from filecue.rules import delays, names
 from filecue.rules.intents import Intent
 from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint, Row, token
-from filecue.store import holdings, rows
+from filecue.store import holdings, parting, rows
 from filecue.store.database import Transaction, reads, writes
 from filecue.store.firings import FORGET_KEPT, FiringVerbs
 from filecue.store.holdings import At
@@ -256,6 +256,11 @@ class Intents(FiringVerbs):
             if row and row.firing == firing:
                 rows.put(tx, source, path, published and Row(published.version, row.sha256, own=True))
                 self.listeners.on_look_again(tx, source, names.from_bytes(path))
+
+    @writes
+    def part_batches(self, tx: Transaction, source: int) -> None:
+        """When claims have been put off, and none is due."""
+        parting.part_stuck_batches(tx, self.firings, source)
 
     @writes
     def hasten(self, tx: Transaction) -> None:
