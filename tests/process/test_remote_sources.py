@@ -463,6 +463,19 @@ def test_connection_of_a_replaced_login_is_closed(filecue, sshd):
     wait_for(lambda: first not in sshd.connections(), 5)
 
 
+def test_mount_that_the_server_loses_is_no_deletion(filecue, sshd, mounts):
+    fill(sshd, "mounted", {"a": "1"})
+    configure(filecue, {"t": on(sshd, "mounted")}, events=ALL_EVENTS, poll="50ms").start().wait_attempts(1, "end")
+    mounts.tmpfs(sshd.root / "mounted")
+    wait_for(lambda: "filecue accept" in trouble(filecue, "t"), 10)
+    (sshd.root / "mounted/b").touch()
+    filecue.wait_attempts(2, "end")
+    mounts.close()
+    filecue.wait_log("source_reachable")
+    filecue.wait_idle()
+    assert [each for each in seen(filecue, "t") if each[0] == "a"] == [("a", "created", None)]
+
+
 def test_servers_that_stop_in_a_burst_lose_nothing_and_make_no_false_event(filecue, sshd, minio):
     servers, files = {"sftp": sshd, "s3": minio}, {f"{number:02}": str(number) for number in range(12)}
     triggers, logins = {}, sshd.logins()

@@ -1,6 +1,8 @@
 """The little that a kind of server has to provide. Paths are absolute on that server, and have no `/` at the end."""
 
+import hashlib
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import NamedTuple, Protocol
 
 from filecue.rules.values import Version
@@ -38,6 +40,9 @@ class Backend(Protocol):
     async def confirm(self, path: str) -> None:
         """Raise Unreachable unless this root is there, so that what is missing from it is really absent."""
 
+    async def identity(self, path: str) -> str:
+        """Changes when another file system lies under this root, if the server tells."""
+
     async def version(self, path: str) -> Version | None:
         """None for anything but a file."""
 
@@ -50,7 +55,7 @@ class Backend(Protocol):
         """Raises Denied if the name is taken. A backend that copies also does if the file isn't this version."""
 
     def is_copy(self, one: Version, other: Version) -> bool:
-        """Whether their versions show that two files hold the same."""
+        """Whether their versions alone show that two files hold the same."""
 
     async def make_folders(self, path: str) -> None: ...
 
@@ -61,3 +66,11 @@ class Backend(Protocol):
     async def space(self, path: str) -> Space: ...
 
     async def close(self) -> None: ...
+
+
+async def digest_of(backend: Backend, path: str, version: Version, algorithm: str = "sha256") -> str:
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    async with aclosing(backend.read(path, version)) as blocks:
+        async for block in blocks:
+            digest.update(block)
+    return digest.hexdigest()

@@ -9,7 +9,9 @@ from filecue.rules.intents import Intent
 from filecue.rules.places import path_of
 from filecue.rules.values import Fingerprint, Sight, Version
 from filecue.sources.protocol import Progress, Unreachable
-from filecue.sources.remote.backend import Backend, Denied
+from filecue.sources.remote.backend import Backend, Denied, digest_of
+
+_SECOND = 10**9
 
 
 class _NameTaken(Exception):
@@ -40,9 +42,29 @@ class Mover:
     def _at(self, path: str) -> str:
         return f"{path_of(self._root)}/{path}"
 
-    def _is_copy(self, one: Version | None, other: Version | None) -> bool:
-        """Only a move that copies can leave two."""
-        return bool(one and other and not self._backend.renames and self._backend.is_copy(one, other))
+    async def _age_of_twin(self, path: str, other: str) -> int | None:
+        """By how many seconds the other is older, if it holds the same. Only a move that copies can leave two."""
+        backend = self._backend
+        if backend.renames:
+            return None
+        ours, theirs = await backend.version(path), await backend.version(other)
+        if not (ours and theirs and ours.size == theirs.size):
+            return None
+        # A copy gets a new ETag under SSE-KMS, and if its original was uploaded in parts.
+        if backend.is_copy(ours, theirs) or (
+            await digest_of(backend, path, ours) == await digest_of(backend, other, theirs)
+        ):
+            return ours.mtime // _SECOND - theirs.mtime // _SECOND
+        return None
+
+    async def _has_copied_newer(self, intent: Intent, private: Version | None, present: Version | None) -> bool:
+        """Whether the private file is a copy of the present one, rather than of one before it with the same bytes."""
+        backend = self._backend
+        if backend.renames or not (private and present) or backend.is_copy(private, intent.given.version):
+            return False
+        if backend.is_copy(private, present):
+            return True
+        return (await self._age_of_twin(self._at(intent.private_path), self._at(intent.path)) or 0) > 0
 
     async def _look(self, intent: Intent, path: str) -> Sight:
         sight = await self._look_at(path + "/" * intent.is_folder)
@@ -79,7 +101,7 @@ class Mover:
         elif is_given and not backend.renames:
             # The copy was made, and the crash came before the deletion.
             await backend.remove(self._at(intent.path))
-        elif self._is_copy(private.version, sight.version) and not self._is_copy(private.version, given.version):
+        elif await self._has_copied_newer(intent, private.version, sight.version):
             # A newer version was copied, and the crash came before that was noticed.
             await backend.remove(self._at(intent.private_path))
             return self._other_version(intent, sight)
@@ -111,8 +133,8 @@ class Mover:
                 return
             if not backend.renames:
                 # The original was never deleted, or it has been copied back already.
-                theirs = await backend.version(candidate)
-                if theirs == intent.given.version or self._is_copy(await backend.version(private), theirs):
+                is_original = await backend.version(candidate) == intent.given.version
+                if is_original or await self._age_of_twin(private, candidate) is not None:
                     await backend.remove(private)
                     return
 
@@ -144,11 +166,11 @@ class Mover:
         if not is_there and not await backend.exists(published):
             return Progress("gone")
         if is_there and (destination in self._promised or await backend.exists(published)):
-            ours, theirs = await backend.version(private), await backend.version(published)
-            # The copy was made, and the crash came before the deletion. An earlier file with that content is older.
-            is_ours = ours and theirs and self._is_copy(ours, theirs) and theirs.mtime >= ours.mtime
             # Control files are often alike, and each must start its own run.
-            if not is_ours or intent.exact or destination in self._promised:
+            may_be_ours = not (intent.exact or destination in self._promised)
+            age = await self._age_of_twin(private, published) if may_be_ours else None
+            # The copy was made, and the crash came before the deletion. An earlier file with that content is older.
+            if age is None or age > 0 or destination in self._promised:
                 return Progress("taken", destination=await self._destination(intent, wait=True))
             await backend.remove(private)
         elif is_there:

@@ -184,6 +184,9 @@ class S3:
             # A listing that has nothing to list.
             await obstore.list_with_delimiter_async(self._store, names.join(path.strip("/"), names.PRIVATE_PREFIX))
 
+    async def identity(self, path: str) -> str:
+        return "remote"
+
     async def version(self, path: str) -> Version | None:
         async with self._call():
             with suppress(FileNotFoundError, NotFoundError):

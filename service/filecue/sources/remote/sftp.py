@@ -99,6 +99,12 @@ class Sftp:
         except Denied as error:
             raise Unreachable(str(error)) from None
 
+    async def identity(self, path: str) -> str:
+        with suppress(Denied):
+            async with self._session() as (client, _):
+                return f"remote {(await client.statvfs(_on_server(path))).fsid}"
+        return "remote"
+
     async def version(self, path: str) -> Version | None:
         attributes = await self._attributes(path)
         return _version(attributes) if attributes else None

@@ -12,8 +12,8 @@ from filecue.rules.intents import Intent
 from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Place, Sight, Version
 from filecue.sources.hints import Hints
-from filecue.sources.protocol import Detail, Listing, Page, Progress, Space, Survey, Unreachable, Unreadable
-from filecue.sources.remote.backend import UNUSABLE, Backend, Denied, Folder
+from filecue.sources.protocol import SWAPPED, Detail, Listing, Page, Progress, Space, Survey, Unreachable, Unreadable
+from filecue.sources.remote.backend import UNUSABLE, Backend, Denied, Folder, digest_of
 from filecue.sources.remote.moving import Mover
 from filecue.system import logs
 
@@ -71,7 +71,7 @@ class RemoteSource:
 
     async def survey(self) -> Survey:
         await self._backend.confirm(self._root)
-        return Survey("remote", "/", {})
+        return Survey(await self._backend.identity(self._root), "/", {})
 
     async def list_folders(self, folders: Sequence[str], detail: Detail = "versions") -> list[Listing]:
         listings = await together(self._list(folder, detail) for folder in folders[:_FOLDERS_AT_ONCE])
@@ -81,8 +81,11 @@ class RemoteSource:
 
     async def look(self, paths: Sequence[str], *, trusting: bool = False) -> list[Sight]:
         sights = await together(map(self._look, paths))
-        if not paths or any(sight.absent for sight in sights):
+        misses_some = any(sight.absent for sight in sights)
+        if misses_some or not paths:
             await self._backend.confirm(self._root)
+        if misses_some and not trusting and await self._is_swapped():
+            return [Sight(problem=SWAPPED) if sight.absent else sight for sight in sights]
         return sights
 
     async def inspect(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
@@ -157,7 +160,10 @@ class RemoteSource:
     async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
         await self._backend.confirm(self._root)
         mover = Mover(self.url, self._backend, self._look)
-        return await together(map(mover.step, intents))
+        steps = await together(map(mover.step, intents))
+        if any(step.state == "gone" for step in steps) and await self._is_swapped():
+            return [Progress("failed", SWAPPED) if step.state == "gone" else step for step in steps]
+        return steps
 
     def _at(self, path: str) -> str:
         return f"{self._root}/{path}".rstrip("/")
@@ -239,7 +245,12 @@ class RemoteSource:
         }
 
     async def _hash(self, path: str, version: Version, algorithm: str) -> str:
-        digest = hashlib.new(algorithm, usedforsecurity=False)
-        async for block in self.stream(path, version):
-            digest.update(block)
-        return digest.hexdigest()
+        try:
+            return await digest_of(self._backend, self._at(path), version, algorithm)
+        except Denied as error:
+            raise Unreadable(str(error)) from None
+
+    async def _is_swapped(self) -> bool:
+        """As when the server has lost a mount of its own. What is missing then isn't known to be absent."""
+        known = self.place.identity
+        return known is not None and known != await self._backend.identity(self._root)
