@@ -1,11 +1,12 @@
 """Telling the files that were already there from arrivals, at a trigger's first start and after an edit."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from filecue.rules import names
 from filecue.rules.selection import Selection, Spec
-from filecue.rules.values import Version
+from filecue.rules.values import Triple
 
 
 class Baseline(NamedTuple):
@@ -21,11 +22,17 @@ class Baselines:
     def __init__(self, baselines: Iterable[Baseline]) -> None:
         self.open = list(baselines)
         self._before = [Selection(each.before) if each.before else None for each in self.open]
+        # The usual case, a first start, covers every path.
+        firsts = [each.since for each in self.open if each.before is None and "" in each.unread]
+        self._all_until = max(firsts, default=-math.inf)
 
-    def existed(self, path: str, version: Version, wall: float) -> bool:
+    def existed(self, path: str, version: Triple, wall: float) -> bool:
         """Whether this file was there before the trigger could have seen it."""
+        ctime = version[2] / 1e9
+        if ctime <= self._all_until:
+            return True
         # A ctime in the future is another machine's clock, and says nothing.
-        return any(not each.since < version.ctime / 1e9 <= wall + 60 for each in self._covering(path))
+        return any(not each.since < ctime <= wall + 60 for each in self._covering(path))
 
     def left_unwatched(self, path: str) -> bool:
         """Whether a known file that is missing went while the patterns left it out."""

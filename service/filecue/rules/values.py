@@ -3,6 +3,8 @@
 from typing import Literal, NamedTuple, Self
 
 Event = Literal["created", "modified", "deleted"]
+# A version as a plain tuple, where there are too many to build a `Version` for each.
+Triple = tuple[int, int, int]
 
 
 class Version(NamedTuple):
@@ -21,7 +23,7 @@ class Version(NamedTuple):
         return self.size == other.size and self.mtime == other.mtime
 
 
-# A version as text. It takes any triple, so a listing is compared without building a Version a file.
+# A version, or a triple, as text.
 token = "%d %d %d".__mod__
 
 

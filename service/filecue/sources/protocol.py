@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection,
 from typing import Literal, NamedTuple, Protocol
 
 from filecue.rules.intents import Intent
-from filecue.rules.values import Fingerprint, Place, Sight, Version
+from filecue.rules.values import Fingerprint, Place, Sight, Triple, Version
 from filecue.sources.hints import Hints
 
 _ACCEPT = "`filecue accept TRIGGER` (for watch, add --accept)"
@@ -59,8 +59,7 @@ class Page(NamedTuple):
     shard: int | None
     # Equal digests, within one process, mean equal files.
     digest: int
-    # Each name's size, mtime and ctime.
-    entries: Callable[[], dict[str, tuple[int, int, int]]]
+    entries: Callable[[], dict[str, Triple]]
 
 
 class Listing(NamedTuple):

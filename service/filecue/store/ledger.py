@@ -2,15 +2,19 @@
 
 from collections.abc import Collection, Sequence
 from itertools import compress
-from operator import itemgetter
 from typing import Literal, NamedTuple
+
+from pydantic_core import from_json
 
 from filecue.rules import names
 from filecue.rules.changes import Withdraw, Write
-from filecue.rules.values import Event, Fingerprint, Row, Version, token
+from filecue.rules.values import Event, Fingerprint, Row, Triple, Version, token
 from filecue.store import arrivals, rows
 from filecue.store.database import Transaction, among, reads, replacing, writes
 from filecue.store.firings import Fired, FiringVerbs, Plan
+
+# A read of pages ends once it has this many, so that it keeps no other read waiting.
+ROWS_AT_ONCE = 2000
 
 
 class Decision(NamedTuple):
@@ -49,32 +53,36 @@ def _fired(decision: Decision, event: Event) -> Fired:
     return Fired(names.to_bytes(path), event, verdict.row, before, members, folder, problem)
 
 
-def _page(tx: Transaction, source: int, folder: str, shard: int | None) -> dict[str, str]:
+def _page(tx: Transaction, source: int, folder: str, shard: int | None) -> dict[str, Triple]:
     first, last = (0, names.SHARDS) if shard is None else (shard, shard)
-    found = tx.rows(
-        """SELECT name, CASE WHEN gone = 1 OR torn = 1 THEN '' ELSE version END FROM ledger
-        WHERE source = ? AND folder = ? AND shard BETWEEN ? AND ?""",
+    # As one row, since fetching each would give up the GIL and take it again.
+    joined, tokens = tx.row(
+        """SELECT CAST(group_concat(name, '/') AS BLOB),
+            group_concat(CASE WHEN gone = 1 OR torn = 1 THEN '-2 0 0' ELSE version END, ' ')
+        FROM ledger WHERE source = ? AND folder = ? AND shard BETWEEN ? AND ?""",
         *(source, names.to_bytes(folder), first, last),
     )
-    # One call decodes all the names.
-    decoded = names.from_bytes(b"/".join(map(itemgetter(0), found))).split("/") if found else []
-    return dict(zip(decoded, map(itemgetter(1), found), strict=True))
+    if not tokens:
+        return {}
+    # Five times as fast as `int`.
+    numbers = iter(from_json(f"[{tokens.replace(' ', ',')}]"))
+    return dict(zip(names.from_bytes(joined).split("/"), zip(numbers, numbers, numbers, strict=True), strict=True))
 
 
 class Ledger(FiringVerbs):
     @reads
-    def page(self, tx: Transaction, source: int, folder: str, shard: int | None) -> dict[str, str]:
-        """The version token of each name in a folder, or in one shard of it. One that is gone or torn has ""."""
+    def page(self, tx: Transaction, source: int, folder: str, shard: int | None) -> dict[str, Triple]:
+        """The version of each name in a folder, or in one shard of it. If gone or torn, it has one that no file has."""
         return _page(tx, source, folder, shard)
 
     @reads
-    def pages(self, tx: Transaction, source: int, wanted: Sequence[tuple[str, int | None]]) -> list[dict[str, str]]:
-        """The first of these pages, and the next until they hold as many rows as the largest can."""
+    def pages(self, tx: Transaction, source: int, wanted: Sequence[tuple[str, int | None]]) -> list[dict[str, Triple]]:
+        """The first of these pages, and as many of the next as is quick."""
         pages, count = [], 0
         for folder, shard in wanted:
             pages.append(_page(tx, source, folder, shard))
             count += len(pages[-1])
-            if count > names.PAGE:
+            if count >= ROWS_AT_ONCE:
                 break
         return pages
 
@@ -152,7 +160,7 @@ class Ledger(FiringVerbs):
         tx.execute_many(sql, [(source, names.to_bytes(path)) for path in paths])
 
     @writes
-    def record_existing(self, tx: Transaction, source: int, files: Sequence[tuple[str, Version]]) -> None:
+    def record_existing(self, tx: Transaction, source: int, files: Sequence[tuple[str, Triple]]) -> None:
         """Take these as done, with no run and no hash."""
         tx.for_rows(
             """INSERT INTO ledger (source, folder, shard, name, version) VALUES {rows}

@@ -7,14 +7,13 @@ from zlib import crc32
 
 from filecue.rules import names
 from filecue.rules.conditions import MOST_FILES, OF_EACH_FILE, Stillness
-from filecue.rules.values import Version
+from filecue.rules.values import Triple, Version
 from filecue.sources.protocol import Detail, Listing, Page, walk
 from filecue.triggers.context import Context
 from filecue.triggers.standing import Standing
 
-_Triple = tuple[int, int, int]
 # A file's place among those that match, its path and its version.
-_Match = tuple[float, str, _Triple]
+_Match = tuple[float, str, Triple]
 
 
 @dataclass
@@ -143,7 +142,7 @@ class Gauge:
             reading.changes += counted
             reading.is_changed = reading.is_changed or bool(counted)
 
-    def _match_each(self, reading: Reading, folder: str, entries: dict[str, _Triple], sizes: list[int]) -> list[str]:
+    def _match_each(self, reading: Reading, folder: str, entries: dict[str, Triple], sizes: list[int]) -> list[str]:
         condition, clock = self._condition, self._context.clock
         when, wall, now = condition.when, clock.wall(), clock.monotonic()
         values: list[float] = list(sizes)
@@ -173,7 +172,7 @@ class Gauge:
             reading.listed = heapq.nsmallest(MOST_FILES, reading.listed)
 
     async def _changed_names(
-        self, reading: Reading, folder: str, page: Page, entries: dict[str, _Triple]
+        self, reading: Reading, folder: str, page: Page, entries: dict[str, Triple]
     ) -> dict[str, tuple[str, Version]]:
         """Those that differ in size or mtime from what was there at activation, or at the last firing."""
         context, baselines = self._context, self._standing.baselines
@@ -183,7 +182,7 @@ class Gauge:
         known = await context.store.ledger.page(context.key, folder, page.shard)
         changed, existing, wall = {}, [], context.clock.wall()
         for name, triple in entries.items():
-            if not known.get(name, "").startswith(f"{triple[0]} {triple[1]} "):
+            if known.get(name, ())[:2] != triple[:2]:
                 file = names.join(folder, name), Version._make(triple)
                 if name not in known and baselines.open and baselines.existed(*file, wall):
                     existing.append(file)

@@ -9,8 +9,8 @@ from functools import partial
 from itertools import accumulate
 
 from filecue.rules import names
+from filecue.rules.values import Triple
 from filecue.sources.local import versions
-from filecue.sources.local.syscalls import Triple
 from filecue.sources.local.versions import Batch
 from filecue.sources.protocol import Page
 

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 from operator import add, mul
 
+from filecue.rules.values import Triple
+
 LINUX = sys.platform == "linux"
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -29,8 +31,6 @@ _MOST_SPARE = 2
 
 MOST_PACKED = 1024
 PACKED_BYTES = 8 * len(_VERSION_WORDS)
-# A file's size, mtime and ctime.
-Triple = tuple[int, int, int]
 
 
 def packed_versions(folder: int, files: Sequence[bytes], results: list[int]) -> bytes | None:

@@ -7,10 +7,10 @@ from itertools import compress
 from operator import attrgetter
 
 from filecue.rules import names
+from filecue.rules.values import Triple
 from filecue.sources.local import syscalls
 from filecue.sources.local.calls import Call
 from filecue.sources.local.overlap import Helpers
-from filecue.sources.local.syscalls import Triple
 
 # Stands for a version that can't be read, and equals none that can; a closer look finds the reason.
 UNREADABLE = (-1, 0, 0)

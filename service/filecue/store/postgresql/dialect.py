@@ -14,6 +14,8 @@ _TYPES: dict[type, str] = {bool: "bigint", int: "bigint", float: "float8", str: 
 _REWRITES = [
     (r" (INDEXED BY \w+|NOT INDEXED)", ""),
     (r"CROSS JOIN(?= \w+ (USING|ON) )", "JOIN"),
+    (r"CAST\(group_concat(\(.*?\)) AS BLOB\)", r"string_agg\1"),
+    (r"\bgroup_concat\b", "string_agg"),
     (r"\bmax\(0, ", "greatest(0, "),
     (r"\bNOT IN \(\)", "<> ALL ('{}')"),
     (r"\bIN \(\)", "= ANY ('{}')"),
