@@ -32,8 +32,7 @@ class Allowance(NamedTuple):
 
 
 _ALLOWANCES = {
-    # With no more in use, glibc's arenas and caches for each thread go on filling: by 3% of the whole.
-    "service memory, KiB": Allowance(share=0.05),
+    "service memory, KiB": Allowance(share=0.02),
     "helpers' memory, KiB": Allowance(share=0.05),
     "helper processes": Allowance(units=2),
     "service descriptors": Allowance(units=8),

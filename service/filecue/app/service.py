@@ -1,7 +1,6 @@
 """The process's life: its signals, its hold on the state and its port, and one term of work after another."""
 
 import asyncio
-import resource
 import secrets
 import signal
 from contextlib import AsyncExitStack, suppress
@@ -59,7 +58,6 @@ class Service:
         `companion` runs beside the triggers.
         """
         went_well = not self._once
-        _allow_many_descriptors()
         self._handle_signals()
         with self._starting:
             async with AsyncExitStack() as lifelong:
@@ -162,12 +160,3 @@ class Service:
         if not (self._term and self._term.is_working):
             self._starting.cancel()
         (self.hurry if self.stop.is_set() else self.stop).set()
-
-
-def _allow_many_descriptors() -> None:
-    """Each running job takes a few, and macOS starts a process with 256."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)
-    if 0 <= soft < wanted:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,6 +1,5 @@
 """What the commands share: finding the config, refusing a bad one, and running the service."""
 
-import gc
 import json
 import os
 import sys
@@ -61,13 +60,10 @@ def serve(settings: "Settings", *, once: bool, listen: bool, origin: "Origin | N
 
     from filecue.app.service import Service
     from filecue.cli.progress import show_first_pass
-    from filecue.system import logs
+    from filecue.system import logs, process
 
+    process.tune()
     logs.configure(settings.log_level, settings.log_format)
-    # What start-up has built lives for ever, and need not be searched for garbage again and again.
-    gc.freeze()
-    # A pass makes millions of short-lived tuples, none of them in a cycle.
-    gc.set_threshold(20_000)
 
     async def run() -> bool:
         return await Service(settings, once=once, listen=listen, origin=origin).run(

@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _Inbox = SimpleQueue[tuple[Callable[[], Any], "asyncio.Future[Any]"]]
 
-_IDLE_SECONDS = 60
+# A thread holds some 70 kB for as long as it lives, and a start or a reload calls up one for each source.
+_IDLE_SECONDS = 5
 _idle: list[_Inbox] = []
 
 
