@@ -187,6 +187,16 @@ def test_move_into_a_control_folder_waits_for_its_name_and_keeps_its_order(filec
     assert contents(work) == {}
 
 
+def test_move_that_waits_for_a_name_which_no_trigger_will_free_is_a_failure(filecue):
+    chain(filecue, patterns="*.go")
+    put(filecue.home, {"in/a.trg": "new", "next/a.trg": "old"})
+    assert filecue.once() == 1
+    assert "no trigger there takes it away" in filecue.log("disposal_failed")[0]["reason"]
+    (filecue.home / "next/a.trg").unlink()
+    assert filecue.once() == 0
+    assert contents(filecue.home / "next") == {"a.trg": "new"}
+
+
 def test_file_overrides_the_trigger_which_overrides_the_job(filecue):
     put(filecue.inbox, {"go.trg": "Read\\ from\\ File=file:C:/in.txt \n"})
     job = filecue.recorder(params=PARAMS | {"day": "job"}, args=["{{ params['Read from File'] }}"])

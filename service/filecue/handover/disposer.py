@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from filecue.handover.route import Route
 from filecue.rules import delays, names
@@ -168,18 +169,23 @@ class Disposer:
             return intents
         real = dict(zip(folders, await self._route.source.resolve(folders), strict=True))
 
-        def is_watched(intent: Intent) -> bool:
+        def mark(intent: Intent) -> Intent:
             if intent.claim or not intent.folder:
-                return False
-            targets = [os.path.dirname(f"{each}/{intent.keeps}") for each in (intent.folder, real[intent.folder])]
-            return any(route.looks_into(target) is not None for route in controls for target in targets)
+                return intent
+            targets = [os.path.split(f"{each}/{intent.keeps}") for each in (intent.folder, real[intent.folder])]
+            if all(route.looks_into(folder) is None for route in controls for folder, _ in targets):
+                return intent
+            is_freed = any(route.takes_away(*target) for route in chain(controls, self._routes) for target in targets)
+            return intent._replace(exact=True, waits_in_vain=not is_freed)
 
-        return [intent._replace(exact=is_watched(intent)) for intent in intents]
+        return list(map(mark, intents))
 
     def _next(self, intent: Intent, progress: Progress) -> Step:
         state, reason, file = progress.state, progress.reason, intent.file
         if state == "taken":
             return Taken(intent, progress.destination, self._reservation(intent, progress.destination))
+        if state == "waits" and intent.waits_in_vain:
+            state, reason = "failed" if intent.taken else "blocked", f"{reason}, and no trigger there takes it away"
         now = self._clock.wall()
         delay = delays.retry_delay(now - intent.created)
         about = {"path": self._route.locate_file(file), "run_id": intent.run_id}

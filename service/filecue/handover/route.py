@@ -56,3 +56,8 @@ class Route:
         below = self.source.relative(folder)
         below = names.relative_to(folder, self.source.url) if below is None else below
         return below if below is not None and self.selection.enters(below) else None
+
+    def takes_away(self, folder: str, name: str) -> bool:
+        """Whether the trigger, if all goes well, frees this name in an absolute folder."""
+        below = self.looks_into(folder) if self.trigger.working_folder or self.trigger.on_success.kind else None
+        return below is not None and self.selection.wants(names.join(below, name))

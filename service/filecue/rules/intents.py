@@ -36,6 +36,8 @@ class Intent(NamedTuple):
     undo: bool = False
     # A destination that is taken is waited for, where it would otherwise get a time stamp.
     exact: bool = False
+    # And no trigger there takes a file of that name away.
+    waits_in_vain: bool = False
 
     @property
     def given(self) -> Fingerprint:

@@ -66,7 +66,7 @@ class Mover:
             else:
                 progress = self._finish(intent) if intent.taken else self._take(intent)
         except _NameTaken as taken:
-            return Progress("waits", f"{taken} has yet to be claimed")
+            return Progress("waits", f"{taken} is still there")
         except OSError as error:
             return Progress("failed", _explain(error))
         if intent.folder and (intent.undo or not intent.taken) and progress.state not in ("taken", "failed"):

@@ -35,7 +35,7 @@ class Mover:
                 return Progress("changed")
             return await (self._finish(intent) if intent.taken else self._take(intent))
         except _NameTaken as taken:
-            return Progress("waits", f"{taken} has yet to be claimed")
+            return Progress("waits", f"{taken} is still there")
         except (Denied, Unreachable) as error:
             return Progress("failed", str(error))
 
