@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from urllib.parse import quote
 
 import pytest
 
@@ -67,6 +68,22 @@ def test_the_password_stays_secret_and_once_needs_the_state_to_itself(filecue, p
     (run,) = filecue.wait_runs("t", "failed")
     assert "s3cret" not in filecue.operate("runs", "show", run["id"]) + filecue.operate("status") + str(filecue.log())
     assert "--once needs it to itself" in refusal(filecue, "run", "--once", "--config", filecue.config)
+
+
+@pytest.mark.parametrize("is_the_states", [True, False])
+def test_jobs_inherit_pgpassword_only_if_it_is_not_the_states(filecue, postgres, is_the_states):
+    url = postgres.new_database()
+    (filecue.home / "tasks.py").write_text(
+        "import os\ndef tell(run):\n    open('python', 'w').write(os.environ.get('PGPASSWORD', ''))"
+    )
+    jobs = {"j": shell('printf %s "$PGPASSWORD" > command'), "k": {"python": "tasks:tell"}}
+    filecue.use(url).configure(top={"triggers": {"t": filecue.trigger(job=["j", "k"])}, "jobs": jobs}).deliver("a")
+    filecue.env["PGPASSWORD"] = PASSWORD if is_the_states else "the jobs' own"
+    if is_the_states:
+        filecue.env["FILECUE_STATE"] = url.replace(f":{quote(PASSWORD, safe='')}", "")
+    assert filecue.once() == 0
+    inherited = {(filecue.home / name).read_text() for name in ("command", "python")}
+    assert inherited == {"" if is_the_states else "the jobs' own"}
 
 
 def test_both_stores_have_the_same_tables_and_columns(filecue, postgres):

@@ -104,13 +104,13 @@ class _Link(asyncio.Protocol):
 class Command(Action):
     gated = False
 
-    def __init__(self, job: Job, spool_folder: str, launcher: Launcher) -> None:
+    def __init__(self, job: Job, spool_folder: str, environment: dict[str, str], launcher: Launcher) -> None:
         assert job.command
         self._job = job
         self._command = job.command
         self._spool_folder = spool_folder
         self._launcher = launcher
-        self._environment = processes.inherited_environment()
+        self._environment = environment
         self._link: _Link | None = None
         self._connecting = asyncio.Lock()
 

@@ -7,9 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from filecue.actions.command import Command, Launcher
+from filecue.actions.processes import inherited_environment
 from filecue.actions.protocol import Action
 from filecue.actions.python import Python
 from filecue.config.jobs import Job
+from filecue.system import presence
 
 if TYPE_CHECKING:
     from filecue.actions.kubernetes.action import Clusters
@@ -21,8 +23,9 @@ _CALLS = {"webhook": "Webhook", "nats": "Nats", "amqp": "Amqp", "email": "Email"
 class Actions:
     """Makes actions, and owns them and what they share."""
 
-    def __init__(self, spool_folder: str, stack: AsyncExitStack) -> None:
-        self._spool_folder = spool_folder
+    def __init__(self, state: str, stack: AsyncExitStack) -> None:
+        self._spool_folder = presence.work_folder(state)
+        self._environment = inherited_environment(state)
         self._stack = stack
         self._launcher = Launcher()
         self._open: set[Action] = set()
@@ -48,7 +51,9 @@ class Actions:
             if getattr(job, kind):
                 made: Action = getattr(import_module(f"{__package__}.{kind}"), action)(job)
                 return made
-        return Command(job, self._spool_folder, self._launcher) if job.command else Python(job, self._spool_folder)
+        if job.command:
+            return Command(job, self._spool_folder, self._environment, self._launcher)
+        return Python(job, self._spool_folder, self._environment)
 
     @cached_property
     def _clusters(self) -> "Clusters":
@@ -60,9 +65,9 @@ class Actions:
 
 
 @asynccontextmanager
-async def open_actions(spool_folder: str) -> AsyncIterator[Actions]:
+async def open_actions(state: str) -> AsyncIterator[Actions]:
     async with AsyncExitStack() as stack:
-        actions = Actions(spool_folder, stack)
+        actions = Actions(state, stack)
         try:
             yield actions
         finally:

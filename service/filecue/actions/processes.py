@@ -11,13 +11,16 @@ from typing import Self
 
 from filecue.actions import groups
 from filecue.config.variables import PREFIX
+from filecue.rules import states
 from filecue.system.threads import in_thread
 
 _EXIT_SECONDS = 1.0
 
 
-def inherited_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.upper().startswith(PREFIX)}
+def inherited_environment(state: str) -> dict[str, str]:
+    """Without the service's settings and the password of its state."""
+    own = states.variables(state)
+    return {name: value for name, value in os.environ.items() if not (name.upper().startswith(PREFIX) or name in own)}
 
 
 def missing_folder(cwd: str) -> str | None:

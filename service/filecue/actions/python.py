@@ -127,8 +127,9 @@ class _Call:
 class Python(Action):
     gated = False
 
-    def __init__(self, job: Job, spool_folder: str) -> None:
+    def __init__(self, job: Job, spool_folder: str, environment: dict[str, str]) -> None:
         self._job = job
+        self._environment = environment
         self._spool_folder = spool_folder
         self._spools = Spools(spool_folder, job.max_output)
         self._templated = {name: template(text) for name, text in job.env.items() if template(text).fixed_start != text}
@@ -178,5 +179,5 @@ class Python(Action):
     async def _spawn(self) -> _Worker:
         job = self._job
         fixed = {name: text for name, text in job.env.items() if name not in self._templated}
-        environment = processes.inherited_environment() | fixed
+        environment = self._environment | fixed
         return await _Worker.start("worker", str(job.python), cwd=job.cwd, environment=environment)

@@ -33,7 +33,7 @@ async def work_folder(state: str) -> AsyncIterator[None]:
         os.mkdir(folder, 0o700)
     except OSError as error:
         raise StateError(f"state: can't make {folder}: {error.strerror}; set TMPDIR to a writable folder") from None
-    reaper = await Child.start("reaper", folder, cwd="/", environment=inherited_environment())
+    reaper = await Child.start("reaper", folder, cwd="/", environment=inherited_environment(state))
     try:
         yield
     finally:

@@ -75,7 +75,7 @@ class Service:
     async def _serve_a_term(self, lifelong: AsyncExitStack, companion: Companion | None) -> bool:
         settings, since, is_first = self.settings, self.clock.wall(), not self._about
         async with AsyncExitStack() as stack:
-            maker = await stack.enter_async_context(open_actions(self._folder))
+            maker = await stack.enter_async_context(open_actions(settings.state))
             actions = maker.make(settings.jobs)
             selections = await (preflight(settings, actions) if is_first else self._await_paths())
             if is_first:

@@ -14,7 +14,6 @@ from filecue.rules.schedules import Situation
 from filecue.sources import kinds
 from filecue.sources.protocol import Source, Unreachable, walk
 from filecue.store import store
-from filecue.system import presence
 from filecue.system.clock import Clock
 
 _EXAMPLES = 10
@@ -40,7 +39,7 @@ class Preview:
 
 async def check(settings: Settings) -> list[Preview]:
     """Raises ConfigError or StateError."""
-    async with open_actions(presence.work_folder(settings.state)) as maker:
+    async with open_actions(settings.state) as maker:
         selections = await preflight(settings, maker.make(settings.jobs))
     await store.vet(settings.state, settings.instance)
     wall = Clock().wall()

@@ -36,6 +36,14 @@ def shown(state: str) -> str:
     return f"{parts.scheme}://{login.partition(':')[0]}{at}{hosts}{parts.path}"
 
 
+def variables(state: str) -> list[str]:
+    """The environment variables from which it takes a secret."""
+    if not is_url(state):
+        return []
+    parts = urlsplit(state)
+    return [] if parts.password or "password" in dict(parse_qsl(parts.query)) else ["PGPASSWORD"]
+
+
 def passwords(state: str) -> list[str]:
     if not is_url(state):
         return []
