@@ -28,10 +28,14 @@ async def end_attempts(folder: str, grace: float) -> None:
         wait.cancel()
 
 
+async def clear_away(folder: str) -> None:
+    await end_attempts(folder, KILL_AFTER)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def main(channel: str, folder: str) -> None:
     os.read(int(channel), 1)
-    asyncio.run(end_attempts(folder, KILL_AFTER))
-    shutil.rmtree(folder, ignore_errors=True)
+    asyncio.run(clear_away(folder))
 
 
 if __name__ == "__main__":

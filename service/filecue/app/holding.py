@@ -1,5 +1,6 @@
 """Having the state: its work folder for the life of the process, and its store for one term."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from filecue.actions.groups import KILL_AFTER
 from filecue.actions.processes import Child, inherited_environment
+from filecue.actions.reaper import clear_away
 from filecue.config.models import Settings
 from filecue.rules import states
 from filecue.store import statefile
@@ -28,6 +30,8 @@ async def work_folder(state: str) -> AsyncIterator[None]:
         with statefile.owned(state):
             yield
         return
+    # Their reapers may have been killed with them.
+    await asyncio.gather(*map(clear_away, presence.abandoned(state)))
     folder = presence.work_folder(state)
     try:
         os.mkdir(folder, 0o700)

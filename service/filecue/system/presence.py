@@ -27,12 +27,28 @@ def work_folder(state: str) -> str:
 
 def service_folder(state: str, instance: str) -> str:
     """The work folder of the service on this machine, if there is one."""
-    for folder in glob.glob(f"{glob.escape(_of_replicas(state))}*") if states.is_url(state) else ():
+    folders = _replicas_folders(state) if states.is_url(state) else ()
+    return next((each for each in folders if (find(each) or {}).get("instance") == instance), work_folder(state))
+
+
+def abandoned(url: str) -> Iterator[str]:
+    """The work folders on this machine whose replicas have died."""
+    for folder in _replicas_folders(url):
+        with suppress(OSError):
+            with open(f"{folder}/{_SERVICE}") as file:
+                # An empty one may be about to be locked.
+                if not file.read(1):
+                    continue
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            yield folder
+
+
+def _replicas_folders(url: str) -> Iterator[str]:
+    for folder in glob.glob(f"{glob.escape(_of_replicas(url))}*"):
         with suppress(OSError):
             # Anyone can make a folder there, and would be sent the token.
-            if os.lstat(folder).st_uid == os.geteuid() and (find(folder) or {}).get("instance") == instance:
-                return folder
-    return work_folder(state)
+            if os.lstat(folder).st_uid == os.geteuid():
+                yield folder
 
 
 def _of_replicas(url: str) -> str:
@@ -47,9 +63,9 @@ def private(path: str, flags: int) -> int:
 def announced(folder: str, facts: Mapping[str, Any]) -> Iterator[None]:
     """Only for the owner of the state. The lock, not the file, says that it still runs."""
     with open(f"{folder}/{_SERVICE}", "w", opener=private) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
         json.dump(facts, file)
         file.flush()
-        fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
