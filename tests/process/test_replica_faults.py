@@ -1,17 +1,25 @@
 """Replicas survive each other, their network and their database."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
 from collections import Counter
 from itertools import cycle
 
+from tests.support.remotes import fill
 from tests.support.replicas import marking
 from tests.support.service import HOLD, wait_for
 
+pytest_plugins = ["tests.support.remotes"]
+
 # It fails if another attempt still runs.
 ALONE = f"exec 9>lock; flock -n 9 || exit 1; {HOLD}"
+
+
+def has_ended(pid):
+    return subprocess.run(["ps", "-o", "stat=", pid], capture_output=True).stdout[:1] in (b"", b"Z")
 
 
 def test_ten_thousand_files_while_replicas_are_killed_and_frozen_and_the_database_crashes(shaky_fleet):
@@ -73,6 +81,83 @@ def test_a_dead_replicas_job_has_ended_before_another_takes_it_over(fleet):
     assert home.query("SELECT outcome FROM attempts ORDER BY number") == [("interrupted",), ("succeeded",)]
 
 
+def test_what_a_replica_and_its_reaper_leave_goes_at_the_next_start(fleet):
+    home = fleet.home.configure_each({"t": {}}, {"j": marking(HOLD)})
+    scratch = home.home / "tmp"
+    scratch.mkdir()
+    home.env["TMPDIR"] = str(scratch)
+    (a,) = fleet.start("a")
+    (left,) = scratch.glob("filecue-*")
+    home.put("t/1")
+    ((_, job, _, _),) = fleet.wait_marks(1)
+    fleet.start("b")
+    reaper = subprocess.run(["pgrep", "-P", str(a.process.pid), "-f", "actions.reaper"], capture_output=True).stdout
+    os.kill(int(reaper), signal.SIGKILL)
+    a.kill()
+    fleet.start("c")
+    assert (left.exists(), len(list(scratch.glob("filecue-*")))) == (False, 2)
+    assert has_ended(job)
+
+
+def test_a_source_moves_from_a_replica_that_alone_cant_reach_it_and_back(fleet, sshd):
+    fill(sshd, "shared", {})
+    triggers = {name: {"path": sshd.url("shared"), "patterns": f"{name}*", "poll": "100ms"} for name in "tu"}
+    home = fleet.home.configure_each({name: keys | sshd.keys for name, keys in triggers.items()}, {"j": marking()})
+    a, keys = fleet.add("a"), home.home / "known_hosts"
+    a.config = home.home / "a.toml"
+    a.config.write_text(home.config.read_text().replace(f'"host_key" = "{sshd.host_key}"', f'"known_hosts" = "{keys}"'))
+    keys.touch()
+    a.start().wait_log("source_unreachable", 2)
+    (b,) = fleet.start("b")
+    fill(sshd, "shared", {"t1": "", "u1": ""})
+    fleet.wait_done(2, timeout=15)
+    fleet.wait_watching(b=2)
+    keys.write_text(f"[127.0.0.1]:{sshd.port} {sshd.host_key}\n")
+    fleet.wait_watching(a=1, b=1)
+    fill(sshd, "shared", {"t2": "", "u2": ""})
+    fleet.wait_done(4)
+
+    # One that nobody can reach stays where it is.
+    (sshd.root / "shared").rename(sshd.root / "away")
+    moves = a.log("sources_moved"), b.log("sources_moved")
+    wait_for(lambda: home.query("SELECT reaches FROM offers") == [(0,)] * 4 or time.sleep(0.1))
+    assert (a.log("sources_moved"), b.log("sources_moved")) == moves
+
+
+def test_a_check_that_fails_as_a_replica_joins_again_is_waited_out(fleet):
+    home = fleet.home.configure_each({"t": {"on_success": {"move": "done"}}}, {"j": marking()})
+    (a,) = fleet.start("a")
+    (home.home / "done").touch()
+    home.query("DELETE FROM replicas")
+    assert "is a file" in a.wait_log("rejoin_waiting")[0]["reason"]
+    assert (a.get("/healthz")[0], a.get("/readyz")[0]) == (200, 503)
+    (home.home / "done").unlink()
+    home.put("t/1")
+    fleet.wait_done(1)
+
+
+def test_a_certificate_that_fails_at_a_reconnect_is_waited_out(shaky_fleet, certificate):
+    fleet, server = shaky_fleet, shaky_fleet.server
+    for path, name in ((certificate.file, "server.crt"), (certificate.key, "server.key")):
+        copy = shutil.copy(path, server.home / "data" / name)
+        os.chown(copy, server.home.stat().st_uid, -1)
+    home = fleet.home.configure_each({"t": {}}, {"j": marking()})
+    home.query("ALTER SYSTEM SET ssl = on")
+    home.query("SELECT pg_reload_conf()")
+    wait_for(lambda: home.query("SHOW ssl") == [("on",)])
+    trusted = shutil.copy(certificate.file, home.home / "ca.pem")
+    home.env["FILECUE_STATE"] += f"?sslmode=verify-full&sslrootcert={trusted}"
+    (a,) = fleet.start("a")
+    stranger = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=stranger -keyout stranger.key -out ca.pem"
+    subprocess.run(stranger.split(), cwd=home.home, check=True, capture_output=True)
+    home.query("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'filecue'")
+    home.put("t/1")
+    wait_for(lambda: a.process.poll() is not None or "certificate verify failed" in a.get("/readyz")[1])
+    shutil.copy(certificate.file, trusted)
+    fleet.wait_done(1)
+    assert a.process.poll() is None
+
+
 def test_a_dead_replicas_run_is_taken_over_by_one_that_had_lost_the_source(fleet):
     home = fleet.home.configure_each({"t": {}}, {"j": marking(HOLD, concurrency=4)})
     (a,) = fleet.start("a")
@@ -125,7 +210,7 @@ def test_a_replica_that_wakes_without_its_lease_kills_its_job_and_logs_only_json
     fleet.wait_marks(2)
     a.process.send_signal(signal.SIGCONT)
     a.wait_log("started", 2)
-    wait_for(lambda: subprocess.run(["ps", "-o", "stat=", pid], capture_output=True).stdout[:1] in (b"", b"Z"))
+    wait_for(lambda: has_ended(pid))
     home.release()
     fleet.wait_done(1)
 

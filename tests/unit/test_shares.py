@@ -40,3 +40,10 @@ def test_the_newest_config_has_its_way_and_keeps_what_only_it_has():
         Offer(3, "new", 3, "z", 2),
     ]
     assert assign(found, {1: "old"}) == {1: "new", 2: "new", 3: "new"}
+
+
+def test_a_source_that_its_replica_cant_reach_moves_only_to_one_that_is_known_to():
+    def due(**reach):
+        return assign([Offer(1, owner, 1, "same", 0, reach.get(owner)) for owner in "abc"], {1: "a"})[1]
+
+    assert [due(a=False), due(a=False, b=False, c=False), due(b=False, c=True), due(a=False, c=True)] == [*"aaac"]

@@ -10,6 +10,7 @@ import anyio
 
 from filecue.actions.reaper import end_attempts
 from filecue.app.parts import Parts
+from filecue.app.scout import Scout
 from filecue.app.steward import Steward
 from filecue.dispatch.dispatcher import Dispatcher
 from filecue.operations.runs import live_output
@@ -78,7 +79,8 @@ class Sharing:
 
     async def run(self, start_parts: Callable[[], None]) -> None:
         async with anyio.create_task_group() as tasks:
-            for task in (self._follow_news, self._take_over, self._patrol, self._guard):
+            scout = Scout(self._store, self._parts, self._replica.beat, self._unbalanced.set)
+            for task in (self._follow_news, self._take_over, self._patrol, self._guard, scout.run):
                 tasks.start_soon(task)
             while True:
                 await self._unbalanced.wait()

@@ -15,11 +15,13 @@ class Offer(NamedTuple):
     # Stands for the trigger's settings, which have been on offer since this time.
     basis: str
     since: float
+    # Known only while some replica can't reach the source.
+    reaches: bool | None = None
 
 
 def assign(offers: Iterable[Offer], leases: Mapping[int, str]) -> dict[int, str]:
     """By source, for all that are on offer. Where configs differ, the newest has its way, so an edit is made once."""
-    sources, candidates = _units(offers)
+    sources, candidates = _units(offers, leases)
     load: Counter[str] = Counter()
     chosen: dict[int, str] = {}
     for unit, members in sources.items():
@@ -53,7 +55,7 @@ def assign(offers: Iterable[Offer], leases: Mapping[int, str]) -> dict[int, str]
     return {source: chosen[unit] for unit, members in sources.items() for source in members}
 
 
-def _units(offers: Iterable[Offer]) -> tuple[dict[int, list[int]], dict[int, set[str]]]:
+def _units(offers: Iterable[Offer], leases: Mapping[int, str]) -> tuple[dict[int, list[int]], dict[int, set[str]]]:
     """By unit, which is named after its first source: its sources, and the replicas that may have it."""
     by_source: dict[int, list[Offer]] = {}
     for offer in sorted(offers):
@@ -66,4 +68,13 @@ def _units(offers: Iterable[Offer]) -> tuple[dict[int, list[int]], dict[int, set
         unit = first.setdefault((newest.unit, newest.basis), source)
         sources.setdefault(unit, []).append(source)
         candidates.setdefault(unit, {offer.owner for offer in some if offer.basis == newest.basis})
+    for unit, members in sources.items():
+        if doubted := [each for each in members if any(offer.reaches is False for offer in by_source[each])]:
+            able = candidates[unit].intersection(
+                *({offer.owner for offer in by_source[each] if offer.reaches} for each in doubted)
+            )
+            holder = candidates[unit] & {leases.get(each) for each in members}
+            failing = {offer.owner for each in doubted for offer in by_source[each] if offer.reaches is False}
+            # It only ever moves to one that is known to reach it.
+            candidates[unit] = able | (holder - failing) or holder or candidates[unit]
     return sources, candidates

@@ -73,7 +73,7 @@ class Replicas(Verbs):
         owner = self.database.owner
         tx.execute_many("DELETE FROM leases WHERE source = ? AND owner = ?", [(key, owner) for key in released])
         leases = dict(tx.rows("SELECT source, owner FROM leases"))
-        offers = tx.rows("SELECT source, owner, unit, basis, date_part('epoch', since) FROM offers")
+        offers = tx.rows("SELECT source, owner, unit, basis, date_part('epoch', since), reaches = 1 FROM offers")
         due = shares.assign(map(shares.Offer._make, offers), leases)
         taken = [source for source, to in due.items() if to == owner and source not in leases]
         tx.execute_many("INSERT INTO leases (source, owner) VALUES (?, ?)", [(key, owner) for key in taken])
@@ -81,6 +81,19 @@ class Replicas(Verbs):
             tx.tell("leases")
         held = {source for source, holder in leases.items() if holder == owner}.union(taken)
         return held, {source for source in held if due.get(source, owner) != owner}
+
+    @reads
+    def reach(self, tx: Transaction) -> tuple[set[int], dict[int, bool]]:
+        """The sources that some replica can't reach, and what this one has said of any."""
+        found = tx.rows("SELECT source, owner, reaches = 1 FROM offers WHERE reaches IS NOT NULL")
+        told = {source: reaches for source, owner, reaches in found if owner == self.database.owner}
+        return {source for source, _, reaches in found if not reaches}, told
+
+    @writes
+    def set_reach(self, tx: Transaction, found: Mapping[int, bool | None]) -> None:
+        sql = "UPDATE offers SET reaches = ? WHERE source = ? AND owner = ?"
+        tx.execute_many(sql, [(reaches, source, self.database.owner) for source, reaches in found.items()])
+        tx.tell("leases")
 
     @writes
     def evict(self, tx: Transaction, may: Callable[[], bool]) -> list[str]:
