@@ -17,7 +17,7 @@ from filecue.config.problems import ConfigError
 from filecue.handover.disposer import Disposer
 from filecue.operations.preflight import preflight
 from filecue.operations.scene import Scene
-from filecue.rules import states
+from filecue.rules import delays, states
 from filecue.rules.selection import Selection
 from filecue.sources import kinds
 from filecue.store.database import Lost
@@ -103,12 +103,15 @@ class Service:
 
     async def _await_paths(self) -> dict[tuple[str, str], Selection]:
         """For a later term. The config has been running, so what is wrong now is an outage, and ends no process."""
+        began, told = self.clock.monotonic(), None
         while True:
             try:
                 return await preflight(self.settings, {})
             except ConfigError as error:
-                self._log.error("rejoin_waiting", reason="; ".join(error.problems))
-                await asyncio.sleep(self.settings.lease)
+                if error.problems != told:
+                    self._log.error("rejoin_waiting", reason="; ".join(error.problems))
+                told = error.problems
+                await asyncio.sleep(delays.retry_delay(self.clock.monotonic() - began))
 
     async def _settle_in(self, lifelong: AsyncExitStack) -> None:
         settings = self.settings
