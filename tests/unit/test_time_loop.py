@@ -187,6 +187,24 @@ async def test_every_15_minutes_from_8_to_17_without_notifications(world):
     assert world.ran == [("mon 08:00:10", "early"), ("mon 10:15:10", "midday"), ("tue 08:00:10", "late")]
 
 
+async def test_after_a_pass_that_is_longer_than_every_comes_the_adaptive_delay(world, monkeypatch):
+    await world.boot("mon 07:00", windows=[OFFICE | {"every": "1m"}])
+    loop, durations = world.service.loop, [140, 150]
+    scan = loop._scan
+
+    async def slow_scan():
+        if durations:
+            world.monotonic += durations.pop()
+            # The first hears of the ticks that fall into it only afterwards.
+            if not durations:
+                await world.service.parts.timekeepers[0].step()
+        return await scan()
+
+    monkeypatch.setattr(loop, "_scan", slow_scan)
+    await world.until("mon 08:13")
+    assert world.passes == [f"mon 08:{end}" for end in ("02:30", "07:50", "10:50", "11:00", "12:00", "13:00")]
+
+
 async def test_with_notifications_there_is_a_pass_at_8_and_files_run_as_they_arrive(world):
     await world.boot("mon 06:00", windows=[OFFICE | {"every": "15m"}], detect="auto", poll="1d")
     await world.deliver("mon 07:00", "early")

@@ -100,8 +100,8 @@ class Window(Model):
     calendar: Table[Calendar] | None = Field(None, description="Replaces the trigger's, for this window")
     every: PositiveDuration | None = Field(
         None,
-        description="Passes at this interval from the opening, in place of `poll`. Those that fall into a long pass "
-        "become one, right after it",
+        description="Passes at this interval from the opening, in place of `poll`. After a longer pass comes the "
+        "[adaptive delay](configuration.md#detection), and then one for all that were due",
     )
     always: bool = Field(
         False, description="Keeps `every` and `until_first_success` in force although there are notifications"

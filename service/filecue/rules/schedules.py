@@ -75,6 +75,8 @@ class Stance(NamedTuple):
     # A scheduled pass is due, and whether it starts the job even with no files.
     is_due: bool = False
     run_empty: bool = False
+    # The interval, if only `every` asks for that pass.
+    pace: float | None = None
 
 
 def days_from(when: float, zone: tzinfo) -> Iterator[date]:
@@ -127,7 +129,8 @@ class Schedule(NamedTuple):
             return Stance(True, False, is_due, is_due and any(each.window.run_empty for each in active))
         due = [each for each in active if each.pass_after(since, situation) <= when]
         polls = not openings or any(not each.every(situation) for each in active)
-        return Stance(True, polls, bool(due), any(each.window.run_empty for each in due))
+        pace = min((each.every(situation) or 0 if each.opens <= since else 0 for each in due), default=0)
+        return Stance(True, polls, bool(due), any(each.window.run_empty for each in due), pace or None)
 
     def pass_after(self, when: float, situation: Situation) -> float:
         """The next scheduled pass, or infinity."""

@@ -80,14 +80,14 @@ class ConditionLoop(PollLoop):
         super().close()
         self._shared.metrics.value.remove(self.context.name, self.context.source.url)
 
-    def request_pass(self, reason: str, *, even_if_closed: bool = False) -> int:
+    def request_pass(self, reason: str, *, even_if_closed: bool = False, pace: float | None = None) -> int:
         if not (self._polls or (self._is_open and self._warming)):
             # Sizes that were last seen long ago say nothing of how long they have been still.
             self._gauge.begin_afresh()
         # What a check finds would have to wait for a window, and be stale by then.
         if even_if_closed and not self._is_open:
             return self._answered
-        return super().request_pass(reason)
+        return super().request_pass(reason, pace=pace)
 
     async def step(self) -> None:
         now = self.context.clock.monotonic()

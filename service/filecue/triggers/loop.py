@@ -53,8 +53,12 @@ class PollLoop(ABC):
         self._in_pass = False
         self._after_step: Callable[[], None] = lambda: None
         self._reason: str | None = None
-        # Tickets: the last request, the last that holds while closed, and the last that a pass has tried and served.
-        self._requested = self._forced = self._answered = self._served = 0
+        # Tickets: the last request, the last that can't wait, the last that holds while closed, and the last that a
+        # pass has tried and served.
+        self._requested = self._urgent = self._forced = self._answered = self._served = 0
+        # The interval of the last request that can wait; and the last pass's end, duration and passes under way.
+        self._pace = math.inf
+        self._effort = 0.0, 0.0, 0
         self._served_at = 0.0
         # How many full passes have begun, and the number of the last that could read everything.
         self.passes_begun = self.whole_passes = 0
@@ -134,13 +138,27 @@ class PollLoop(ABC):
         """Unless a pass has been asked for, the start has nothing to wait for."""
         self.tried = self.tried or not self._requested
 
-    def request_pass(self, reason: str, *, even_if_closed: bool = False) -> int:
-        """Returns a ticket. A pass that fails is tried again, for as long as the loop is open."""
+    def request_pass(self, reason: str, *, even_if_closed: bool = False, pace: float | None = None) -> int:
+        """Returns a ticket. A pass that fails is tried again, for as long as the loop is open.
+
+        One that is asked for at a `pace` waits out the adaptive delay, if the last took longer than that.
+        """
         self._requested += 1
         self._forced = self._requested if even_if_closed else self._forced
-        self._reason, self._next_pass = reason, 0.0
+        self._reason = reason
+        if pace:
+            self._pace = pace
+            self._next_pass = min(self._next_pass, self._end_of_rest())
+        else:
+            self._urgent, self._next_pass = self._requested, 0.0
         self.context.source.hints.wakeup.set()
         return self._requested
+
+    def _end_of_rest(self) -> float:
+        end, duration, running = self._effort
+        if self._in_pass:
+            return math.inf
+        return end + delays.pass_delay(self._pace, duration, running) if duration > self._pace else 0.0
 
     def has_answered(self, ticket: int) -> bool:
         """That pass has ended, one way or the other."""
@@ -151,7 +169,7 @@ class PollLoop(ABC):
         return self._served >= ticket
 
     def _owes_pass(self) -> bool:
-        return not self.mode and self._answered < (self._requested if self._is_open else self._forced)
+        return not self.mode and self._answered < (self._urgent if self._is_open else self._forced)
 
     def recall(self, status: Mapping[str, Any]) -> None:
         """What it said of itself before a restart or a reload."""
@@ -226,6 +244,8 @@ class PollLoop(ABC):
                 ticket = self._requested
                 await self._full_pass()
                 self._answered = self._served = ticket
+                if ticket < self._requested:
+                    self._next_pass = min(self._next_pass, self._end_of_rest())
             if self._is_open and not self._down:
                 await self._between_passes()
         except Replaced:
@@ -284,6 +304,7 @@ class PollLoop(ABC):
             shared.running -= 1
             self._in_pass = False
         now = context.clock.monotonic()
+        self._effort = now, now - began, running
         if not self._once:
             self._next_poll = now + delays.pass_delay(self._poll_interval(now - began), now - began, running)
         self._down = False

@@ -140,7 +140,9 @@ class Timekeeper:
             # An empty run that is still owed is merged with this one.
             owes_run = self._round.fired if self._round else None
             fired = self._fired() if stance.run_empty and owes_run is None else owes_run
-            self._round = _Round(wall, [loop.request_pass(reason) for loop in self._loops], fired)
+            tickets = [loop.request_pass(reason, pace=stance.pace) for loop in self._loops]
+            # With passes that are longer than their pace, a round that waited for the latest would never end.
+            self._round = _Round(wall, self._round.tickets if self._round and stance.pace else tickets, fired)
         for loop in self._loops:
             loop.set_times(is_open=stance.is_open, polls=stance.polls)
             loop.rest()
