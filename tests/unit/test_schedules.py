@@ -8,7 +8,7 @@ import pytest
 from filecue.rules import localtime
 from filecue.rules.calendars import Calendar, holidays_of
 from filecue.rules.cron import Cron
-from filecue.rules.schedules import Expectation, Schedule, Situation, Stance, Window, shortfalls
+from filecue.rules.schedules import Expectation, Schedule, Situation, Stance, Window
 
 POLLED, NOTIFIED = Situation(notified=False), Situation(notified=True)
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -183,4 +183,5 @@ def test_without_a_time_each_close_is_one_deadline_in_order():
 
 
 def test_an_arrival_counts_for_the_first_deadline_that_it_does_not_miss():
-    assert shortfalls([10, 20, 30], [5, 10, 10.5, 31], 2) == [(1, 1), (2, 0)]
+    periods = Expectation(Schedule(), files=2, by=0).periods([10, 20, 30], 0, 0, [5, 10, 10.5, 31])
+    assert [period.found for period in periods] == [2, 1, 0]

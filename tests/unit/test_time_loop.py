@@ -559,12 +559,33 @@ async def test_a_condition_that_the_last_check_finds_true_is_in_time(world):
     assert world.missed == ["tue 09:00:00"]
 
 
-async def test_a_late_file_still_runs_and_counts_towards_the_next_deadline(world):
+async def test_a_late_file_still_runs_and_hides_no_miss_of_the_next_deadline_also_after_a_restart(world):
     await world.boot("mon 08:00", expect=BY_NINE, poll="1h")
     await world.deliver("mon 09:30", "a")
-    await world.until("wed 10:00")
+    await world.until("mon 12:00")
+    await world.boot("mon 13:00")
+    await world.until("tue 10:00")
     assert [name for _, name in world.ran] == ["a"]
-    assert world.missed == ["mon 09:00:00", "wed 09:00:00"]
+    assert world.missed == ["mon 09:00:00", "tue 09:00:00"]
+    assert "1 came late for the deadline before" in world.alarms[1]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "deliveries", "missed"),
+    [
+        ({"expect": BY_NINE}, ["mon 22:00", "wed 08:00"], ["mon"]),
+        ({"expect": BY_NINE}, ["mon 10:00", "mon 11:00", "wed 08:00"], ["mon"]),
+        ({"expect": BY_NINE}, ["mon 17:00", "tue 17:00"], ["mon", "tue"]),
+        ({"expect": {"on_missed": "alarm"}, "windows": [{"from": "01:00", "to": "23:00"}]}, ["tue 02:00"], ["mon"]),
+    ],
+    ids=["nearer to the next", "one more than was lacking", "always very early", "in the next window"],
+)
+async def test_a_miss_makes_no_chain_of_false_alarms(world, keys, deliveries, missed):
+    await world.boot("mon 08:00", poll="1h", **keys)
+    for when in deliveries:
+        await world.deliver(when, when.replace(":", ""))
+    await world.until("wed 10:00")
+    assert [time[:3] for time in world.missed] == missed
 
 
 async def test_a_file_that_waits_for_a_window_counts_once_also_across_a_restart(world):

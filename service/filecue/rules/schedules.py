@@ -2,10 +2,10 @@
 
 import heapq
 import math
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, timedelta, tzinfo
-from itertools import groupby, takewhile
+from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from filecue.rules import localtime
@@ -162,6 +162,16 @@ class Schedule(NamedTuple):
             yield when
 
 
+class Period(NamedTuple):
+    """The files that came between two deadlines."""
+
+    found: int
+    # Those that made up for the deadline before, and so aren't among the found.
+    late: int
+    # How many may come late in the next.
+    lacked: int
+
+
 class Expectation(NamedTuple):
     """So many files by each deadline."""
 
@@ -186,6 +196,23 @@ class Expectation(NamedTuple):
     def passed(self, since: float, when: float) -> list[float]:
         return list(takewhile(lambda deadline: deadline <= when, self.deadlines(since)))
 
+    def late_until(self, deadline: float) -> float:
+        """Up to then, a file is rather late for this deadline than early for the next."""
+        halfway = (deadline + self.deadline_after(deadline)) / 2
+        return halfway if self.by is not None else min(halfway, self.schedule.next_opening(deadline - 0.5))
+
+    def periods(self, cutoffs: Sequence[float], since: float, lacked: int, arrivals: Sequence[float]) -> list[Period]:
+        """They end at `cutoffs`. The one before them ended at `since`, and lacked so many files."""
+        times, periods, first = sorted(arrivals), [], 0
+        for begin, end in pairwise([since, *cutoffs]):
+            last = bisect_right(times, end)
+            late = min(lacked, bisect_right(times, self.late_until(begin), first, last) - first) if lacked else 0
+            # Late files count here, or a sender that is always very early would never be in time again.
+            lacked = max(self.files - (last - first), 0)
+            periods.append(Period(last - first - late, late, lacked))
+            first = last
+        return periods
+
     def _deadlines(self, when: float) -> Iterator[float]:
         zone, closes = self.schedule.zone, list[float]()
         for day in days_from(when, zone):
@@ -199,11 +226,3 @@ class Expectation(NamedTuple):
                 continue
             for opening in self.schedule.on_day(day):
                 heapq.heappush(closes, opening.closes)
-
-
-def shortfalls(cutoffs: Sequence[float], arrivals: Sequence[float], expected: int) -> list[tuple[int, int]]:
-    """The number of each period that had too few arrivals, with how many it had. Periods end at `cutoffs`."""
-    counts = [0] * (len(cutoffs) + 1)
-    for arrival in arrivals:
-        counts[bisect_left(cutoffs, arrival)] += 1
-    return [(number, count) for number, count in enumerate(counts[:-1]) if count < expected]

@@ -1,7 +1,7 @@
 """The verbs of schedules: how far each has got, runs with no files, and missed deadlines."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from filecue.rules import names
 from filecue.rules.notices import Notice
@@ -15,6 +15,12 @@ SUCCEEDED = "succeeded"
 
 _MARK = """INSERT INTO marks (source, name, time) VALUES (?, ?, ?)
     ON CONFLICT (source, name) DO UPDATE SET time = excluded.time"""
+
+
+class Verdict(NamedTuple):
+    marks: Mapping[str, float]
+    # The report, if too few files had come.
+    missed: Mapping[str, Any] | None
 
 
 class Timetable(FiringVerbs):
@@ -65,17 +71,16 @@ class Timetable(FiringVerbs):
         plan: Plan,
         settling: Mapping[int, Sequence[Arrival]],
         cutoff: float,
-        judge: Callable[[list[float]], Mapping[str, Any] | None],
+        judge: Callable[[list[float]], Verdict],
         on_missed: str | None,
-        mark: tuple[str, float],
         tell: Callable[[str, Mapping[str, Any]], Sequence[Notice]],
-    ) -> tuple[str, Mapping[str, Any]] | None:
-        """Count each source's arrivals up to `cutoff`. If `judge` reports too few, returns the run and report."""
+    ) -> tuple[Verdict, str | None]:
+        """Have each source's arrivals up to `cutoff` judged. If they are too few, also returns the missed run."""
         times = [time for source, some in settling.items() for time in arrivals.take(tx, source, cutoff, some)]
-        tx.execute_many(_MARK, [(source, *mark) for source in settling])
-        missed = judge(times)
+        marks, missed = verdict = judge(times)
+        tx.execute_many(_MARK, [(source, *mark) for source in settling for mark in marks.items()])
         if missed is None:
-            return None
+            return verdict, None
         detail = {"event": "missed", "missed": missed}
         firing = self.firings.announce(tx, plan, detail)
         (run_id,) = tx.row("SELECT id FROM runs WHERE firing = ?", firing)
@@ -85,7 +90,7 @@ class Timetable(FiringVerbs):
         notices.post(tx, self.firings, plan.source, tell(run_id, missed))
         if on_missed:
             self.firings.add_runs(tx, [firing], plan.source, on_missed, (), None, detail)
-        return run_id, missed
+        return verdict, run_id
 
     @reads
     def held_paths(self, tx: Transaction, source: int) -> list[str]:

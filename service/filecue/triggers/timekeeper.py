@@ -113,11 +113,14 @@ class Timekeeper:
         wanted = {SUCCEEDED: 0.0} if trigger.ends_at_success else {}
         if self._schedule.cron:
             wanted[_TICKED] = 0.0 if trigger.at is not None else wall
-        parts: list[Turning | Deadlines] = [*self._turnings, *filter(None, [self.deadlines])]
-        wanted |= {part.mark: wall for part in parts}
+        wanted |= {turning.mark: wall for turning in self._turnings}
+        if self.deadlines:
+            wanted |= {self.deadlines.mark: wall, self.deadlines.lack_mark: 0.0}
         marks = await self._context.store.timetable.resume(self._keys, wanted)
-        for part in parts:
-            part.resume(marks[part.mark])
+        for turning in self._turnings:
+            turning.resume(marks[turning.mark])
+        if self.deadlines:
+            self.deadlines.resume(marks[self.deadlines.mark], marks[self.deadlines.lack_mark])
         if self.deadlines and marks[self.deadlines.mark] == wall:
             # The deadline is new, and what has come in its period so far counts for it.
             since, most = trigger.expectation.deadline_before(wall), trigger.expectation.files
