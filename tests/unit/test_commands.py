@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from filecue.rules import commands
-from filecue.rules.templates import Context, RenderError
+from filecue.rules.templates import Context, RenderError, template
 
 
 def render(command, *found):
@@ -90,3 +90,10 @@ def test_a_batch_has_no_one_file():
 )
 def test_scripts_are_recognised(command, positions):
     assert list(commands.scripts(command.split())) == positions
+
+
+def test_param_that_is_named_like_a_method_of_tables_is_its_value():
+    given = Context({"files": [], "params": {"items": 3, "copy": "yes"}, "trigger": "t"}, 0)
+    command = ["{{ params.items }}", "{{ params.copy }}", "{{ params.get('other', 'none') }}"]
+    assert commands.render(command, given) == ["3", "yes", "none"]
+    assert template("{{ params.values }} {{ params.get('a') }}").params == {"values"}

@@ -31,9 +31,15 @@ _ONE_FIELD = re.compile(r"\{\{\s*file\.(\w+)\s*\}\}")
 Escape = Callable[[str], str]
 
 
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Keys go first, or a param called `items` or `values` would render as the method of that name."""
+        return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
+
+
 @cache
-def _jinja(escape: Escape | None) -> ImmutableSandboxedEnvironment:
-    environment = ImmutableSandboxedEnvironment(
+def _jinja(escape: Escape | None) -> _Environment:
+    environment = _Environment(
         undefined=StrictUndefined,
         keep_trailing_newline=True,
         # `${#name}` is shell, not the start of a comment.
@@ -150,11 +156,12 @@ class Template:
             way_out = suggest(name, _VARIABLES, f"; there are {', '.join(_VARIABLES)}")
             raise ValueError(f'no template variable "{name}"{way_out}')
         params, measured = set(), set()
+        called = {id(call.node) for call in tree.find_all(nodes.Call)}
         for node in tree.find_all(nodes.Getattr):
             if not (isinstance(node.node, nodes.Name) and node.node.name in self.variables):
                 continue
             owner = node.node.name
-            if owner == "params" and not hasattr(dict, node.attr):
+            if owner == "params" and id(node) not in called:
                 params.add(node.attr)
             elif owner == "run" and node.attr in MEASURED:
                 measured.add(node.attr)
