@@ -98,6 +98,16 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ('events = "made"', 'triggers.orders.events[0]: must be "created", "modified" or "deleted"'),
         ("patterns = []", "triggers.orders.patterns: can't be empty"),
         ('patterns = "*.csv, *.txt"', "triggers.orders.patterns[0]: looks like several globs"),
+        (r"patterns = '.*\.csv'", "looks like a regular expression"),
+        ("patterns = '^orders.*'", "looks like a regular expression"),
+        (r"exclude = 'old_\d+'", "looks like a regular expression"),
+        (r"patterns = 'DailyReport\*.trg'", "a backslash doesn't part folders"),
+        (r"patterns = 'in\daily.csv'", "a backslash doesn't part folders"),
+        (
+            '[jobs.b]\ncommand = ["x"]\n[triggers.b]\ntype = "condition"\npath = "b"\njob = "b"\n'
+            'check = "free_space"\nwhen = "< 5"',
+            "a plain number is bytes",
+        ),
         ('patterns = "x/*.csv"', "set recursive = true"),
         ("max_depth = 2", "without recursive = true"),
         ('recursive = "maybe"', "triggers.orders.recursive: must be true or false"),

@@ -1,6 +1,7 @@
 """Checks that span the keys of one trigger. Each problem starts with its key."""
 
 import math
+import re
 from collections.abc import Iterator
 from itertools import permutations
 
@@ -153,6 +154,8 @@ def _condition(trigger: Trigger) -> Iterator[str]:
     if trigger.match == "all" and trigger.check not in OF_EACH_FILE:
         yield f"match: {trigger.check} is one figure for the whole source; match is for file_size and file_age"
     if trigger.check == "free_space":
+        if re.fullmatch(r"[<>=!\s]+[\d.]+\s*", trigger.when or "") and 0 < trigger.condition.when.amount <= 100:
+            yield 'when: a plain number is bytes; give its unit, like "< 5%" or "< 5GiB"'
         for key in ("changed", "stable_for"):
             if getattr(trigger, key):
                 yield f"{key}: free_space looks at no files; remove it, or check used_space"

@@ -98,6 +98,10 @@ def _glob(pattern: str) -> str:
         raise ValueError('has quotes or brackets around it; write *.csv, or a list as JSON: ["*.csv", "*.txt"]')
     if pattern.startswith("!"):
         raise ValueError('"!" doesn\'t negate; put the glob under exclude, or write a real "!" as "\\!"')
+    if re.search(r"\\\.|\\d[+*{\\]|^\^.*\.[*+]|\.[*+].*\$$", pattern):
+        raise ValueError('looks like a regular expression; write a glob, like "*.csv" or "orders_[0-9]*.csv"')
+    if re.search(r"[\w*]\\[\w*]", pattern):
+        raise ValueError('a backslash doesn\'t part folders; write "daily/*.csv", or a real "*" as "[*]"')
     if any(re.search(r"[,;|]\s*\*|\s\*\.", choice) for choice in selection.expand(pattern)):
         raise ValueError('looks like several globs; write ["*.csv", "*.txt"] or "*.{csv,txt}"')
     return pattern
