@@ -40,8 +40,9 @@ def test_config_or_secret_file_that_never_ends_is_refused(filecue, name):
         ("".join(f"key{number} = 1\n" for number in range(10_000)), "9,800 more problems"),
         (f"history = {'[' * 100_000}", "not valid TOML"),
         (f"history = {'9' * 5000}\n", "not valid TOML"),
+        ('a."b".' * 300_000 + "c = 1\n", "more than 100 parts"),
     ],
-    ids=["many keys", "deep", "long number"],
+    ids=["many keys", "deep", "long number", "long key"],
 )
 def test_config_that_is_wildly_wrong_gets_a_short_answer(filecue, text, expected):
     filecue.config.write_text(text + filecue.config.read_text())

@@ -5,9 +5,8 @@ import math
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from pathlib import Path
 
-from filecue.config import variables
+from filecue.config import tomlfile, variables
 from filecue.config.load import load
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError
@@ -41,8 +40,8 @@ class Origin:
         config = None
         # A pipe can be read only once.
         if self._path and os.path.isfile(self._path):
-            with suppress(OSError), Path(self._path).open("rb") as file:
-                config = file.read(variables.MAX_CONFIG_BYTES + 1)
+            with suppress(OSError):
+                config = tomlfile.content(self._path)
         return config, self._secrets and variables.read_secret_files(self._secrets, [])
 
 

@@ -2,16 +2,14 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
-from filecue.config import fields, relations, times, variables
+from filecue.config import fields, relations, times, tomlfile, variables
 from filecue.config.destinations import widened
 from filecue.config.jobs import Job
 from filecue.config.models import Settings
@@ -89,18 +87,9 @@ def _number_windows(layers: Sequence[dict[str, Any]]) -> None:
 
 def _read_toml(path: str) -> dict[str, Any]:
     try:
-        with Path(path).open("rb") as file:
-            data = file.read(variables.MAX_CONFIG_BYTES + 1)
-        if len(data) <= variables.MAX_CONFIG_BYTES:
-            return tomllib.loads(data.decode("utf-8-sig"))
-        problem = "larger than the limit of 4 MiB; is this the config file?"
-    except OSError as error:
-        problem = f"can't read it: {error.strerror}; check --config or FILECUE_CONFIG"
-    except UnicodeError:
-        problem = "not UTF-8 text; save it as UTF-8"
-    except (ValueError, RecursionError) as error:
-        problem = f"not valid TOML: {error}; look there for missing or curly quotes, a backslash or a pasted space"
-    raise ConfigError([f"{path}: {problem}"])
+        return tomlfile.read(path)
+    except ValueError as error:
+        raise ConfigError([f"{path}: {error}"]) from None
 
 
 def _table(raw: Mapping[str, Any], key: str) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 """Finding a running service from its config, without checking the config: that is slow, and it may be broken."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from filecue.config import tomlfile
 from filecue.rules import states
 
 DEFAULT_STATE, DEFAULT_INSTANCE = "filecue.db", "default"
@@ -14,9 +14,9 @@ DEFAULT_STATE, DEFAULT_INSTANCE = "filecue.db", "default"
 def locate(config: str | None, environ: Mapping[str, str]) -> tuple[str, str, str | None]:
     """The state, the instance and the token."""
     table = {}
-    with suppress(OSError, ValueError, RecursionError):
+    with suppress(ValueError):
         if config and os.path.isfile(config):
-            table = tomllib.loads(Path(config).read_text("utf-8-sig"))
+            table = tomlfile.read(config)
 
     def setting(key: str) -> str | None:
         name = f"FILECUE_{key.upper()}"

@@ -9,13 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from filecue.config import problems
+from filecue.config import problems, tomlfile
 from filecue.config.fields import as_table
 from filecue.rules.spelling import nearest
 
 PREFIX = "FILECUE_"
 CONFIG = "FILECUE_CONFIG"
-MAX_CONFIG_BYTES = 4 * 1024**2
 SECRETS_DIR = "FILECUE_SECRETS_DIR"
 
 # What Kubernetes injects for a Service called `filecue` or `filecue-…`.
@@ -40,8 +39,8 @@ def read_secret_files(folder: str, found: list[str]) -> dict[str, str]:
     for name in names:
         try:
             with Path(folder, name).open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_CONFIG_BYTES + 1)
-            if len(text) > MAX_CONFIG_BYTES:
+                text = file.read(tomlfile.MAX_BYTES + 1)
+            if len(text) > tomlfile.MAX_BYTES:
                 found.append(f"{name}: this secret file is larger than the limit of 4 MiB")
             else:
                 values[name] = text.rstrip("\n")
