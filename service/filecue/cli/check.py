@@ -31,7 +31,10 @@ def check(config: str | None, as_json: bool) -> None:
         sys.exit(0 if readable else 1)
     for preview, following in zip(previews, [*previews[1:], None], strict=True):
         click.echo(f"{click.style(preview.trigger, bold=True)}: {printable(preview.path)} -> {', '.join(preview.jobs)}")
-        if preview.path not in preview.unreachable:
+        if preview.condition:
+            now = "" if preview.free is None else f"; it is {preview.free:,} now"
+            click.echo(f"  fires on {printable(preview.condition)}{now}")
+        if preview.free is None and preview.path not in preview.unreachable:
             click.echo(f"  {preview.matches:,} {'file matches' if preview.matches == 1 else 'files match'}")
         for example in preview.examples:
             click.echo(f"    {printable(example)}")

@@ -135,6 +135,11 @@ class Trigger(TriggerKeys):
         return Condition(self.check, when, self.match == "all", self.changed, self.stable_for, self.repeat)
 
     @property
+    def summary(self) -> str:
+        """What it waits for, in a few words."""
+        return f"{self.check} {self.when}" if self.type == "condition" else ", ".join(self.patterns)
+
+    @property
     def takes_hints(self) -> bool:
         """A condition's check is a full pass, so a hint may bring one forward only where no pace has been asked for."""
         is_unpaced = self.poll is None and self.repeat in ("on_rise", "until_match") and self.check != "free_space"

@@ -35,6 +35,9 @@ class Preview:
     next_times: list[str] = field(default_factory=list)
     next_deadlines: list[str] = field(default_factory=list)
     is_scheduled: bool = False
+    # What a condition waits for and, if that is about free space, how much there is in the unit of its `when`.
+    condition: str | None = None
+    free: float | None = None
 
 
 async def check(settings: Settings) -> list[Preview]:
@@ -48,7 +51,7 @@ async def check(settings: Settings) -> list[Preview]:
         kinds.unwatched(dated.root_of(path), selection, settings.triggers[name])
         for (name, path), selection in selections.items()
     ]
-    await asyncio.gather(*map(_fill, previews, sources))
+    await asyncio.gather(*map(_fill, previews, sources, (settings.triggers[name] for name, _ in selections)))
     await kinds.disconnect()
     return previews
 
@@ -65,12 +68,16 @@ def _preview(name: str, trigger: Trigger, path: str, wall: float) -> Preview:
         next_times=[localtime.show(each, schedule.zone) for each in islice(passes, _TIMES)],
         next_deadlines=[localtime.show(each, schedule.zone) for each in islice(deadlines, _TIMES)],
         is_scheduled=bool(schedule.cron or schedule.windows),
+        condition=trigger.summary if trigger.type == "condition" else None,
     )
 
 
-async def _fill(preview: Preview, source: Source) -> None:
+async def _fill(preview: Preview, source: Source, trigger: Trigger) -> None:
     try:
         await source.survey()
+        if trigger.check == "free_space":
+            preview.free = trigger.condition.when.of_space(*await source.space())
+            return
         async for listings in walk(source):
             for listing in listings:
                 preview.matches += listing.size

@@ -98,7 +98,7 @@ class Case:
             measured = f"; it last measured {self.told['value']:,}" if self.told.get("value") is not None else ""
             counts = "there is no such file to count" if sight.absent else "it counts"
             found = [
-                _finding("condition", f"{counts} towards {self.trigger.check} {self.trigger.when}{measured}"),
+                _finding("condition", f"{counts} towards {self.trigger.summary}{measured}"),
                 *self._hindrances(),
                 *of_runs,
             ]

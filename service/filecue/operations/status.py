@@ -100,7 +100,7 @@ def _trigger(
         "name": name,
         "type": trigger.type,
         "jobs": list(trigger.job),
-        "summary": f"{trigger.check} {trigger.when}" if trigger.type == "condition" else ", ".join(trigger.patterns),
+        "summary": trigger.summary,
         "state": state,
         "reason": "no replica has taken it up yet"
         if state == "offline" and scene.running
