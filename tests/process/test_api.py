@@ -75,8 +75,9 @@ def test_the_server_does_just_what_its_document_says_and_refuses_bad_input(filec
 
     for query in ("limit=0", "limit=x", f"cursor={2**70}", "outcome=good", "since=nan", "path=%00", "job=%ff"):
         call("GET", "/runs", 400, query=query)
-    for query in ("since=0001-01-01T00:00%2B23:00", "until=9999-12-31", "path=[*", "path=/", "path=%ff", "job='"):
+    for query in ("since=0001-01-01T00:00%2B23:00", "until=9999-12-31", "path=[*", "path=/", "path=%ff", "cursor="):
         call("GET", "/runs", 200, query=query)
+    call("GET", "/runs", 404, query="job='")
     for path in ("/", ".", "..", "../t/a", "a/b", "%ff", "%0a", "x" * 300, f"{filecue.home}/t/{'x' * 300}/y"):
         call("GET", "/explain", 200, query=f"path={path}")
     for query, status in (("range=0", 400), ("range=1ms", 200), ("range=999d", 200), ("trigger=none", 404)):

@@ -220,3 +220,25 @@ def test_runs_are_found_by_each_filter_in_pages_and_shown_as_text(filecue):
         rest = following.stdout.read()
     assert following.returncode == 0
     assert [line for line in rest.splitlines() if "|" in line] == ["  | late"]
+
+
+def test_a_filter_that_is_empty_or_mistyped_handles_nothing(filecue):
+    filecue.configure(shell("false"), settle=0).deliver("a")
+    filecue.start().wait_runs("t", "failed")
+    for key in ("trigger", "job", "path", "since"):
+        assert f"{key}: is empty" in filecue.operate("runs", "dismiss", f"--{key}", "", "--outcome", "failed", status=2)
+    assert 'no job "jj"; did you mean "j"?' in filecue.operate("runs", "dismiss", "--job", "jj", status=2)
+    assert len(filecue.runs(unhandled="true", trigger="")) == 1
+    filecue.stop()
+    filecue.configure(top={"jobs": {"other": shell("true")}, "triggers": {"t": filecue.trigger(job="other")}})
+    filecue.operate("runs", "dismiss", "--trigger", "", "--unhandled", status=2)
+    assert "dismissed 1 run" in filecue.operate("runs", "dismiss", "--job", "j")
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Denver"])
+def test_the_time_at_which_a_run_is_listed_finds_it(filecue, zone):
+    filecue.configure(shell("true"), settle=0).deliver("a")
+    filecue.start().wait_runs("t", "succeeded")
+    filecue.env["TZ"] = zone
+    run_id, _, day, time, *_ = filecue.operate("runs").splitlines()[1].split()
+    assert run_id in filecue.operate("runs", "--since", f"{day} {time}", "--until", f"{day} {time[:-5]}59:59.999")

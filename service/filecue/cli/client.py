@@ -62,7 +62,7 @@ class Client:
 
     def call(self, method: str, path: str, subject: str = "", /, **query: object) -> Any:
         """`subject` stands for the placeholder in `path`. Exits if the call is refused."""
-        given = {key: value for key, value in query.items() if value not in (None, False, "")}
+        given = {key: value for key, value in query.items() if value not in (None, False)}
         status, reply = (self._over_http if self.url else self._directly)(method, path, subject, given)
         if status != 200:
             fail(reply["error"], 1 if status in (409, 503) else 2, as_json=self.as_json)

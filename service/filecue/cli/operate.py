@@ -39,7 +39,7 @@ def explain(client: Client, path: str) -> None:
 
     A PATH that isn't absolute is tried from here, and then in every source.
     """
-    reply = client.call("GET", "/explain", path=places.resolve(os.getcwd(), path))
+    reply = client.call("GET", "/explain", path=path and places.resolve(os.getcwd(), path))
     if not reply["triggers"] and not os.path.isabs(path) and not os.path.lexists(path):
         reply = client.call("GET", "/explain", path=path)
     client.show(reply, display.explanation)
@@ -70,14 +70,13 @@ def dashboard(client: Client) -> None:
 def _steering(verb: str, description: str) -> click.Command:
     def steer(client: Client, trigger: str, cancel: bool = False) -> None:
         def as_text(reply: Any) -> None:
-            when = (
-                ""
-                if client.url
-                else "; the service acts on it in a moment"
-                if client.service
-                else "; this takes effect when the service starts"
-            )
-            click.echo(f"{verb}: {reply['name']} is {display.state(reply['state'])}{when}")
+            line = f"{verb}: {reply['name']} is {display.state(reply['state'])}"
+            if client.url:
+                click.echo(line)
+            elif client.service:
+                click.echo(f"{line}; the service acts on it in a moment")
+            else:
+                click.echo(f"{line}; this takes effect when the service starts")
 
         client.show(client.call("POST", f"/triggers/{{name}}/{verb}", trigger, cancel=cancel), as_text)
 

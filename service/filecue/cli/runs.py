@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import click
@@ -17,8 +18,8 @@ _FILTERS = [
     click.option("--job", metavar="NAME"),
     click.option("--outcome", metavar="OUTCOMES", help="Like failed, or waiting,running."),
     click.option("--unhandled", is_flag=True, help="Failed and missed runs that nobody has dismissed."),
-    click.option("--path", metavar="PATH", help="Absolute, or relative to a source; the latter may hold * and ?."),
-    click.option("--since", metavar="TIME", help="Like 2h, or 2027-01-02T08:00:00Z. Without a zone, UTC."),
+    click.option("--path", metavar="PATH", help="Absolute, from ./, or relative to its source. It may hold * and ?."),
+    click.option("--since", metavar="TIME", help="Like 2h, or 2027-01-02T08:00:00Z. Without a zone, local."),
     click.option("--until", metavar="TIME"),
 ]
 _HANDLING = {
@@ -64,15 +65,24 @@ def list_(client: Client, limit: int, cursor: str | None, **filters: Any) -> Non
     """List runs, the latest first."""
     found: list[Any] = []
     while True:
-        page = client.call("GET", "/runs", limit=limit - len(found), cursor=cursor, **_located(filters))
+        page = client.call("GET", "/runs", limit=limit - len(found), cursor=cursor, **_from_here(filters))
         found, cursor = found + page["runs"], page["next"]
         if not cursor or len(found) == limit:
             return client.show({"runs": found, "next": cursor}, display.runs)
 
 
-def _located(filters: dict[str, Any]) -> dict[str, Any]:
+def _from_here(filters: dict[str, Any]) -> dict[str, Any]:
+    """With the folder and the time zone that the service doesn't know of."""
     path = filters["path"]
-    return filters | {"path": os.path.abspath(path)} if path and path.startswith(("./", "../")) else filters
+    located = {"path": os.path.abspath(path)} if path and path.startswith(("./", "../")) else {}
+    return filters | located | {key: _with_zone(filters[key]) for key in ("since", "until") if filters[key]}
+
+
+def _with_zone(text: str) -> str:
+    try:
+        return datetime.fromisoformat(text).astimezone().isoformat()
+    except (ValueError, OverflowError):
+        return text
 
 
 @runs.command()
@@ -102,20 +112,18 @@ def _show_news(before: Any, run: Any) -> None:
             continue
         if not old:
             display.attempt_heading(attempt)
-        # Only the end of a long output is kept, so look for where it joins what has been shown.
-        text, joint = attempt["output"], old["output"][-2000:] if old else ""
-        start = (
-            len(old["output"])
-            if old and text.startswith(old["output"])
-            else text.rfind(joint) + len(joint)
-            if joint and joint in text
-            else 0
-        )
-        display.output(text[start:])
+        display.output(_unshown(attempt["output"], old["output"] if old else ""))
         if old and attempt["ended"]:
             display.attempt_heading(attempt)
     if run["state"] != before["state"]:
         display.run_heading(run)
+
+
+def _unshown(output: str, shown: str) -> str:
+    if output.startswith(shown):
+        return output[len(shown) :]
+    # Only the end of a long output is kept, so look for where it joins what has been shown.
+    return output.rpartition(shown[-2000:])[2]
 
 
 def _handling(verb: str, done: str, description: str) -> click.Command:
@@ -134,7 +142,7 @@ def _handling(verb: str, done: str, description: str) -> click.Command:
             )
         if ids:
             return
-        reply = client.call("POST", f"/runs/{verb}", all=everything, **_located(filters))
+        reply = client.call("POST", f"/runs/{verb}", all=everything, **_from_here(filters))
 
         def as_text(_: object) -> None:
             for refusal in reply["refusals"]:

@@ -126,7 +126,8 @@ def _cause(details: ErrorDetails) -> str:
     if kind == "extra_forbidden":
         return unknown_key(location[:-1], str(location[-1]))
     if kind == "missing":
-        return f"missing; {_MISSING.get(str(location[-1]), 'it is required')}"
+        way_out = _MISSING.get(str(location[-1])) if model_at(location[:-1]) is Trigger else None
+        return f"missing; {way_out or 'it is required'}"
     if kind == "value_error":
         return str(details["ctx"]["error"])
     if kind == "string_pattern_mismatch":

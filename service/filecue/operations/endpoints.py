@@ -9,7 +9,7 @@ from filecue.config import problems
 from filecue.config.fields import Model, PositiveDuration
 from filecue.operations import replies, runs, status, steering
 from filecue.operations.explain import explain
-from filecue.operations.runs import AnyPath, Page, RunFilter, RunQuery
+from filecue.operations.filters import AnyPath, Page, RunFilter, RunQuery
 from filecue.operations.scene import Refused, Scene
 from filecue.rules.spelling import suggest
 from filecue.store.activity import KEPT_SECONDS
@@ -63,8 +63,12 @@ class Endpoint(NamedTuple):
             raise Refused(
                 400, f'no parameter "{key}"' + suggest(key, known, f"; there are: {', '.join(known) or 'none'}")
             )
+        empty = [key for key, value in query.items() if value in ("", [])]
+        if empty and self.method == "POST":
+            # An unset variable in a script must not widen what is retried or cancelled.
+            raise Refused(400, f"{empty[0]}: is empty; give it a value, or leave it out")
         try:
-            parsed = self.query.model_validate(query)
+            parsed = self.query.model_validate({key: value for key, value in query.items() if key not in empty})
         except ValidationError as error:
             raise Refused(400, "; ".join(problems.explain(error))) from None
         return await self.handler(Request(scene, actor, subject, parsed))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from filecue.operations import replies, runs, status
-from filecue.operations.runs import RunFilter
+from filecue.operations.filters import RunFilter, filter_of
 from filecue.operations.scene import Refused, Scene
 from filecue.rules import names, states
 from filecue.rules.runs import OPEN_STATES, RunFile
@@ -59,7 +59,7 @@ async def handle_one(scene: Scene, actor: str, verb: RunVerb, run_id: str) -> re
 
 
 async def handle_matching(scene: Scene, actor: str, verb: RunVerb, given: RunFilter) -> replies.Handled:
-    wanted = await runs.filter_of(scene, given)
+    wanted = await filter_of(scene, given)
     return await _handle_all(scene, actor, verb, wanted._replace(states=wanted.states or _STATES[verb]))
 
 

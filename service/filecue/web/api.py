@@ -15,6 +15,7 @@ from filecue.system.clock import Clock
 from filecue.web import auth, openapi
 from filecue.web.openapi import PREFIX
 
+MOST_BODY_BYTES = 64 * 1024
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
@@ -55,6 +56,8 @@ def application(service: Operated) -> web.Application:
             return _refusal(error.status, str(error))
         except StateError as error:
             return _refusal(503, str(error))
+        except web.HTTPRequestEntityTooLarge:
+            return _refusal(413, f"the body is longer than the limit of {MOST_BODY_BYTES // 1024} KiB")
         except web.HTTPClientError as error:
             return _refusal(error.status, f"{error.reason}; {PREFIX}/openapi.json lists what there is")
 
@@ -67,12 +70,8 @@ def application(service: Operated) -> web.Application:
             # A full disk can still be read, and a server that is away can't.
             if database.trouble and (endpoint.method == "POST" or database.is_shared):
                 raise Refused(503, f"the state can't be written: {database.trouble}")
-            # From the raw text, so that a path keeps bytes that are no UTF-8.
-            query: dict[str, object] = dict(parse_qsl(request.raw_path.partition("?")[2], errors="surrogateescape"))
-            if request.can_read_body:
-                query |= await _body(request)
             subject = next(iter(request.match_info.values()), "")
-            reply = endpoint.call(scene, _actor(request), subject, query)
+            reply = endpoint.call(scene, _actor(request), subject, await _parameters(request))
             return web.json_response(await (_unless_away(database, reply) if database.is_shared else reply))
 
         return web.route(endpoint.method, endpoint.path, handler)
@@ -115,8 +114,13 @@ def application(service: Operated) -> web.Application:
     return api
 
 
+async def _parameters(request: web.Request) -> dict[str, object]:
+    # From the raw text, so that a path keeps bytes that are no UTF-8.
+    query = parse_qsl(request.raw_path.partition("?")[2], keep_blank_values=True, errors="surrogateescape")
+    return {**dict(query), **(await _body(request) if request.can_read_body else {})}
+
+
 async def _body(request: web.Request) -> dict[str, object]:
-    """Parameters may also come as a JSON object."""
     try:
         body = json.loads(await request.read() or "{}")
     except (ValueError, RecursionError, web.RequestPayloadError):

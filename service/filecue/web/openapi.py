@@ -15,7 +15,7 @@ _REFERENCE = "#/components/schemas/{model}"
 _ERRORS = {
     "400": "A bad parameter",
     "401": "No token, or a wrong one",
-    "404": "No such trigger or run",
+    "404": "No such trigger, job or run",
     "409": "It can't be done in the present state",
     "413": "The body is too long",
     "503": "The service is starting, or its state can't be written",

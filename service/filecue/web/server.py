@@ -21,7 +21,6 @@ from filecue.web.openapi import PREFIX
 _SILENT = logging.getLogger("filecue.http")
 _SILENT.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 _STATIC = Path(__file__).with_name("static")
-_MOST_REQUEST_BYTES = 64 * 1024
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'; "
     "form-action 'none'; require-trusted-types-for 'script'",
@@ -64,7 +63,7 @@ async def serve(address: Address, service: Observed) -> AsyncIterator[Address]:
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
 
-    application = web.Application(client_max_size=_MOST_REQUEST_BYTES)
+    application = web.Application(client_max_size=api.MOST_BODY_BYTES)
     application.on_response_prepare.append(add_headers)
     application.add_subapp(PREFIX, api.application(service))
     application.add_routes([web.get("/", dashboard), web.static("/static", _STATIC)])
