@@ -8,6 +8,7 @@ import struct
 import subprocess
 import threading
 import time
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -102,8 +103,13 @@ def _mounts() -> _Mounts:
     return _Mounts()
 
 
+def table() -> Mapping[str, str]:
+    """The kind of file system at each mount point."""
+    return _mounts().kinds()
+
+
 def mount_of(real_path: str) -> Mount:
-    kinds = _mounts().kinds()
+    kinds = table()
     while real_path and real_path not in kinds:
         real_path = real_path.rpartition("/")[0]
     return Mount(real_path or "/", kinds.get(real_path or "/", "unknown"))

@@ -9,6 +9,7 @@ from filecue.sources.protocol import Listing, Page
 from filecue.triggers.comparer import Comparer
 from filecue.triggers.context import Context
 from filecue.triggers.files import FileTracker
+from filecue.triggers.folders import Folder
 from filecue.triggers.standing import Standing
 
 _OFFERED_AT_ONCE = 256
@@ -61,13 +62,19 @@ class Scanner:
             await self._standing.met_mounts({listing.mount for listing in listings})
             pages = []
             for listing, (_, deep) in zip(listings, offered, strict=False):
-                self._note_trouble(listing)
-                if listing.problem:
-                    continue
-                stack += [(folder, True) for folder in self._next_folders(listing, deep)]
+                if listing.problem or self.unread:
+                    self._note_trouble(listing)
+                    if listing.problem:
+                        continue
+                known = context.folders[listing.folder]
+                known.listed = not listing.missing
+                if listing.subfolders or known.subfolders:
+                    stack += [(folder, True) for folder in self._next_folders(listing, known, deep)]
                 if wave is not None:
                     self.files += listing.size
-                pages += [(listing, page) for page in self._changed_pages(listing)]
+                first = listing.pages[0]
+                if first.shard is not None or first.digest != known.digests.get(None):
+                    pages += [(listing, page) for page in _changed_pages(listing, known)]
                 if listing.missing:
                     missing.append(listing.folder)
             while pages and (pages := pages[await self._comparer.compare_some(pages, wave) :]):
@@ -77,11 +84,9 @@ class Scanner:
             for folder in sorted(missing, reverse=True):
                 context.folders.remove(folder)
 
-    def _next_folders(self, listing: Listing, deep: bool) -> Iterable[str]:
+    def _next_folders(self, listing: Listing, known: Folder, deep: bool) -> Iterable[str]:
         folders = self._context.folders
-        known = folders[listing.folder]
-        known.listed = not listing.missing
-        new = (folder for folder in listing.subfolders if deep or not folders[folder].listed)
+        new = listing.subfolders if deep else (folder for folder in listing.subfolders if not folders[folder].listed)
         # A folder that has gone is listed too: as missing, which makes its files absent.
         return chain(known.subfolders.difference(listing.subfolders) if known.subfolders else (), new)
 
@@ -101,16 +106,16 @@ class Scanner:
         if self._standing.baselines.open:
             self._context.source.hints.everything("a folder can be read for the first time")
 
-    def _changed_pages(self, listing: Listing) -> list[Page]:
-        known = self._context.folders[listing.folder]
-        pages = listing.pages
-        sharded = pages[0].shard is not None
-        if sharded == (None in known.digests):
-            known.digests.clear()
-        if known.huge and not sharded and known.digests.get(None) != pages[0].digest:
-            pages = _split(pages[0])
-        known.huge = known.huge or sharded
-        return [page for page in pages if known.digests.get(page.shard) != page.digest]
+
+def _changed_pages(listing: Listing, known: Folder) -> list[Page]:
+    pages = listing.pages
+    sharded = pages[0].shard is not None
+    if sharded == (None in known.digests):
+        known.digests.clear()
+    if known.huge and not sharded:
+        pages = _split(pages[0])
+    known.huge = known.huge or sharded
+    return [page for page in pages if known.digests.get(page.shard) != page.digest]
 
 
 def _split(page: Page) -> Sequence[Page]:

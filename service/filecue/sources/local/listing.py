@@ -2,25 +2,25 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from itertools import compress, filterfalse, islice, takewhile
+from itertools import compress, filterfalse, groupby, islice, takewhile
 from operator import attrgetter
 
 from filecue.rules import names
 from filecue.rules.selection import Selection
-from filecue.sources.local import versions
+from filecue.sources.local import packed, steady, versions
 from filecue.sources.local.calls import Call
 from filecue.sources.local.looking import Looker
 from filecue.sources.local.overlap import Helpers
 from filecue.sources.local.shards import Unsorted
-from filecue.sources.local.syscalls import MOST_PACKED
+from filecue.sources.local.steady import Contents, SteadyFolders
 from filecue.sources.local.tree import NOT_THERE, Tree, describe
 from filecue.sources.local.versions import UNREADABLE, Batch
 from filecue.sources.local.watching import Watcher
 from filecue.sources.protocol import Detail, Listing, Page, Unreachable
 
-_CHUNK = MOST_PACKED
+_CHUNK = packed.AT_ONCE
 _FILES_AT_ONCE = 16_384
 _SECONDS_AT_ONCE = 0.02
 _SECONDS_OVERLAPPED = 0.25
@@ -30,7 +30,7 @@ _MOST_MASKS = 100_000
 _MOST_SORTED = 4
 
 _name = attrgetter("name")
-_is_file, _is_link = os.DirEntry.is_file, os.DirEntry.is_symlink
+_is_file, _is_folder, _is_link = os.DirEntry.is_file, os.DirEntry.is_dir, os.DirEntry.is_symlink
 
 
 class Lister:
@@ -39,6 +39,7 @@ class Lister:
         self._watcher = watcher
         self._scratch = scratch
         self.listed = 0
+        self._steady = SteadyFolders()
         # By the hash of a folder and a chunk of its names: which are selected. For this full pass, and the last.
         self._masks: dict[int, bytes] = {}
         self._old_masks: dict[int, bytes] = {}
@@ -59,12 +60,41 @@ class Lister:
             self._age_masks()
         if not tree.mount(folders[0]).local:
             return self._list_overlapped(tree, folders, detail)
-        listings = []
+        listings: list[Listing] = []
         deadline, most = time.monotonic() + _SECONDS_AT_ONCE, self.listed + _FILES_AT_ONCE
-        for folder in folders:
-            listings.append(self._list_or_explain(tree, folder, detail, None))
+        for some in self._list_local(tree, folders, detail):
+            listings += some
             if self.listed >= most or time.monotonic() > deadline:
                 break
+        return listings
+
+    def _list_local(self, tree: Tree, folders: Sequence[str], detail: Detail) -> Iterator[list[Listing]]:
+        """Steady folders together, and the others one by one."""
+        if any(folders):
+            self._steady.check_basis(tree, self._selection.edition)
+        for is_kept, group in groupby(folders, self._steady.kept.__contains__):
+            if is_kept:
+                some = list(group)
+                recalled = self._recall(tree, some, detail)
+                yield [recalled.get(folder) or self._list_or_explain(tree, folder, detail, None) for folder in some]
+            else:
+                yield from ([self._list_or_explain(tree, folder, detail, None)] for folder in group)
+
+    def _recall(self, tree: Tree, folders: Sequence[str], detail: Detail) -> dict[str, Listing]:
+        """The listings of those of these steady folders that need not be read."""
+        known = self._steady.unchanged(tree, filter(self._watcher.follows, folders))
+        found = b"" if detail == "names" else steady.versions_in(tree, known)
+        if found is None:
+            return {}
+        listings, point, end = {}, tree.mount("").point, 0
+        for folder, (_, joined, files, subfolders) in known.items():
+            start, end = end, end + files * packed.VERSION_BYTES
+            own = found[start:end]
+            if detail == "versions":
+                listings[folder] = Listing(folder, (_page(((joined, own),) if own else ()),), subfolders, point, files)
+            else:
+                listings[folder] = Listing(folder, (), subfolders, point, files, used=packed.total_size(own))
+        self.listed += end // packed.VERSION_BYTES
         return listings
 
     def _list_overlapped(self, tree: Tree, folders: Sequence[str], detail: Detail) -> list[Listing]:
@@ -100,6 +130,7 @@ class Lister:
         call, mount = tree.call, tree.mount(folder)
         # Before the listing, so that no change falls between the two.
         self._watcher.follow(folder, descriptor, mount)
+        stamp = None if helpers else self._steady.stamp_if_steady(tree, folder, descriptor)
         subfolders: list[str] = []
         batches: list[Batch] = []
         huge = None
@@ -109,7 +140,10 @@ class Lister:
             while not is_last:
                 entries = _next_chunk(call, _beating(call, scan) if helpers else scan)
                 is_last = len(entries) < _CHUNK
-                if any(map(_is_link, entries)) or not all(map(_is_file, entries)):
+                has_links = any(map(_is_link, entries))
+                if has_links or len(entries) > steady.MOST_ENTRIES:
+                    stamp = None
+                if has_links or not all(map(_is_file, entries)):
                     entries, links = self._sort_out(tree, folder, entries, subfolders)
                     batches += links
                     size += len(links)
@@ -130,23 +164,29 @@ class Lister:
                     huge = huge or Unsorted(self._scratch)
                     huge.add(batches)
                     spooled, batches = size, []
+        if stamp is not None:
+            # A call that was given up may have gone by an older selection.
+            call.beat()
+            self._steady.keep(folder, Contents(stamp, joined, len(entries), tuple(subfolders)))
         if detail != "versions":
             return Listing(folder, (), subfolders, mount.point, size, used=used)
         if huge:
             return Listing(folder, self._pages_of(folder, huge, call), subfolders, mount.point, size)
-        page = Page(None, hash(tuple(batches)), partial(versions.entries, batches))
-        return Listing(folder, (page,), subfolders, mount.point, size)
+        return Listing(folder, (_page(tuple(batches)),), subfolders, mount.point, size)
 
     def _select(self, folder: str, entries: list[os.DirEntry[str]]) -> tuple[list[os.DirEntry[str]], str]:
         """Those that count, and their names joined by `/`."""
         chunk = list(map(_name, entries))
         joined = "/".join(chunk)
-        key = hash((self._selection.edition, folder, joined))
-        mask = self._masks.get(key) or self._old_masks.pop(key, None) or self._selection.mask(folder, chunk)
-        self._masks[key] = mask
+        mask = self._mask((folder, joined), lambda: self._selection.mask(folder, chunk))
         if 0 in mask:
             return list(compress(entries, mask)), "/".join(compress(chunk, mask))
         return entries, joined
+
+    def _mask(self, subject: Hashable, decide: Callable[[], bytes]) -> bytes:
+        key = hash((self._selection.edition, subject))
+        mask = self._masks[key] = self._masks.get(key) or self._old_masks.pop(key, None) or decide()
+        return mask
 
     def _pages_of(self, folder: str, huge: Unsorted, call: Call) -> list[Page]:
         digest, pages = (self._sorted if folder in self._sorted else self._old_sorted).pop(folder, (0, []))
@@ -172,10 +212,13 @@ class Lister:
                     size, mtime, ctime = sight.version or UNREADABLE
                     links.append((link.name, ((size, mtime, ctime),)))
         entries = list(filterfalse(_is_link, entries))
-        for entry in filterfalse(_is_file, entries):
-            if entry.is_dir() and self._selection.enters(path := names.join(folder, entry.name)):
-                subfolders.append(path)
+        paths = list(map(names.join(folder, "").__add__, map(_name, filter(_is_folder, entries))))
+        subfolders += compress(paths, self._mask("\0".join(paths), lambda: bytes(map(self._selection.enters, paths))))
         return list(filter(_is_file, entries)), links
+
+
+def _page(batches: tuple[Batch, ...]) -> Page:
+    return Page(None, hash(batches), partial(versions.entries, batches))
 
 
 def _next_chunk(call: Call, scan: Iterator[os.DirEntry[str]]) -> list[os.DirEntry[str]]:

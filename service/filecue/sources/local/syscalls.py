@@ -6,11 +6,6 @@ import os
 import stat
 import struct
 import sys
-from collections.abc import Iterator, Sequence
-from itertools import repeat
-from operator import add, mul
-
-from filecue.rules.values import Triple
 
 LINUX = sys.platform == "linux"
 
@@ -20,52 +15,6 @@ _AT_EMPTY_PATH = 0x1000
 _STATX_BTIME = 0x800
 _RENAME_NOREPLACE = 1
 _RENAME_EXCL = 4
-_STATX_BASIC_STATS = 0x7FF
-_AT_SYMLINK_NOFOLLOW = 0x100
-# A `struct statx` in words of 8 bytes, and those with its size, and the seconds and nanoseconds of its mtime and ctime.
-_STATX_WORDS = 32
-_VERSION_WORDS = (5, 14, 15, 12, 13)
-# Buffers that no thread is using, each with a pointer to every `struct statx` in it.
-_spare_buffers: list[tuple[memoryview, list[object]]] = []
-_MOST_SPARE = 2
-
-MOST_PACKED = 1024
-PACKED_BYTES = 8 * len(_VERSION_WORDS)
-
-
-def packed_versions(folder: int, files: Sequence[bytes], results: list[int]) -> bytes | None:
-    """For `unpack`; None if any of them fails. `results` grows by one for each file.
-
-    Much of what `os.stat` costs is for the objects in its answer, and this makes none.
-    """
-    if not (LINUX and hasattr(_libc, "statx")):
-        return None
-    try:
-        words, pointers = _spare_buffers.pop()
-    except IndexError:
-        buffer = ctypes.create_string_buffer(8 * _STATX_WORDS * MOST_PACKED)
-        words = memoryview(buffer).cast("B").cast("q")
-        pointers = [ctypes.byref(buffer, 8 * _STATX_WORDS * number) for number in range(MOST_PACKED)]
-    at, flags, mask = (
-        repeat(ctypes.c_int.from_param(each)) for each in (folder, _AT_SYMLINK_NOFOLLOW, _STATX_BASIC_STATS)
-    )
-    results += map(_libc.statx, at, files, flags, mask, pointers)
-    packed = b"".join([words[word : _STATX_WORDS * len(files) : _STATX_WORDS].tobytes() for word in _VERSION_WORDS])
-    if len(_spare_buffers) < _MOST_SPARE:
-        _spare_buffers.append((words, pointers))
-    return packed if results.count(0) == len(files) else None
-
-
-def unpack(packed: bytes) -> Iterator[Triple]:
-    words, halves = memoryview(packed).cast("q"), memoryview(packed).cast("I")
-    count = len(words) // len(_VERSION_WORDS)
-
-    def times(column: int) -> Iterator[int]:
-        seconds = words[column * count : (column + 1) * count]
-        nanoseconds = halves[2 * (column + 1) * count : 2 * (column + 2) * count : 2]
-        return map(add, map(mul, seconds, repeat(10**9)), nanoseconds)
-
-    return zip(words[:count], times(1), times(3), strict=True)
 
 
 def identity(descriptor: int) -> str:

@@ -6,16 +6,13 @@ from collections.abc import Iterable, Sequence
 from itertools import compress
 from operator import attrgetter
 
-from filecue.rules import names
 from filecue.rules.values import Triple
-from filecue.sources.local import syscalls
+from filecue.sources.local import packed
 from filecue.sources.local.calls import Call
 from filecue.sources.local.overlap import Helpers
 
 # Stands for a version that can't be read, and equals none that can; a closer look finds the reason.
 UNREADABLE = (-1, 0, 0)
-# For fewer, packing costs more than it saves.
-_FILES_TO_PACK = 16
 
 # Names joined by `/`, and their versions. It is plain data, which can be hashed and marshalled.
 Batch = tuple[str, bytes | tuple[Triple, ...]]
@@ -28,30 +25,28 @@ def entries(batches: Iterable[Batch]) -> dict[str, Triple]:
     found: dict[str, Triple] = {}
     for joined, versions in batches:
         if joined:
-            triples = syscalls.unpack(versions) if isinstance(versions, bytes) else versions
+            triples = packed.unpack(versions) if isinstance(versions, bytes) else versions
             found.update(zip(joined.split("/"), triples, strict=True))
     return found
 
 
 def count(batch: Batch) -> int:
     _, versions = batch
-    return len(versions) // syscalls.PACKED_BYTES if isinstance(versions, bytes) else len(versions)
+    return len(versions) // packed.VERSION_BYTES if isinstance(versions, bytes) else len(versions)
 
 
 def total_size(batch: Batch) -> int:
     _, versions = batch
     if isinstance(versions, bytes):
-        return sum(memoryview(versions).cast("q")[: count(batch)])
+        return packed.total_size(versions)
     if UNREADABLE in versions:
         raise OSError(errno.EIO, "one of its files can't be read")
     return sum(version[0] for version in versions)
 
 
 def read(call: Call, folder: int, joined: str, entries: Sequence[os.DirEntry[str]]) -> Batch:
-    if len(entries) >= _FILES_TO_PACK:
-        call.growing = results = list[int]()
-        if packed := syscalls.packed_versions(folder, names.to_bytes(joined).split(b"/"), results):
-            return joined, packed
+    if found := packed.versions(call, folder, joined, "/"):
+        return joined, found
     versions: list[Triple] = []
     call.growing = versions
     try:

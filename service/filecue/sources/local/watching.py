@@ -110,6 +110,10 @@ class Watcher:
         self._unwatch(folder)
         self._note_stamp(folder, _stamp(os.fstat(descriptor)))
 
+    def follows(self, folder: str) -> bool:
+        """Whether `follow` would have nothing to do, if the folder is as it was the last time."""
+        return self._detect == "poll" or folder in self._watches or self._stamps.get(folder) is not None
+
     def _note_stamp(self, folder: str, stamp: tuple[int, ...]) -> None:
         """A folder's time is coarse, so a change just after a listing may not move it. List it once more."""
         now = time.monotonic()
