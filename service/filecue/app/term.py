@@ -85,13 +85,8 @@ class Term:
 
     async def work(self, companion: Companion | None, cut_off: Sequence[Disposer]) -> bool:
         """Until the host stops. Says whether all went well. `cut_off` were in mid-step when a lease was lost."""
-        host, store, steward, dispatcher, sharing = (
-            self._host,
-            self.store,
-            self._steward,
-            self.dispatcher,
-            self._sharing,
-        )
+        host, store, dispatcher = self._host, self.store, self.dispatcher
+        steward, sharing = self._steward, self._sharing
         if sharing:
             await sharing.offer()
             await sharing.balance(lambda: None)
@@ -137,8 +132,15 @@ class Term:
     def _set_scene(self) -> None:
         host, output = self._host, self._sharing.output_of if self._sharing else None
         host.scene = Scene(
-            *(host.settings, self.store, host.clock, True, self._folder),
-            *(self.parts.loops, self._problems, self._steward.act, output),
+            host.settings,
+            self.store,
+            host.clock,
+            running=True,
+            folder=self._folder,
+            loops=self.parts.loops,
+            problems=self._problems,
+            act=self._steward.act,
+            output_elsewhere=output,
         )
         self.dispatcher.reporter.redact = host.scene.redact
 
@@ -223,7 +225,7 @@ class Term:
     async def _prune(self) -> None:
         while True:
             history = self._host.settings.history
-            more = await self.store.runs.prune(history)
+            more = await self.store.pruning.prune(history)
             await asyncio.sleep(0.01 if more else min(max(history / 10, 0.5), 600))
 
     async def _until(self, condition: Callable[[], bool], patience: float | None = None) -> None:

@@ -10,7 +10,7 @@ from filecue.rules.values import Fingerprint, Row, Sight, token
 from filecue.store import holdings, rows, runs
 from filecue.store.claims import load
 from filecue.store.database import Transaction, reads, writes
-from filecue.store.firings import READY, FiringVerbs
+from filecue.store.firings import FiringVerbs
 from filecue.store.history import RunRecord
 from filecue.store.sources import HELD_RESTART
 
@@ -47,7 +47,7 @@ class Commands(FiringVerbs):
                 if verb == "pause":
                     runs.hold(tx, self.database.instance, source, HELD_PAUSED)
                 else:
-                    self._release(tx, "source = ? AND reason = ?", source, HELD_PAUSED)
+                    runs.release(tx, self.database.instance, "source = ? AND reason = ?", source, HELD_PAUSED)
         for source in sources if verb == "start" else ():
             # Just now no replica may be watching it, to hear of this.
             for (memory,) in tx.rows("SELECT memory FROM conditions WHERE source = ?", source):
@@ -114,13 +114,6 @@ class Commands(FiringVerbs):
         if refusal is None:
             self._record(tx, actor, verb, run.trigger, run.id)
         return refusal
-
-    def _release(self, tx: Transaction, condition: str, *values: object) -> None:
-        tx.execute(
-            f"""UPDATE runs SET state = {READY}, reason = NULL
-            WHERE ended IS NULL AND instance = ? AND state = 'held' AND {condition}""",
-            *(self.database.instance, *values),
-        )
 
     def _cancel(self, tx: Transaction, record: RunRecord) -> str | None:
         state, ended = tx.row("SELECT state, ended FROM runs WHERE key = ?", record.key) or ("been pruned", 1)

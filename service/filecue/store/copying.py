@@ -34,7 +34,8 @@ async def copy(origin: str, target: str) -> list[Copied]:
     """All of it, or nothing and a StateError. Nothing is ever replaced."""
     if states.is_url(origin):
         raise StateError("FROM: must be a SQLite file; copy a PostgreSQL state with pg_dump")
-    if not statefile.vet(origin):
+    # A move checks it in full once it owns it.
+    if not statefile.vet(origin, thorough=not states.is_url(target)):
         raise StateError(f"FROM: {origin} holds no state; name the service's `state` file")
     try:
         return await _move(origin, target) if states.is_url(target) else _back_up(origin, target)

@@ -14,8 +14,8 @@ from filecue.store.database import Transaction, among, distinct, reads, writes
 from filecue.store.firings import READY, Dispose, FiringVerbs
 
 _OPEN = "ended IS NULL AND instance = ?"
+_HELD = f"{_OPEN} AND state = 'held'"
 _OWNED = "key = ? AND owner = ? AND state = 'running'"
-_PRUNE_AT_ONCE = 500
 _END_AT_ONCE = 64
 
 
@@ -34,6 +34,11 @@ def hold(tx: Transaction, instance: str, source: int, reason: str, *, over_other
         WHERE {_OPEN} AND state IN ('gathering', 'delayed', 'waiting', ?) AND source = ? AND exempt <= ?""",
         *(reason, instance, "held" if over_others else None, source, over_others),
     )
+
+
+def release(tx: Transaction, instance: str, condition: str, *values: object) -> None:
+    """Let the held runs that meet the condition go on."""
+    tx.execute(f"UPDATE runs SET state = {READY}, reason = NULL WHERE {_HELD} AND {condition}", instance, *values)
 
 
 def _add_attempts(tx: Transaction, attempts: Sequence[tuple[Run, Result]]) -> None:
@@ -163,11 +168,11 @@ class Runs(FiringVerbs):
     def release_all(self, tx: Transaction, reasons: Collection[str]) -> None:
         self._release(tx, f"reason IN ({among(reasons)})", *reasons)
 
-    def _release(self, tx: Transaction, condition: str, *given: object) -> None:
-        held, values = f"{_OPEN} AND state = 'held' AND {condition}", (self.database.instance, *given)
-        for (job,) in tx.rows(f"SELECT DISTINCT job FROM runs WHERE {held}", *values):
+    def _release(self, tx: Transaction, condition: str, *values: object) -> None:
+        instance = self.database.instance
+        for (job,) in tx.rows(f"SELECT DISTINCT job FROM runs WHERE {_HELD} AND {condition}", instance, *values):
             self.firings.offer(tx, job)
-        tx.execute(f"UPDATE runs SET state = {READY}, reason = NULL WHERE {held}", *values)
+        release(tx, instance, condition, *values)
         tx.then(self.listeners.delayed)
 
     @writes
@@ -229,36 +234,6 @@ class Runs(FiringVerbs):
             *(*keys, self.database.owner, outcome, tx.now),
         )
         return [each for each in endings if (each.run.key,) in ours]
-
-    @writes
-    def prune(self, tx: Transaction, history: float) -> bool:
-        """Forget some firings that ended more than `history` ago, but no unhandled failure. Says if more remain."""
-        old = tx.rows(
-            """SELECT key FROM firings
-            WHERE key < coalesce((SELECT min(key) FROM firings WHERE created BETWEEN ?1 AND ?2), ?3)
-            AND (SELECT instance FROM sources WHERE sources.key = firings.source) = ?4
-            AND NOT EXISTS (SELECT 1 FROM intents WHERE firing = firings.key)
-            AND NOT EXISTS (
-                SELECT 1 FROM runs WHERE firing = firings.key AND (ended IS NULL OR ended >= ?1
-                    OR (state IN ('failed', 'missed') AND dismissed IS NULL))
-            ) LIMIT ?5""",
-            *(tx.now - history, tx.now, 2**62, self.database.instance, _PRUNE_AT_ONCE),
-        )
-        tx.execute_many("DELETE FROM attempts WHERE run IN (SELECT key FROM runs WHERE firing = ?)", old)
-        tx.execute_many("DELETE FROM runs WHERE firing = ?", old)
-        tx.execute_many("DELETE FROM notices WHERE firing = ?", old)
-        tx.execute_many("DELETE FROM files WHERE firing = ?", old)
-        tx.execute_many("UPDATE conditions SET firing = NULL WHERE firing = ?", old)
-        tx.execute_many("DELETE FROM firings WHERE key = ?", old)
-        tx.execute(
-            "DELETE FROM activity WHERE span IN (1, 60) AND minute < ?", int(tx.now - activity.KEPT_SECONDS) // 60
-        )
-        tx.execute(
-            """DELETE FROM commands WHERE key IN (SELECT key FROM commands ORDER BY key LIMIT 10000)
-            AND pending = 0 AND instance = ? AND time < ?""",
-            *(self.database.instance, tx.now - history),
-        )
-        return len(old) == _PRUNE_AT_ONCE
 
     @writes
     def are_idle(self, tx: Transaction, but_of_jobs: Collection[str], *, but_reports: bool = False) -> bool:

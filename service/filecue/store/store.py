@@ -19,6 +19,7 @@ from filecue.store.intents import Intents
 from filecue.store.ledger import Ledger
 from filecue.store.news import Listeners
 from filecue.store.notices import Notices
+from filecue.store.pruning import Pruning
 from filecue.store.replicas import Replicas
 from filecue.store.runs import Runs
 from filecue.store.sources import Sources
@@ -38,6 +39,7 @@ class Store:
         self.conditions = Conditions(database, self.listeners, claims)
         self.timetable = Timetable(database, self.listeners, claims)
         self.history = History(database)
+        self.pruning = Pruning(database)
         self.commands = Commands(database, self.listeners, claims)
         self.notices = Notices(database, self.listeners, claims)
         self.intents = Intents(database, self.listeners, claims)
