@@ -1,24 +1,19 @@
-"""What can be configured of webhooks, brokers and mail."""
+"""What can be configured of webhooks and brokers."""
 
 import base64
-import binascii
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from filecue.config import fields
-from filecue.config.fields import Duration, Many, Model, OneOrMore, SecretTemplateText, Table, TemplateText, Text
-from filecue.rules import manifests
-from filecue.rules.notices import Occasion, Subscription
-from filecue.rules.templates import template
+from filecue.config.fields import Many, Model, OneOrMore, SecretTemplateText, Table, TemplateText, Text
+from filecue.rules.templates import strings, template
 
-_ATOMS = r"[\w!#$%&'*+/=?^`{|}~-]+(?:\.[\w!#$%&'*+/=?^`{|}~-]+)*"
-_MAILBOX = rf"{_ATOMS}@(?:[\w-]+(?:\.[\w-]+)*|\[[\w.:]+\])"
 _SECRET_NAME = re.compile("(?i)auth|key|token|secret|cookie|sig|code|pass")
-_SHORT_FORMS = {"webhook": "url", "email": "to", "notify": "to"}
 
 
 def _url(*schemes: str) -> Callable[[str], str]:
@@ -45,26 +40,16 @@ def _url(*schemes: str) -> Callable[[str], str]:
     return check
 
 
-def _address(text: str) -> str:
-    if not (text.isprintable() and re.fullmatch(rf'{_MAILBOX}|(?:[^][<>()\\"@,;:]*|"[^"\\]*" *)<{_MAILBOX}>', text)):
-        raise ValueError('not one mail address; write "ops@example.com", or several as a list')
-    return text
-
-
 def _signing_secret(text: str) -> str:
-    try:
-        if base64.b64decode(
-            text.removeprefix("whsec_").rstrip("=") + "=" * (-len(text.removeprefix("whsec_").rstrip("=")) % 4),
-            validate=True,
-        ):
+    digits = text.removeprefix("whsec_").rstrip("=")
+    with suppress(ValueError):
+        if base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True):
             return text
-    except (binascii.Error, ValueError):
-        pass
     raise ValueError('must be Base64, perhaps after "whsec_"; `openssl rand -base64 32` makes one')
 
 
 def _templates(value: Any) -> Any:
-    for _, text in manifests.strings(value):
+    for _, text in strings(value):
         template(text)
     return value
 
@@ -80,28 +65,6 @@ def _needs_tls(url: str, ca_file: str | None) -> None:
         raise ValueError(f"ca_file has no effect, as {scheme}:// has no TLS; write {scheme}s://")
 
 
-def widened(layer: dict[str, Any]) -> dict[str, Any]:
-    """With its short forms written out, so that a variable can add a key to one."""
-    for kind in ("jobs", "triggers"):
-        tables = layer.get(kind)
-        for table in tables.values() if isinstance(tables, dict) else ():
-            for key in _SHORT_FORMS.keys() & table.keys() if isinstance(table, dict) else ():
-                if not isinstance(table[key], dict) and not str(table[key]).lstrip().startswith("{"):
-                    table[key] = {_SHORT_FORMS[key]: table[key]}
-    return layer
-
-
-def short_for(key: str) -> BeforeValidator:
-    """A plain value stands for the table that has it under this key."""
-
-    def widen(value: object) -> object:
-        value = fields.as_table(value)
-        return value if isinstance(value, dict | Model) else {key: value}
-
-    return BeforeValidator(widen)
-
-
-_Address = Annotated[Text, AfterValidator(_address)]
 _HeaderName = Annotated[str, AfterValidator(fields.matching(r"[\w!#$%&'*+.^`|~-]+", "not a header's name"))]
 _HeaderValue = Annotated[SecretTemplateText, AfterValidator(fields.matching(r"[^\r\n]*", "holds a line break"))]
 
@@ -151,8 +114,8 @@ class Webhook(Model):
     def templates(self) -> dict[str, str]:
         return {
             "url": self.url,
-            **dict(manifests.strings(self.headers, "headers")),
-            **dict(manifests.strings(self.body, "body")),
+            **dict(strings(self.headers, "headers")),
+            **dict(strings(self.body, "body")),
         }
 
     @property
@@ -228,53 +191,6 @@ class Amqp(Model):
         return self
 
 
-class Email(Model):
-    to: OneOrMore[_Address] = Field(description="Addresses. `email = [...]` is short for this key alone")
-    subject: TemplateText | None = Field(None, description="A template. Without it, the subject names the files")
-    body: TemplateText | None = Field(None, description="A template. Without it, the text lists the files")
-
-
-class Smtp(Model):
-    host: Annotated[
-        Text, AfterValidator(fields.matching(r"[\w.:-]+", 'not a host; write it like "mail.example.com"'))
-    ] = Field(description="The server's name")
-    port: int | None = Field(None, ge=1, le=65535, description="Without it 587, 465 or 25, by `security`")
-    sender: _Address = Field(alias="from", description="The sender's address")
-    security: Literal["starttls", "tls", "none"] | None = Field(
-        None,
-        description="`starttls`, `tls` or `none`; the server must offer it. Without it `starttls`, but `tls` on "
-        "port 465, and `none` on loopback without `ca_file`",
-    )
-    username: Text | None = Field(None, description="To log in")
-    password: Text | None = Field(None, repr=False, description="That of `username`")
-    ca_file: fields.Folder | None = Field(None, description="PEM certificates to trust in place of the system's")
-
-    @model_validator(mode="after")
-    def _whole_login(self) -> Self:
-        if (self.username is None) != (self.password is None):
-            raise ValueError("needs both username and password, or neither")
-        if self.host.count(":") == 1:
-            raise ValueError("its host holds a port; give that as port")
-        return self
-
-
-class Notify(Model):
-    to: Many[_Address] = Field((), description="Mail addresses. A list alone is short for this key")
-    jobs: Many[Text] = Field((), description="Jobs of any kind, which get the notices as a run with no files")
-    on: OneOrMore[Occasion] = Field(
-        ("failed", "missed", "source_down", "source_up"),
-        description="Any of those and `succeeded`. A trigger's default is its job's",
-    )
-    digest: Duration = Field(
-        60.0, description="The least time between two mails or runs for the same source and recipients"
-    )
-
-    def subscription(self, job: "Notify | None" = None) -> Subscription:
-        """A trigger's recipients hear what those of its `job` do, unless it says otherwise."""
-        on, digest = (self if key in self.model_fields_set or not job else job for key in ("on", "digest"))
-        return Subscription(self.to, self.jobs, on.on, digest.digest)
-
-
 def passwords_in(*urls: str) -> list[str]:
     return [
         form
@@ -282,6 +198,3 @@ def passwords_in(*urls: str) -> list[str]:
         if (password := urlsplit(each.partition("{")[0]).password)
         for form in (password, unquote(password))
     ]
-
-
-NotifyField = Annotated[Notify, short_for("to")]

@@ -2,15 +2,18 @@
 
 import re
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, field_validator, model_validator
 
 from filecue.config import fields
-from filecue.config.destinations import Amqp, Email, Nats, NotifyField, Smtp, Webhook, passwords_in, short_for
+from filecue.config.destinations import Amqp, Nats, Webhook, passwords_in
 from filecue.config.fields import Duration, Model, OneOrMore, Params, PositiveDuration, Table, TemplateText, Text
+from filecue.config.kubernetes import Kubernetes
+from filecue.config.mail import Email, NotifyField, Smtp
+from filecue.config.shortforms import short_for
 from filecue.rules import commands, manifests
-from filecue.rules.templates import template
+from filecue.rules.templates import strings, template
 
 _ACTIONS = ("command", "python", "webhook", "kubernetes", "nats", "amqp", "email")
 _CALL_TIMEOUT = 30.0
@@ -21,64 +24,6 @@ def _can_be_kept(size: int) -> int:
     if size > _MOST_OUTPUT:
         raise ValueError("more than the limit of 16 MiB; let the job write long output to a file of its own")
     return size
-
-
-def _parse_manifest(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    import yaml
-
-    try:
-        parsed = yaml.safe_load(value)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        raise ValueError(f'not one valid YAML document{where}; a value that starts with {{{{ needs "quotes"') from None
-    if not isinstance(parsed, dict):
-        raise ValueError("must be the Job itself, as YAML or JSON; the name of a file won't do")
-    return parsed
-
-
-_Name = Annotated[Text, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
-_Manifest = Annotated[dict[str, JsonValue], BeforeValidator(_parse_manifest), AfterValidator(manifests.check)]
-
-
-class Kubernetes(Model):
-    manifest: _Manifest | None = Field(
-        None,
-        repr=False,
-        description="The Job itself, as YAML or JSON text or as a table. Its strings are "
-        "[templates](jobs.md#templates); in YAML, quote one that starts with `{{`. Its own name and "
-        "owner are dropped. `backoffLimit` defaults to 0 and `restartPolicy` to `Never`, so that "
-        "`retries` decides",
-    )
-    cronjob: _Name | None = Field(
-        None,
-        description="In place of `manifest`: the name of a CronJob, whose template is read for each attempt, as "
-        "`kubectl create job --from` does. It may be suspended. It holds no placeholders, and its own "
-        "`backoffLimit` applies",
-    )
-    namespace: _Name | None = Field(None, description="Without it the manifest's, else the pod's or the context's")
-    kubeconfig: fields.Folder | None = Field(
-        None,
-        description="Without it `$KUBECONFIG`, else the pod's service account, else `~/.kube/config`. New "
-        "credentials in it are taken up when the old ones fail; another server needs a restart",
-    )
-    context: Text | None = Field(None, description="One of the kubeconfig's, in place of its current one")
-
-    _is_installed = fields.needs_extra("lightkube", "kubernetes")
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.manifest is None) == (self.cronjob is None):
-            raise ValueError("needs exactly one of manifest and cronjob")
-        return self
-
-    @property
-    def place(self) -> str | None:
-        """The namespace, unless the credentials are to say."""
-        metadata: Any = (self.manifest or {}).get("metadata", {})
-        return self.namespace or metadata.get("namespace")
 
 
 class Job(Model):
@@ -200,7 +145,7 @@ class Job(Model):
     def templates(self) -> dict[str, str]:
         """Each template, by its key."""
         words = {f"command[{position}]": word for position, word in enumerate(self.command or ())}
-        words |= dict(manifests.strings(self.kubernetes and self.kubernetes.manifest, "kubernetes.manifest"))
+        words |= dict(strings(self.kubernetes and self.kubernetes.manifest, "kubernetes.manifest"))
         words |= {f"webhook.{key}": text for key, text in self.webhook.templates.items()} if self.webhook else {}
         others = {
             "nats.subject": self.nats and self.nats.subject,

@@ -10,10 +10,10 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from filecue.config import fields, relations, times, tomlfile, variables
-from filecue.config.destinations import widened
 from filecue.config.jobs import Job
 from filecue.config.models import Settings
 from filecue.config.problems import ConfigError, explain
+from filecue.config.shortforms import widened
 from filecue.config.triggers import Trigger
 
 M = TypeVar("M", bound=BaseModel)
@@ -116,7 +116,7 @@ def _check_names(raw: Mapping[str, Any]) -> Iterator[str]:
     for name in triggers:
         with suppress(ValidationError):
             wanted = job_list.validate_python(_table(triggers, name).get("job"))
-            yield from relations.unknown_jobs(f"{name}.job", wanted, _table(raw, "jobs"))
+            yield from relations.unknown_jobs(f"triggers.{name}.job", wanted, _table(raw, "jobs"))
         with suppress(ValidationError):
             wanted = job_list.validate_python(_table(_table(triggers, name), "expect").get("on_missed"))
-            yield from relations.unknown_jobs(f"{name}.expect.on_missed", wanted, _table(raw, "jobs"))
+            yield from relations.unknown_jobs(f"triggers.{name}.expect.on_missed", wanted, _table(raw, "jobs"))

@@ -5,10 +5,10 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr
 
 from filecue.config import fields
-from filecue.config.destinations import Smtp
 from filecue.config.fields import Duration, Model, PositiveDuration, Table, Text
 from filecue.config.jobs import Job
 from filecue.config.locating import DEFAULT_INSTANCE, DEFAULT_STATE
+from filecue.config.mail import Smtp
 from filecue.config.triggers import Trigger
 from filecue.rules import states
 from filecue.rules.notices import MAIL_JOB, Subscription

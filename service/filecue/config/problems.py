@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from filecue.config.destinations import Amqp, Email, Nats, Notify, Smtp, Webhook
+from filecue.config.destinations import Amqp, Nats, Webhook
 from filecue.config.disposals import Disposal
-from filecue.config.jobs import Job, Kubernetes
+from filecue.config.jobs import Job
+from filecue.config.kubernetes import Kubernetes
+from filecue.config.mail import Email, Notify, Smtp
 from filecue.config.models import Settings
 from filecue.config.remotes import S3, Sftp
 from filecue.config.times import Calendar, Expect, Window

@@ -1,24 +1,21 @@
-"""Checks that span several triggers or jobs."""
+"""Checks that span a trigger and its jobs."""
 
 from collections.abc import Collection, Iterator, Mapping
 
 from filecue.config.coherence import incoherences
 from filecue.config.jobs import Job
+from filecue.config.rivalries import rivalries
 from filecue.config.triggers import Trigger
-from filecue.rules import names
 from filecue.rules.conditions import OF_EACH_FILE
-from filecue.rules.selection import Selection, blends, examples
 from filecue.rules.spelling import suggest
 from filecue.rules.templates import template
-
-_PART = 'give them different patterns, or use one trigger with job = ["first", "second"]'
 
 
 def unknown_jobs(key: str, wanted: Collection[str], jobs: Collection[str]) -> Iterator[str]:
     for job in wanted:
         if job not in jobs:
             way_out = suggest(job, jobs, "; define it under [jobs.NAME]")
-            yield f'triggers.{key}: no job "{job}"{way_out}'
+            yield f'{key}: no job "{job}"{way_out}'
 
 
 def conflicts(triggers: Mapping[str, Trigger], jobs: Mapping[str, Job]) -> Iterator[str]:
@@ -28,9 +25,7 @@ def conflicts(triggers: Mapping[str, Trigger], jobs: Mapping[str, Job]) -> Itera
             if job in jobs:
                 yield from _with_job(name, trigger, job, jobs[job])
         yield from _without_files(name, trigger, jobs)
-    yield from _between_triggers(triggers)
-    yield from _cycles(triggers)
-    yield from _working_folders(triggers)
+    yield from rivalries(triggers)
 
 
 def _with_job(name: str, trigger: Trigger, job_name: str, job: Job) -> Iterator[str]:
@@ -67,10 +62,9 @@ def mail_and_notices(
             yield f"{key}.to: {way_out}"
         if not (notify.to or notify.jobs or key.startswith("jobs.")):
             yield f"{key}: names nobody; give to or jobs"
-        for job in notify.jobs:
-            if job not in job_names:
-                yield f'{key}.jobs: no job "{job}"{suggest(job, job_names, "; define it under [jobs.NAME]")}'
-            for where, text in jobs[job].templates.items() if job in jobs else ():
+        yield from unknown_jobs(f"{key}.jobs", notify.jobs, job_names)
+        for job in (job for job in notify.jobs if job in jobs):
+            for where, text in jobs[job].templates.items():
                 if "file" in template(text).variables:
                     yield f"jobs.{job}.{where}: {key} starts this job with no file; use {{{{ run.notices }}}}"
 
@@ -82,85 +76,3 @@ def _without_files(name: str, trigger: Trigger, jobs: Mapping[str, Job]) -> Iter
             for key, text in jobs[job].templates.items():
                 if "file" in template(text).variables:
                     yield f'jobs.{job}.{key}: {cause} of "{name}" starts this job with no file; use {{{{ files }}}}'
-
-
-def _watchers(triggers: Mapping[str, Trigger]) -> dict[str, list[str]]:
-    watchers: dict[str, list[str]] = {}
-    for name, trigger in triggers.items():
-        for path in trigger.path if trigger.type != "condition" else ():
-            watchers.setdefault(path, []).append(name)
-    return watchers
-
-
-def _between_triggers(triggers: Mapping[str, Trigger]) -> Iterator[str]:
-    watchers = _watchers(triggers)
-    for path, inner_names in watchers.items():
-        folder = path
-        while folder:
-            for outer in watchers.get(folder, ()):
-                for inner in inner_names:
-                    if outer < inner or (folder != path and outer != inner):
-                        yield from _rivalry(triggers, outer, inner, path[len(folder) + 1 :])
-            folder = names.split(folder)[0]
-
-
-def _cycles(triggers: Mapping[str, Trigger]) -> Iterator[str]:
-    """Follow an example file through its moves after success, to see whether it comes back."""
-    watchers = _watchers(triggers)
-    for name, trigger in triggers.items():
-        chain = [name]
-        while chain[-1] not in chain[:-1] and (move := triggers[chain[-1]].on_success).move:
-            takers = watchers.get(move.resolve(move.target), [])
-            taker = next(
-                (each for each in takers if any(map(Selection(triggers[each].spec).wants, examples(trigger.spec)))),
-                None,
-            )
-            if taker is None:
-                break
-            chain.append(taker)
-        if len(chain) > 2 and chain[-1] == name == min(chain):
-            yield f"triggers.{name}.on_success: files would go round for ever: {' -> '.join(chain)}; end the chain"
-
-
-def _working_folders(triggers: Mapping[str, Trigger]) -> Iterator[str]:
-    for name, trigger in triggers.items():
-        for other_name, other in triggers.items() if trigger.working_folder else ():
-            places = (names.relative_to(trigger.working_folder or "", path) for path in other.path)
-            for below in (below for below in places if below is not None and other is not trigger and _takes(other)):
-                if any(Selection(other.spec).wants(names.join(below, each)) for each in examples(trigger.spec)):
-                    yield (
-                        f'triggers.{name}.working_folder: trigger "{other_name}" would take files out of it before '
-                        "their jobs have run; choose another folder, and hand files on with on_success"
-                    )
-
-
-def _takes(trigger: Trigger) -> str | None:
-    """The key by which it takes files away."""
-    if trigger.working_folder:
-        return "working_folder"
-    return next((key for key, disposal in trigger.disposals.items() if disposal.kind), None)
-
-
-def _rivalry(triggers: Mapping[str, Trigger], outer: str, inner: str, below: str) -> Iterator[str]:
-    pair = triggers[outer], triggers[inner]
-    # A trigger that only waits for deletions loses nothing to one that removes files.
-    if not any(map(_takes, pair)) or any(set(each.events) == {"deleted"} for each in pair):
-        return
-    name, other = (outer, inner) if _takes(pair[0]) else (inner, outer)
-    wide, narrow = (Selection(each.spec) for each in pair)
-    tried = examples(wide.spec) + examples(narrow.spec)
-    if both_claim := all(each.type == "control" for each in pair):
-        tried += blends(wide.spec, narrow.spec)
-    for example in tried:
-        if narrow.is_lead(example) and wide.is_lead(names.join(below, example)):
-            if both_claim:
-                yield (
-                    f'triggers.{name}.patterns: trigger "{other}" could claim the same file, such as {example}; '
-                    + _PART
-                )
-            else:
-                yield (
-                    f'triggers.{name}.{_takes(triggers[name])}: takes away files that trigger "{other}" also matches; '
-                    + _PART
-                )
-            return

@@ -121,8 +121,14 @@ class Window(Model):
     def rule(self, calendar: Calendar | None) -> schedules.Window:
         """`calendar` is the trigger's."""
         return schedules.Window(
-            *(self.days, self.start, self.to, (self.calendar or calendar or Calendar()).rule),
-            *(self.every, self.always, self.until_first_success, self.run_empty),
+            days=self.days,
+            start=self.start,
+            end=self.to,
+            calendar=(self.calendar or calendar or Calendar()).rule,
+            every=self.every,
+            always=self.always,
+            until_first_success=self.until_first_success,
+            run_empty=self.run_empty,
         )
 
 

@@ -13,9 +13,9 @@ from pydantic import (
 )
 
 from filecue.config import fields, times
-from filecue.config.destinations import NotifyField
 from filecue.config.disposals import Disposal, with_remote_targets
 from filecue.config.fields import Duration, Many, Model, OneOrMore, Params, PositiveDuration, Table, Text
+from filecue.config.mail import NotifyField
 from filecue.config.remotes import S3, Sftp
 from filecue.rules import companions
 from filecue.rules.changes import Order

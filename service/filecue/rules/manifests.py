@@ -8,7 +8,7 @@ from typing import Any
 
 from filecue.rules import commands
 from filecue.rules.runs import BATCH_BYTES, Result
-from filecue.rules.templates import Context, RenderError, template
+from filecue.rules.templates import Context, RenderError, strings, template
 
 Manifest = dict[str, Any]
 
@@ -30,16 +30,6 @@ def job_name(job: str, run_id: str, attempt: int) -> str:
     """At most 63 characters, as it is also a label's value."""
     tail = f"-{run_id.replace('-', '')}-{attempt}"
     return job.replace("_", "-")[: 63 - len(tail)].rstrip("-") + tail
-
-
-def strings(value: object, key: str = "manifest") -> Iterator[tuple[str, str]]:
-    """Each string in it, with its key."""
-    if isinstance(value, str):
-        yield key, value
-    for name, item in value.items() if isinstance(value, dict) else ():
-        yield from strings(item, f"{key}.{name}")
-    for number, item in enumerate(value) if isinstance(value, list) else ():
-        yield from strings(item, f"{key}[{number}]")
 
 
 def check(manifest: Manifest) -> Manifest:
@@ -76,7 +66,7 @@ def check(manifest: Manifest) -> Manifest:
         try:
             template(text)
         except ValueError as error:
-            raise ValueError(f"{key.removeprefix('manifest.')}: {error}") from None
+            raise ValueError(f"{key.removeprefix('.')}: {error}") from None
     if any(template(script).variables for each in containers for script in _scripts(each)):
         raise ValueError(_script_problem("a placeholder", "FileName"))
     return manifest

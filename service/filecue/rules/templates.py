@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, cached_property
 from typing import Any
@@ -175,3 +175,13 @@ class Template:
 @cache
 def template(text: str, escape: Escape | None = None) -> Template:
     return Template(text, escape)
+
+
+def strings(value: object, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each string in a table or a list, with its key."""
+    if isinstance(value, str):
+        yield key, value
+    for name, item in value.items() if isinstance(value, dict) else ():
+        yield from strings(item, f"{key}.{name}")
+    for number, item in enumerate(value) if isinstance(value, list) else ():
+        yield from strings(item, f"{key}[{number}]")

@@ -10,7 +10,8 @@ from filecue.actions.kubernetes.api import Api, Trouble
 from filecue.actions.kubernetes.attempt import Attempt
 from filecue.actions.kubernetes.watch import Watch
 from filecue.actions.protocol import Execution, environment_of
-from filecue.config.jobs import Job, Kubernetes
+from filecue.config.jobs import Job
+from filecue.config.kubernetes import Kubernetes
 from filecue.rules import delays, manifests
 from filecue.rules.manifests import Manifest
 from filecue.rules.runs import Result
