@@ -106,11 +106,6 @@ class Cluster:
     def stop_api(self):
         self._kill("kube-apiserver")
 
-    def restart_api(self):
-        """Kills the API server, and returns when another is ready on the same port."""
-        self.stop_api()
-        self.start_api()
-
     def close(self):
         for name in reversed(list(self._processes)):
             self._kill(name)

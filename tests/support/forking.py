@@ -113,7 +113,7 @@ if __name__ == "__main__":
 
     from filecue.cli.main import main
 
-    for module in ("uvloop", "filecue.app.service", "filecue.web.server", "filecue.operations.check"):
+    for module in ("filecue.cli.serving", "filecue.web.server", "filecue.operations.check"):
         importlib.import_module(module)
     gc.freeze()
     _await_request()

@@ -13,9 +13,8 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import click
 
-from filecue.cli.common import config_option, load_settings, refusals
+from filecue.cli.common import complain, config_option, load_settings, refusals
 from filecue.config.locating import locate
-from filecue.rules.names import printable
 from filecue.system import presence
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ _ANYWHERE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 def fail(reason: str, status: int, *, as_json: bool = False) -> NoReturn:
     if as_json:
         click.echo(json.dumps({"error": reason}))
-    click.echo(f"{click.style('error:', fg='red')} {printable(reason)}", err=True)
+    complain(reason)
     sys.exit(status)
 
 

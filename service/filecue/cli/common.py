@@ -1,4 +1,4 @@
-"""What the commands share: finding the config, refusing a bad one, and running the service."""
+"""What the commands share: finding the config, and refusing a bad one."""
 
 import json
 import os
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from filecue.rules.names import printable
+
 if TYPE_CHECKING:
-    from filecue.app.reloading import Origin
     from filecue.config.models import Settings
 
 config_option = click.option(
@@ -22,11 +23,14 @@ config_option = click.option(
 )
 
 
+def complain(problem: str) -> None:
+    click.echo(f"{click.style('error:', fg='red')} {printable(problem)}", err=True)
+
+
 @contextmanager
 def refusals(*, as_json: bool = False, rename: dict[str, str] | None = None) -> Iterator[None]:
     """Exit 2, with every problem and no traceback. `rename` gives keys the names that the user typed."""
     from filecue.config.problems import ConfigError
-    from filecue.rules.names import printable
     from filecue.store.database import StateError
 
     problems: list[str] = []
@@ -45,7 +49,7 @@ def refusals(*, as_json: bool = False, rename: dict[str, str] | None = None) -> 
         key, _, cause = problem.partition(": ")
         if rename and (option := rename.get(key.partition("[")[0])):
             problem = f"{option}: {cause}"
-        click.echo(f"{click.style('error:', fg='red')} {printable(problem)}", err=True)
+        complain(problem)
     sys.exit(2)
 
 
@@ -53,22 +57,3 @@ def load_settings(config: str | None) -> "Settings":
     from filecue.config.load import load
 
     return load(config, os.environ)
-
-
-def serve(settings: "Settings", *, once: bool, listen: bool, origin: "Origin | None" = None) -> None:
-    import uvloop
-
-    from filecue.app.service import Service
-    from filecue.cli.progress import show_first_pass
-    from filecue.system import logs, process
-
-    process.tune()
-    logs.configure(settings.log_level, settings.log_format)
-
-    async def run() -> bool:
-        return await Service(settings, once=once, listen=listen, origin=origin).run(
-            show_first_pass if sys.stderr.isatty() else None
-        )
-
-    if not uvloop.run(run()):
-        sys.exit(1)

@@ -5,7 +5,7 @@ import signal
 import click
 
 from filecue.cli.check import check
-from filecue.cli.common import config_option, refusals, serve
+from filecue.cli.common import config_option, refusals
 from filecue.cli.operate import COMMANDS
 from filecue.cli.runs import runs
 from filecue.cli.state import state
@@ -44,4 +44,7 @@ def run(config: str | None, once: bool) -> None:
 
     with refusals():
         origin = Origin(config)
-        serve(origin.load(), once=once, listen=not once, origin=None if once else origin)
+        settings = origin.load()
+        from filecue.cli.serving import serve
+
+        serve(settings, once=once, listen=not once, origin=None if once else origin)

@@ -10,25 +10,12 @@ from typing import Any, NamedTuple
 import click
 
 from filecue.cli.client import WATCH_FILE, Client
-from filecue.cli.common import refusals, serve
+from filecue.cli.common import refusals
 from filecue.rules import states
 from filecue.system import presence
 
 _NAME = "watch"
 _TRIGGER, _JOB = f"triggers.{_NAME}", f"jobs.{_NAME}"
-_SHARED_VARIABLES = (
-    "STATE",
-    "LISTEN",
-    "API_TOKEN",
-    "INSTANCE",
-    "LEASE",
-    "MAX_RUNNING",
-    "RESUME_RUNS",
-    "SHUTDOWN_GRACE",
-    "HISTORY",
-    "LOG_LEVEL",
-    "LOG_FORMAT",
-)
 
 
 class _Option(NamedTuple):
@@ -136,10 +123,12 @@ def watch(folder: str, command: tuple[str, ...], once: bool, accept: bool, **giv
     filecue watch inbox -p '*.csv' --on-success move:done -- wc -l '{{ file.path }}'
     """
     from filecue.config.load import load
+    from filecue.config.models import Settings
     from filecue.config.problems import ConfigError
 
     folder = os.path.abspath(folder)
-    environ = {name: os.environ[name] for key in _SHARED_VARIABLES if (name := f"FILECUE_{key}") in os.environ}
+    shared = Settings.model_fields.keys() - {"triggers", "jobs", "smtp"}
+    environ = {name: os.environ[name] for key in shared if (name := f"FILECUE_{key.upper()}") in os.environ}
     tables: dict[str, dict[str, Any]] = {"": {}, _TRIGGER: {"path": [folder], "job": _NAME}, _JOB: {"command": command}}
     if "FILECUE_STATE" not in environ:
         tables[""]["state"] = _default_state(folder, command)
@@ -170,4 +159,6 @@ def watch(folder: str, command: tuple[str, ...], once: bool, accept: bool, **giv
         # A first start has nothing to accept.
         if accept and os.path.exists(settings.state):
             Client(None, settings.state, None, as_json=False).call("POST", "/triggers/{name}/accept", _NAME)
+        from filecue.cli.serving import serve
+
         serve(settings, once=once, listen="listen" in settings.model_fields_set and not once)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from filecue.handover.route import Route
 from filecue.operations import replies, status
@@ -21,25 +21,28 @@ async def explain(scene: Scene, path: str) -> replies.Explanation:
     """A path that isn't absolute is tried in every source."""
     records, path = await status.records_of(scene), places.resolve("", path)
     routes = await _routes(scene, records)
-    spellings = [path]
-    found = []
-    for second_try in (False, True):
-        for url, route in routes:
-            for relative, is_in_source in _relatives(route, spellings):
-                record, mode = records.get((route.name, url)), status.mode_of(route.name, records, route.trigger)
-                explained = await Case(scene, route, relative, record, mode).explain(
-                    None if is_in_source else spellings[0]
-                )
-                if is_in_source or explained["runs"]:
-                    found.append(explained)
-        if found or second_try or not path.startswith("/"):
-            break
+    found = await _cases(scene, records, routes, path)
+    if not found and path.startswith("/"):
         folder, name = os.path.split(path)
-        spellings = [os.path.join(await in_thread(lambda: os.path.realpath(folder)), name)]  # noqa: B023
+        real = await in_thread(lambda: os.path.realpath(folder))
+        found = await _cases(scene, records, routes, os.path.join(real, name))
     if not places.is_absolute(path):
         found = [each for each in found if each["runs"] or each["findings"][0]["code"] != "absent"] or found
     found.sort(key=lambda each: (not each["runs"], not each["selected"]))
     return {"path": path, "triggers": found, "watched": list(dict.fromkeys(url for url, _ in routes))}
+
+
+async def _cases(
+    scene: Scene, records: Mapping[tuple[str, str], SourceRecord], routes: list[tuple[str, Route]], path: str
+) -> list[replies.TriggerExplanation]:
+    found = []
+    for url, route in routes:
+        for relative, is_in_source in _relatives(route, path):
+            record, mode = records.get((route.name, url)), status.mode_of(route.name, records, route.trigger)
+            explained = await Case(scene, route, relative, record, mode).explain(None if is_in_source else path)
+            if is_in_source or explained["runs"]:
+                found.append(explained)
+    return found
 
 
 async def _routes(scene: Scene, records: Mapping[tuple[str, str], SourceRecord]) -> list[tuple[str, Route]]:
@@ -55,16 +58,13 @@ async def _routes(scene: Scene, records: Mapping[tuple[str, str], SourceRecord])
     return routes
 
 
-def _relatives(route: Route, spellings: list[str]) -> Iterator[tuple[str, bool]]:
+def _relatives(route: Route, path: str) -> list[tuple[str, bool]]:
     """The path within the source, and whether it lies there rather than where the trigger moves files."""
-    for path in spellings:
-        if not places.is_absolute(path):
-            yield from [(path, True)] if path.split("/")[0] not in (".", "..") else ()
-            continue
-        moved = [below for target in route.trigger.targets if (below := names.relative_to(path, target))]
-        inside = names.relative_to(path, route.source.url) or route.source.relative(path)
-        # A move's target may have dated folders of its own, and a name that was taken there has a time stamp.
-        moved += [_STAMP.sub("", below) for below in moved]
-        tails = dict.fromkeys(each for below in moved for each in (below, names.split(below)[1]))
-        yield from ((each, False) for each in tails)
-        yield from [(inside, True)] if inside else ()
+    if not places.is_absolute(path):
+        return [] if path.split("/")[0] in (".", "..") else [(path, True)]
+    moved = [below for target in route.trigger.targets if (below := names.relative_to(path, target))]
+    inside = names.relative_to(path, route.source.url) or route.source.relative(path)
+    # A move's target may have dated folders of its own, and a name that was taken there has a time stamp.
+    moved += [_STAMP.sub("", below) for below in moved]
+    tails = dict.fromkeys(each for below in moved for each in (below, names.split(below)[1]))
+    return [(each, False) for each in tails] + ([(inside, True)] if inside else [])

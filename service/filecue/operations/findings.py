@@ -69,7 +69,7 @@ class Case:
             findings = [_finding("not_selected", self._why_not()), *of_runs]
         else:
             try:
-                findings = [each async for each in self._of_file(past, of_runs)]
+                findings = await self._of_file(past, of_runs)
             except Unreachable as error:
                 since = f" since {timestamp(self.told['problem_since'])}" if self.told.get("problem_since") else ""
                 findings = [_finding("unreachable", f"{route.source.url} is unreachable{since}: {error}"), *of_runs]
@@ -89,7 +89,7 @@ class Case:
             return f"the trigger takes whole subfolders, each once it holds a marker like {patterns}; explain that"
         return f"{reason}; the patterns are {patterns}" if "pattern" in reason else reason
 
-    async def _of_file(self, past: list[RunRecord], of_runs: list[Finding]) -> AsyncIterator[Finding]:
+    async def _of_file(self, past: list[RunRecord], of_runs: list[Finding]) -> list[Finding]:
         route, store = self.route, self.scene.store
         (row,) = await store.ledger.rows(route.key, [self.path])
         (sight,) = await route.source.look([self.path])
@@ -103,20 +103,13 @@ class Case:
                 *of_runs,
             ]
         elif sight.absent and not (row and "deleted" in self.trigger.events and not row.gone):
-            found = [
-                *of_runs,
-                _finding(
-                    "absent",
-                    "there is no such file in the source now; links that leave it, pipes and folders don't count",
-                ),
-            ]
-            found = [*(self._hindrances() if is_open else ()), *(of_runs or found)]
+            absent = "there is no such file in the source now; links that leave it, pipes and folders don't count"
+            found = [*(self._hindrances() if is_open else ()), *(of_runs or [_finding("absent", absent)])]
         elif not sight.problem and row and not changes.differs(row, sight.version):
             found = [*(self._hindrances() if is_open else ()), *self._of_recorded(row, past), *of_runs]
         else:
             found = [*self._hindrances(), *await self._of_change(sight, row, past), *of_runs]
-        for finding in found:
-            yield finding
+        return found
 
     def _hindrances(self) -> Iterator[Finding]:
         name = self.route.name
@@ -147,19 +140,17 @@ class Case:
             if given[0][1].version != row.version:
                 yield _same_as(given[0][0])
         elif row.firing is None and not (past and past[0].file_count > _FILES_SHOWN):
-            causes = ["its run is older than history"]
-            causes += ['it was there first, and existing is "ignore"'] * (
-                self.trigger.existing == "ignore" and not row.sha256
-            )
-            causes += ["it is older than max_age"] * changes.too_old(
-                self.trigger.rule, row.version, self.scene.clock.wall()
-            )
-            causes += [f"events has only {', '.join(self.trigger.events)}"] * (
-                not {"created", "modified"} <= set(self.trigger.events)
-            )
-            yield _finding(
-                "recorded", f"this version is on record as done, with no run: {', or '.join(causes[1:] or causes)}"
-            )
+            causes = ", or ".join(self._why_no_run(row)) or "its run is older than history"
+            yield _finding("recorded", f"this version is on record as done, with no run: {causes}")
+
+    def _why_no_run(self, row: Row) -> Iterator[str]:
+        trigger = self.trigger
+        if trigger.existing == "ignore" and not row.sha256:
+            yield 'it was there first, and existing is "ignore"'
+        if changes.too_old(trigger.rule, row.version, self.scene.clock.wall()):
+            yield "it is older than max_age"
+        if not {"created", "modified"} <= set(trigger.events):
+            yield f"events has only {', '.join(trigger.events)}"
 
     async def _of_change(self, sight: Sight, row: Row | None, past: list[RunRecord]) -> list[Finding]:
         route, clock, rule = self.route, self.scene.clock, self.trigger.rule
@@ -189,13 +180,7 @@ class Case:
         followed = followed if followed and followed.version == sight.version else None
         if followed and (left := followed.since + rule.settle - clock.monotonic()) > 0:
             still, settle, rest = map(format_duration, (round(rule.settle - left, 1), rule.settle, left))
-            return [
-                *found,
-                _finding(
-                    "settling",
-                    f"it is settling: still for {still} of {settle}, {rest} to go",
-                ),
-            ]
+            return [*found, _finding("settling", f"it is settling: still for {still} of {settle}, {rest} to go")]
         if followed:
             return found or [_finding("waiting", followed.reason or "it has settled, and is next to be judged")]
         return [*found, self._unnoticed(sight.version, is_watched_here=bool(loop))]
