@@ -195,3 +195,30 @@ tests:
         exp_alerts:
           - exp_labels: {namespace: files, service: filecue, job: load, state: waiting, severity: warning}
             exp_annotations: {summary: "Runs of job load arrive faster than they end."}
+
+  - name: runs that wait for their destination and files that can't be moved alert, and a hiccup doesn't
+    interval: 1m
+    input_series:
+      - series: 'filecue_destination_up{namespace="files",service="filecue",job="book"}'
+        values: 1x5 0x2 1x5 0x20
+      - series: 'filecue_disposals_total{namespace="files",service="filecue",trigger="orders",outcome="failed"}'
+        values: 0x2 3x12 9+6x20
+      - series: 'filecue_disposals_total{namespace="files",service="filecue",trigger="orders",outcome="moved"}'
+        values: 0+6x40
+    alert_rule_test:
+      - alertname: FilecueDestinationDown
+        eval_time: 8m
+        exp_alerts: []
+      - alertname: FilecueDestinationDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, job: book, severity: critical}
+            exp_annotations: {summary: "The destination of job book can't be reached, so its runs wait."}
+      - alertname: FilecueFilesStuck
+        eval_time: 14m
+        exp_alerts: []
+      - alertname: FilecueFilesStuck
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {namespace: files, service: filecue, trigger: orders, outcome: failed, severity: warning}
+            exp_annotations: {summary: "Trigger orders keeps failing to move or delete files."}

@@ -37,6 +37,19 @@ FilecueSourceDown:
   for: 5m
   severity: critical
   summary: A source of trigger {{ $trigger }} can't be read.
+FilecueDestinationDown:
+  # Its runs wait and never fail, so no other alert tells of a few of them.
+  expr: >-
+    filecue_destination_up{ {{- $ours -}} } == 0
+  for: 5m
+  severity: critical
+  summary: The destination of job {{ $job }} can't be reached, so its runs wait.
+FilecueFilesStuck:
+  expr: >-
+    increase(filecue_disposals_total{ {{- $ours }},outcome="failed"}[5m]) > 0
+  for: 10m
+  severity: warning
+  summary: Trigger {{ $trigger }} keeps failing to move or delete files.
 FilecuePassStale:
   # The gauge is 0 until the first pass ends, which `for` gives time to.
   expr: >-
