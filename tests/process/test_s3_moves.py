@@ -1,4 +1,4 @@
-"""Moves that are cut off in a store whose copies get new ETags, as with SSE-KMS. A mock stands for it."""
+"""Disposal in a store with conditional deletes, whose copies get new ETags as with SSE-KMS. A mock stands for it."""
 
 import threading
 import time
@@ -42,6 +42,10 @@ class Encrypting(BaseHTTPRequestHandler):
         if self.command == "PUT":
             objects[key] = stored(objects[unquote(self.headers["x-amz-copy-source"]).partition("b/")[2]].content)
         elif self.command == "DELETE":
+            if (tag := self.headers["If-Match"]) and not self.server.has_conditions:
+                return self._reply(501, stored(b""))
+            if tag and tag != f'"{objects[key].tag}"':
+                return self._reply(412, stored(b""))
             objects.pop(key, None)
         else:
             return self._reply(200 if key in objects else 404, objects.get(key, stored(b"")))
@@ -66,7 +70,12 @@ def store(filecue):
     with ThreadingHTTPServer(("127.0.0.1", 0), Encrypting) as server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         server.objects, server.before = {"in/a": stored(b"ours", age=60)}, lambda *_: False
-        keys = {"endpoint": f"http://127.0.0.1:{server.server_port}", "access_key_id": "id", "secret_access_key": "key"}
+        server.has_conditions = True
+        server.keys = keys = {
+            "endpoint": f"http://127.0.0.1:{server.server_port}",
+            "access_key_id": "id",
+            "secret_access_key": "key",
+        }
         filecue.configure(shell("true"), path="s3://b/in", s3=keys, settle=0, on_success={"move": "/done"})
         yield server
         server.shutdown()
@@ -109,3 +118,18 @@ def test_newer_version_that_was_copied_before_a_crash_arrives_once(filecue, stor
     filecue.start().wait_log("run_succeeded", 2)
     filecue.wait_runs("t", "succeeded", "succeeded")
     assert held(store) == [("done", b"next")]
+
+
+@pytest.mark.parametrize(("disposal", "left"), [("delete", []), ({"move": "/done"}, [("done", b"newer")])])
+def test_upload_just_before_the_deletion_gets_its_run(filecue, store, disposal, left):
+    uploads = [{"in/a": stored(b"newer")}]
+    store.before = lambda *request: request == ("DELETE", "in/a") and uploads and store.objects.update(uploads.pop())
+    filecue.configure(shell("true"), path="s3://b/in", s3=store.keys, poll="50ms", on_success=disposal).start()
+    filecue.wait_log("run_succeeded", 2)
+    wait_for(lambda: held(store) == left)
+
+
+def test_store_that_refuses_a_conditional_deletion_gets_a_plain_one(filecue, store):
+    store.has_conditions = False
+    assert filecue.once() == 0
+    assert held(store) == [("done", b"ours")]

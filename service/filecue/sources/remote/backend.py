@@ -59,7 +59,8 @@ class Backend(Protocol):
 
     async def make_folders(self, path: str) -> None: ...
 
-    async def remove(self, path: str) -> None: ...
+    async def remove(self, path: str, version: Version | None = None) -> bool:
+        """A backend that copies leaves a file that isn't this version, and then says False."""
 
     async def remove_folder(self, path: str, *, with_all: bool) -> None: ...
 

@@ -80,8 +80,8 @@ class Mover:
         )
         if intent.kind == "delete" and not backend.renames:
             # A private copy would make it no safer. If it is absent, this step may have been taken before.
-            if is_given:
-                await backend.remove(self._at(intent.path))
+            if is_given and not await backend.remove(self._at(intent.path), given.version):
+                return Progress("unsure", "it changed as it was being taken")
             return Progress("taken") if is_given or sight.absent else self._other_version(intent, sight)
 
         if private.absent:
@@ -100,7 +100,7 @@ class Mover:
             private = await self._look(intent, intent.private_path)
         elif is_given and not backend.renames:
             # The copy was made, and the crash came before the deletion.
-            await backend.remove(self._at(intent.path))
+            await backend.remove(self._at(intent.path), given.version)
         elif await self._has_copied_newer(intent, private.version, sight.version):
             # A newer version was copied, and the crash came before that was noticed.
             await backend.remove(self._at(intent.private_path))

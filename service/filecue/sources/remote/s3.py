@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import OpenerDirector
 from zlib import crc32
 
 import obstore
@@ -21,7 +22,7 @@ from filecue.rules import names
 from filecue.rules.places import Url
 from filecue.rules.values import Version
 from filecue.sources.protocol import Space, Unreachable
-from filecue.sources.remote import s3pages
+from filecue.sources.remote import s3direct
 from filecue.sources.remote.backend import UNUSABLE, Denied, Folder
 from filecue.system.threads import in_thread
 
@@ -120,6 +121,10 @@ class S3:
     def _store(self) -> S3Store:
         return self._make_store()
 
+    @cached_property
+    def _opener(self) -> OpenerDirector:
+        return s3direct.opener(self._settings.ca_file)
+
     def _make_store(self, request: str = "") -> S3Store:
         """With a `request`, which is a URL, the store is good only for signing that."""
         settings = self._settings
@@ -188,10 +193,8 @@ class S3:
         return "remote"
 
     async def version(self, path: str) -> Version | None:
-        async with self._call():
-            with suppress(FileNotFoundError, NotFoundError):
-                return _version(await obstore.head_async(self._store, path.lstrip("/")))
-        return None
+        meta = await self._head(path)
+        return _version(meta) if meta else None
 
     async def exists(self, path: str) -> bool:
         return await self.version(path) is not None
@@ -216,10 +219,9 @@ class S3:
             raise Denied(f"{new} is taken")
         async with self._call():
             await obstore.copy_async(self._store, old.lstrip("/"), new.lstrip("/"))
-        if await self.version(old) not in (before, None):
+        if not await self.remove(old, before):
             await self.remove(new)
             raise Denied("it changed as it was being copied")
-        await self.remove(old)
 
     def is_copy(self, one: Version, other: Version) -> bool:
         return (one.size, one.mtime % _SECOND) == (other.size, other.mtime % _SECOND)
@@ -227,9 +229,18 @@ class S3:
     async def make_folders(self, path: str) -> None:
         pass
 
-    async def remove(self, path: str) -> None:
+    async def remove(self, path: str, version: Version | None = None) -> bool:
+        meta = await self._head(path) if version else None
+        if version and not (meta and _version(meta) == version):
+            return not meta
         async with self._call():
+            if meta and meta["e_tag"]:
+                url = await obstore.sign_async(self._store, "DELETE", path.lstrip("/"), _SIGNED_FOR)
+                is_gone = await in_thread(lambda: s3direct.delete_if(self._opener, url, meta["e_tag"]))
+                if is_gone is not None:
+                    return is_gone
             await obstore.delete_async(self._store, path.lstrip("/"))
+        return True
 
     async def remove_folder(self, path: str, *, with_all: bool) -> None:
         pass
@@ -240,12 +251,18 @@ class S3:
     async def close(self) -> None:
         pass
 
-    async def _list_level(self, prefix: str) -> s3pages.Keys:
+    async def _head(self, path: str) -> Any:
+        async with self._call():
+            with suppress(FileNotFoundError, NotFoundError):
+                return await obstore.head_async(self._store, path.lstrip("/"))
+        return None
+
+    async def _list_level(self, prefix: str) -> s3direct.Keys:
         with suppress(_OddKeyError):
             async with self._call(of_root=True, lists=True):
                 found: Any = await obstore.list_with_delimiter_async(self._store, prefix or None)
             if "" not in found["common_prefixes"]:
-                return s3pages.Keys(found["objects"], found["common_prefixes"], [])
+                return s3direct.Keys(found["objects"], found["common_prefixes"], [])
         return await self._list_as_is(prefix, deep=False)
 
     async def _list_odd_tree(self, prefix: str) -> dict[str, Folder]:
@@ -254,16 +271,16 @@ class S3:
         await self._sort_into(folders, keys.objects, prefix)
         return folders
 
-    async def _list_as_is(self, prefix: str, *, deep: bool) -> s3pages.Keys:
+    async def _list_as_is(self, prefix: str, *, deep: bool) -> s3direct.Keys:
         """The client still signs each request, as only it knows the keys of a role."""
-        keys, token = s3pages.Keys([], [], []), None
+        keys, token = s3direct.Keys([], [], []), None
         async with self._call(of_root=True):
             bucket = (await obstore.sign_async(self._store, "GET", "", _SIGNED_FOR)).partition("?")[0]
             while True:
-                request = f"{bucket}?{s3pages.query(prefix, deep=deep, token=token)}"
+                request = f"{bucket}?{s3direct.query(prefix, deep=deep, token=token)}"
                 signer = await in_thread(partial(self._make_store, request))
                 url = await obstore.sign_async(signer, "GET", "", _SIGNED_FOR)
-                token = await in_thread(partial(s3pages.add_page, keys, url, self._settings.ca_file))
+                token = await in_thread(partial(s3direct.add_page, keys, self._opener, url))
                 if not token:
                     return keys
 

@@ -152,9 +152,10 @@ class Sftp:
             if not await client.isdir(_on_server(path)):
                 await client.makedirs(_on_server(path), exist_ok=True)
 
-    async def remove(self, path: str) -> None:
+    async def remove(self, path: str, version: Version | None = None) -> bool:
         async with self._session() as (client, _):
             await client.remove(_on_server(path))
+        return True
 
     async def remove_folder(self, path: str, *, with_all: bool) -> None:
         async with self._session() as (client, _):

@@ -1,14 +1,18 @@
-"""Pages of an S3 listing with the keys as they are. The client fails a whole page for one key that it can't name."""
+"""The S3 requests that the client signs and can't make. They block.
+
+It has no conditional deletion, and it fails a whole page of a listing for one key that it can't name.
+"""
 
 import re
 import ssl
 from datetime import datetime
 from typing import Any, NamedTuple
-from urllib.error import HTTPError
+from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote_plus, urlencode
-from urllib.request import urlopen
+from urllib.request import HTTPSHandler, OpenerDirector, Request, build_opener
 from xml.etree.ElementTree import ParseError, fromstring
 
+_TIMEOUT = 30
 _UNUSABLE = re.compile(r"(^|/)\.{0,2}(/|\Z)|[\x00-\x1f\x7f]")
 
 
@@ -26,18 +30,40 @@ def query(prefix: str, *, deep: bool, token: str | None) -> str:
     return urlencode(asked, quote_via=quote)
 
 
-def add_page(keys: Keys, signed_url: str, ca_file: str | None) -> str | None:
-    """Blocks. Returns the token of the next page."""
-    context = None
+def opener(ca_file: str | None) -> OpenerDirector:
+    context = ssl.create_default_context()
     if ca_file:
-        context = ssl.create_default_context()
         context.load_verify_locations(ca_file)
+    return build_opener(HTTPSHandler(context=context))
+
+
+def delete_if(opener: OpenerDirector, signed_url: str, tag: str) -> bool | None:
+    """Whether the object with this ETag is gone, or has been replaced. None if the store can't be asked that way."""
     try:
-        with urlopen(signed_url, timeout=30, context=context) as reply:
+        opener.open(Request(signed_url, method="DELETE", headers={"If-Match": tag}), timeout=_TIMEOUT).close()
+    except HTTPError as error:
+        with error:
+            if error.code >= 500 and error.code != 501:
+                raise _refusal(error) from None
+            return {404: True, 409: False, 412: False}.get(error.code)
+    except URLError:
+        # It was never sent.
+        return None
+    return True
+
+
+def _refusal(error: HTTPError) -> OSError:
+    return OSError(f"status code: {error.code}: {error.read(4096).decode(errors='replace')}")
+
+
+def add_page(keys: Keys, opener: OpenerDirector, signed_url: str) -> str | None:
+    """Returns the token of the next page."""
+    try:
+        with opener.open(signed_url, timeout=_TIMEOUT) as reply:
             page = fromstring(reply.read())
     except HTTPError as error:
         with error:
-            raise OSError(f"status code: {error.code}: {error.read(4096).decode(errors='replace')}") from None
+            raise _refusal(error) from None
     except ParseError:
         page = None
     token = None if page is None else page.findtext("{*}NextContinuationToken")
