@@ -13,7 +13,7 @@ from filecue.config.triggers import Trigger
 from filecue.rules.intents import Intent
 from filecue.rules.runs import RunFile
 from filecue.rules.selection import Selection, Spec
-from filecue.rules.values import Fingerprint
+from filecue.rules.values import Fingerprint, Place
 from filecue.sources import kinds
 from tests.support.remotes import fill
 from tests.support.service import HOLD, Filecue, wait_for
@@ -285,6 +285,17 @@ async def test_each_step_can_be_repeated_after_a_crash(server, request, kind, le
         for _ in range(2):
             assert (await move.step(taken=True, destination=first.destination)).state == "done"
             assert move.left() == left
+
+
+@pytest.mark.parametrize("kind", ["move", "delete"])
+async def test_disposal_waits_while_the_server_has_lost_its_mount(sshd, request, mounts, kind):
+    async with move_of(sshd, request, kind) as move:
+        move.source.place = Place((await move.source.survey()).identity)
+        taken = {"taken": True, "destination": (await move.step()).destination}
+        mounts.tmpfs(sshd.root / move.folder)
+        assert (await move.step(**taken)).state == "failed"
+        mounts.close()
+        assert (await move.step(**taken)).state == "done"
 
 
 async def test_resumed_move_spares_a_new_delivery(server, request):

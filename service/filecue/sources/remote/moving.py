@@ -8,7 +8,7 @@ from filecue.rules import names
 from filecue.rules.intents import Intent
 from filecue.rules.places import path_of
 from filecue.rules.values import Fingerprint, Sight, Version
-from filecue.sources.protocol import Progress, Unreachable
+from filecue.sources.protocol import SWAPPED, Progress, Unreachable
 from filecue.sources.remote.backend import Backend, Denied, digest_of
 
 _SECOND = 10**9
@@ -21,10 +21,17 @@ class _NameTaken(Exception):
 class Mover:
     """For one batch of intents, which it takes side by side."""
 
-    def __init__(self, root: str, backend: Backend, look: Callable[[str], Awaitable[Sight]]) -> None:
+    def __init__(
+        self,
+        root: str,
+        backend: Backend,
+        look: Callable[[str], Awaitable[Sight]],
+        is_swapped: Callable[[], Awaitable[bool]],
+    ) -> None:
         self._root = root
         self._backend = backend
         self._look_at = look
+        self._is_swapped = is_swapped
         # The destinations that intents of this batch are about to use.
         self._promised: set[str] = set()
 
@@ -33,11 +40,18 @@ class Mover:
             if intent.undo:
                 await self._put_back(intent)
                 return Progress("changed")
-            return await (self._finish(intent) if intent.taken else self._take(intent))
+            progress = await (self._finish(intent) if intent.taken else self._take(intent))
+            if progress.state == "gone":
+                await self._check_absence()
+            return progress
         except _NameTaken as taken:
             return Progress("waits", f"{taken} is still there")
         except (Denied, Unreachable) as error:
             return Progress("failed", str(error))
+
+    async def _check_absence(self) -> None:
+        if await self._is_swapped():
+            raise Denied(SWAPPED)
 
     def _at(self, path: str) -> str:
         return f"{path_of(self._root)}/{path}"
@@ -161,6 +175,8 @@ class Mover:
         if destination is None:
             if is_there:
                 await (backend.remove_folder(private, with_all=True) if intent.is_folder else backend.remove(private))
+            else:
+                await self._check_absence()
             return Progress("done")
         published = path_of(destination)
         if not is_there and not await backend.exists(published):

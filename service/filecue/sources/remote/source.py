@@ -159,11 +159,8 @@ class RemoteSource:
 
     async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
         await self._backend.confirm(self._root)
-        mover = Mover(self.url, self._backend, self._look)
-        steps = await together(map(mover.step, intents))
-        if any(step.state == "gone" for step in steps) and await self._is_swapped():
-            return [Progress("failed", SWAPPED) if step.state == "gone" else step for step in steps]
-        return steps
+        mover = Mover(self.url, self._backend, self._look, self._is_swapped)
+        return await together(map(mover.step, intents))
 
     def _at(self, path: str) -> str:
         return f"{self._root}/{path}".rstrip("/")
