@@ -146,3 +146,18 @@ def test_a_new_path_keeps_the_ledger_if_it_holds_the_same_files(filecue, copy, a
     (filecue.home / "new/c").touch()
     filecue.configure(events=ALL_EVENTS, path="new").once()
     assert sorted(name for _, name, _ in filecue.seen()[3:]) == [*again, "c"]
+
+
+@pytest.mark.parametrize("has_mount_point", [False, True])
+@pytest.mark.each_store
+def test_a_tree_that_reaches_its_new_path_after_the_start_runs_nothing_again(filecue, has_mount_point):
+    filecue.deliver("a", "b", "left behind")
+    filecue.configure(events=ALL_EVENTS).once()
+    if has_mount_point:
+        (filecue.home / "new").mkdir()
+    filecue.configure(events=ALL_EVENTS, path="new", poll="50ms").start()
+    (filecue.inbox / "left behind").rename(filecue.inbox / "c")
+    filecue.inbox.rename(filecue.home / "new")
+    filecue.wait_log("run_succeeded")
+    filecue.wait_idle()
+    assert [name for _, name, _ in filecue.seen()[3:]] == ["c"]

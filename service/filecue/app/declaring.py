@@ -7,12 +7,12 @@ from filecue.app.charges import declared
 from filecue.config.models import Settings
 from filecue.rules import dated
 from filecue.rules.selection import Selection
-from filecue.rules.values import Fingerprint
 from filecue.sources import kinds
 from filecue.sources.protocol import Unreachable
 from filecue.store.sources import HELD_REMOVED, HELD_RESTART, Declared, Record
 from filecue.store.store import Store
 from filecue.system import logs
+from filecue.triggers.standing import holds_most
 
 
 async def declare(
@@ -35,13 +35,8 @@ async def _follow_moved_trees(settings: Settings, store: Store, triggers: Mappin
     for name, key, path in await store.sources.replaced(triggers):
         known = {} if placed & {key, (name, path)} else await store.ledger.sample(key, "")
         with suppress(Unreachable):
-            sights = await kinds.unwatched(
-                dated.root_of(path), Selection(triggers[name].spec), settings.triggers[name]
-            ).look(list(known))
-            found = sum(
-                Fingerprint(version, None).matches(sight) for version, sight in zip(known.values(), sights, strict=True)
-            )
-            if 2 * found > len(known):
+            source = kinds.unwatched(dated.root_of(path), Selection(triggers[name].spec), settings.triggers[name])
+            if await holds_most(source, known):
                 await store.sources.relocate(key, path, since)
                 placed |= {key, (name, path)}
                 logs.logger().info("source_moved", path=path, trigger=name)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from filecue.rules import names
 from filecue.rules.selection import Selection, Spec
@@ -16,6 +16,11 @@ class Baseline(NamedTuple):
     # What the trigger selected until then; None at its first start.
     before: Spec | None
     unread: Sequence[str] = ("",)
+
+    @classmethod
+    def after_move(cls, since: float) -> Self:
+        """For a tree at a new path. The known files that didn't come along make no events."""
+        return cls(since, Spec(patterns=[]))
 
 
 class Baselines:

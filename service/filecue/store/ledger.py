@@ -110,6 +110,16 @@ class Ledger(FiringVerbs):
             for parent, name, version in found
         }
 
+    @writes
+    def inherit(self, tx: Transaction, source: int, former: int) -> None:
+        """Take the files that another source is done with as done."""
+        columns = "folder, shard, name, version, sha256, gone, own, torn"
+        tx.execute(
+            f"""INSERT INTO ledger (source, {columns}) SELECT CAST(? AS bigint), {columns} FROM ledger
+            WHERE source = ? AND firing IS NULL ON CONFLICT DO NOTHING""",
+            *(source, former),
+        )
+
     @reads
     def has_own(self, tx: Transaction, source: int, folders: Collection[str]) -> bool:
         """Whether the trigger's own disposal has put a file into one of these folders."""

@@ -208,17 +208,25 @@ class Sources(Verbs):
         """Sources that a trigger has dropped while gaining a new one: the trigger, the old key and the new URL."""
         pairs = []
         for name, trigger in triggers.items():
-            sql = "SELECT url, key FROM sources WHERE instance = ? AND trigger_name = ? ORDER BY configured DESC"
-            stored = {names.from_bytes(url): key for url, key in tx.rows(sql, self.database.instance, name)}
+            stored = self._of_trigger(tx, name)
             dropped = [key for url, key in stored.items() if url not in trigger.urls]
             pairs += [(name, key, url) for url in trigger.urls if url not in stored for key in dropped]
         return pairs
+
+    @reads
+    def dropped(self, tx: Transaction, name: str, urls: Collection[str]) -> list[int]:
+        """The sources that a trigger has had besides these, the latest first."""
+        return [key for url, key in self._of_trigger(tx, name).items() if url not in urls]
+
+    def _of_trigger(self, tx: Transaction, name: str) -> dict[str, int]:
+        sql = "SELECT url, key FROM sources WHERE instance = ? AND trigger_name = ? ORDER BY configured DESC"
+        return {names.from_bytes(url): key for url, key in tx.rows(sql, self.database.instance, name)}
 
     @writes
     def relocate(self, tx: Transaction, source: int, url: str, since: float) -> None:
         """The source's tree is now at `url`. Known files that didn't come along make no events."""
         memory = Memory.parse(tx.row("SELECT memory FROM sources WHERE key = ?", source)[0])
-        memory = Memory(baselines=[Baseline(since, Spec(patterns=[]))], targets=memory.targets)
+        memory = Memory(baselines=[Baseline.after_move(since)], targets=memory.targets)
         tx.execute("UPDATE sources SET url = ?, memory = ? WHERE key = ?", names.to_bytes(url), memory.dump(), source)
 
     @reads

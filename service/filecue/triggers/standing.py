@@ -1,12 +1,21 @@
 """Whether a source is still the place that the ledger describes, and which of its files were there first."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from filecue.rules.baselines import Baselines
-from filecue.rules.values import Place, Version
-from filecue.sources.protocol import Survey, Unreachable, lost_mount
+from filecue.rules.baselines import Baseline, Baselines
+from filecue.rules.values import Fingerprint, Place, Version
+from filecue.sources.protocol import Source, Survey, Unreachable, lost_mount
 from filecue.store.sources import Memory
 from filecue.triggers.context import Context
+
+
+async def holds_most(source: Source, known: Mapping[str, Version]) -> bool:
+    """Whether it has most of these files, unchanged, as after `mv` or `cp -a`."""
+    sights = await source.look(list(known), trusting=True)
+    found = sum(
+        Fingerprint(version, None).matches(sight) for version, sight in zip(known.values(), sights, strict=True)
+    )
+    return 2 * found > len(known)
 
 
 class Standing:
@@ -43,6 +52,8 @@ class Standing:
                 )
             raise
 
+        if self._memory.place.identity != survey.identity:
+            await self._inherit()
         memory = self._memory
         (identity, mounts), swapped = memory.place, memory.swapped
         for point, folder in survey.lost.items():
@@ -71,6 +82,19 @@ class Standing:
         if memory.swapped and all_there and not unread and self._survey and not await self._has_taken():
             memory = memory._replace(place=memory.place._replace(identity=self._survey.identity), swapped=None)
         await self._remember(memory)
+
+    async def _inherit(self) -> None:
+        """The tree of a path that the trigger has dropped may have reached its new one only now."""
+        context, ledger = self._context, self._context.store.ledger
+        for former in await context.store.sources.dropped(context.name, context.trigger.path):
+            if await ledger.sample(context.key, ""):
+                return
+            if await holds_most(context.source, await ledger.sample(former, "")):
+                since = min((each.since for each in self._memory.baselines), default=context.clock.wall())
+                await self._remember(self._memory._replace(baselines=[Baseline.after_move(since)], missing_from=None))
+                await ledger.inherit(context.key, former)
+                context.folders.touch_all()
+                context.log.info("source_moved", path=context.source.url)
 
     async def _misses_its_files(self) -> bool:
         found = await self._finds_known_files("", unchanged=False)
