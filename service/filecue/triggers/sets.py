@@ -5,20 +5,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from filecue.rules import changes, delays, names
+from filecue.rules import changes, names
 from filecue.rules.changes import FileRule, Wait, Write
 from filecue.rules.companions import Pairing, Wanted
 from filecue.rules.templates import RenderError
 from filecue.rules.units import format_duration
-from filecue.rules.values import Fingerprint, Row, Sight, Version
+from filecue.rules.values import Fingerprint, Row, Version
 from filecue.store.firings import Plan
 from filecue.store.ledger import Decision
 from filecue.store.settling import Settling
 from filecue.triggers.context import Context
 from filecue.triggers.files import FileTracker, Judged, Outcome
-from filecue.triggers.nesting import Nesting, folders_of
+from filecue.triggers.markers import Markers
 from filecue.triggers.standing import Standing
 from filecue.triggers.verifier import Verifier
+from filecue.triggers.waits import Waits
 
 _UNCLAIMED = Wait("changed", "it is a companion, and waits for its file", quiet=True)
 _UNWANTED = Wait(
@@ -50,23 +51,18 @@ class SetTracker(FileTracker):
         self._params = params
         self._pairing = Pairing(case_sensitive=trigger.case_sensitive)
         self._verifier = Verifier(context)
-        self._nesting = Nesting(context, self._pairing)
+        self._markers = Markers(context, self._pairing)
+        self._waits = Waits(context)
         self._parked: dict[str, Judged] = {}
         # The files whose sets need another look.
         self._stirred: set[str] = set()
-        # By marker: its folder as last seen, and since when.
-        self._folders: dict[str, tuple[Sight, float]] = {}
-        # Since when a file has waited, in wall time; at the start, None for those that were waiting before it.
-        self._incomplete: dict[str, float | None] | None = None
-        self._ended_waits: list[str] = []
 
     def notice(self, files: Sequence[tuple[str, Version | None]], wave: int | None) -> None:
         for path, version in files:
             parked = self._parked.get(path)
             if parked and (wave is None or parked.change.version != version):
                 del self._parked[path]
-                if self._incomplete and path in self._incomplete:
-                    self._incomplete[path] = None
+                self._waits.changed(path)
             if version is None:
                 self._forget_member(path)
             else:
@@ -80,15 +76,13 @@ class SetTracker(FileTracker):
 
     def _forget_member(self, path: str) -> None:
         self._parked.pop(path, None)
-        self._folders.pop(path, None)
+        self._markers.forget(path)
         self._verifier.forget(path)
         self._pairing.unwant(path)
         self._pairing.remove(path)
-        if self._incomplete and path in self._incomplete:
-            del self._incomplete[path]
-            self._ended_waits.append(path)
+        self._waits.end(path)
         self._stirred |= {other for other in self._pairing.wanting(path) if other in self._parked}
-        if (self._stirred or self._ended_waits) and self.waves.next_due() > 0:
+        if (self._stirred or self._waits.ended) and self.waves.next_due() > 0:
             self.waves.at(0.0)
 
     def _basis(self, change: changes.Change, row: Row | None) -> tuple[FileRule, Row | None, str | None]:
@@ -218,20 +212,14 @@ class SetTracker(FileTracker):
         assert isinstance(lead.verdict, Write)
         assert lead.verdict.row
         if self._by_folder:
-            if passed := await self._passed_over(path, lead.verdict.row):
-                return Outcome(lead, Decision(path, lead.row, passed))
-            still = await self._nesting.wait(path) or await self._still_folder(path)
-            if isinstance(still, Wait):
-                return Outcome(lead, still)
-            if await self._nesting.was_handed_over(path):
-                return Outcome(lead, Decision(path, lead.row, Write(lead.verdict.row, "an outer folder's run had it")))
-            folder = still
+            found = await self._markers.judge(path, lead.verdict.row)
+            if not isinstance(found, Fingerprint):
+                return Outcome(lead, found if isinstance(found, Wait) else Decision(path, lead.row, found))
+            folder = found
         sums = self._checksum_files(path, members)
         if sums and (wait := await self._verifier.verify(lead, members, sums, folder, self._requirements(path))):
             if folder and wait.until == "changed":
-                # What would repair it is no member, so no hint or pass tells of it.
-                now = self._context.clock.monotonic()
-                wait = wait._replace(deadline=now + delays.retry_delay(now - self._folders[path][1]))
+                wait = wait._replace(deadline=self._markers.next_look(path))
             return Outcome(lead, wait)
         if self._by_folder:
             # Further markers in or below one folder make no further runs.
@@ -253,38 +241,12 @@ class SetTracker(FileTracker):
         wanted = self._requirements(path)[trigger.companions.index(trigger.checksum)]
         return [each for each in members if wanted.matches(each.change.path)]
 
-    async def _passed_over(self, marker: str, row: Row) -> Write | None:
-        folders = folders_of(marker)
-        if not folders:
-            self._context.log.warning(
-                "marker_ignored", path=self._context.locate(marker), reason="it is in no subfolder"
-            )
-            return Write(row, "it is in no subfolder")
-        if await self._context.store.ledger.has_own(self._context.key, folders):
-            return Write(row._replace(own=True), "the trigger has itself put its folder there")
-        return None
-
-    async def _still_folder(self, marker: str) -> Fingerprint | Wait:
-        context = self._context
-        (sight,) = await context.source.look([names.split(marker)[0] + "/"])
-        now, settle = context.clock.monotonic(), context.trigger.settle
-        if sight.problem:
-            return Wait("readable", sight.problem)
-        before, since = self._folders.get(marker, (None, now))
-        since = since if sight == before else now
-        self._folders[marker] = sight, since
-        if sight.writing:
-            return Wait("closed", "a file in its folder is still open for writing")
-        if sight.version is None or now < since + settle:
-            return Wait("settled", f"its folder has not been still for {format_duration(settle)}", since + settle)
-        return Fingerprint(sight.version, sight.sha256)
-
     async def _time_out(self, incomplete: Sequence[tuple[Outcome, list[Judged]]], used: set[str]) -> list[Outcome]:
         """Fail the sets that have waited for `incomplete_after`, and give the others their deadline."""
         context, limit = self._context, self._context.trigger.incomplete_after
         if limit is None:
             return []
-        waits = await self._waiting_since([outcome.judged for outcome, _ in incomplete])
+        waits = await self._waits.since([outcome.judged.change for outcome, _ in incomplete], self._parked)
         outcomes = []
         for ((lead, wait), members), since in zip(incomplete, waits, strict=True):
             assert isinstance(wait, Wait)
@@ -296,7 +258,7 @@ class SetTracker(FileTracker):
                 outcomes.append(Outcome(lead, wait._replace(deadline=deadline)))
                 continue
             is_marker = self._by_folder and "/" in path
-            folder = await self._nesting.wait(path) or await self._still_folder(path) if is_marker else None
+            folder = await self._markers.folder(path) if is_marker else None
             if isinstance(folder, Wait):
                 outcomes.append(Outcome(lead, folder))
                 continue
@@ -312,22 +274,6 @@ class SetTracker(FileTracker):
         """A companion that has come in time gets its guard window."""
         wants = self._pairing.wants_of(path) or ()
         return any(other not in self._parked for wanted in wants for other in self._matches(path, wanted, set()))
-
-    async def _waiting_since(self, leads: Sequence[Judged]) -> list[float]:
-        context, ledger = self._context, self._context.store.ledger
-        if self._incomplete is None:
-            # The look finds those that have gone meanwhile, and ends their waits.
-            self._incomplete = dict.fromkeys(await ledger.waiting(context.key))
-            for path in self._incomplete.keys() - self._parked.keys():
-                context.source.hints.path(path)
-        if self._ended_waits:
-            ended, self._ended_waits = self._ended_waits, []
-            await ledger.end_waits(context.key, ended)
-        new = [(each.change.path, each.change.version) for each in leads if not self._incomplete.get(each.change.path)]
-        if new:
-            times = await ledger.waiting_since(context.key, [(path, version) for path, version in new if version])
-            self._incomplete.update(zip(dict(new), times, strict=True))
-        return [self._incomplete[each.change.path] or 0.0 for each in leads]
 
 
 def _decision(parked: Judged) -> Decision:
