@@ -34,6 +34,8 @@ class Spec(NamedTuple):
 
 def expand(pattern: str) -> list[str]:
     """One pattern for each choice in braces."""
+    if pattern and "{" not in pattern:
+        return [pattern]
     try:
         choices = bracex.expand(pattern, keep_escapes=True)
     except bracex.ExpansionLimitException:
@@ -70,6 +72,10 @@ class _Glob:
         plain = re.fullmatch(r"\*([\w.]*)", pattern if case_sensitive else pattern.lower(), re.ASCII)
         self.ending = plain and plain[1]
         self.asks_for = _kinds(names.split(pattern)[1])
+
+
+# Many triggers have the same few patterns, and translating one takes far longer than matching it.
+_glob = lru_cache(maxsize=1024)(_Glob)
 
 
 def _matching(globs: Iterable[_Glob], found: Sequence[str]) -> set[str]:
@@ -201,7 +207,7 @@ class Selection:
 
     def _compile(self, patterns: Iterable[str]) -> list[_Glob]:
         return [
-            _Glob(choice, self.spec.case_sensitive)
+            _glob(choice, self.spec.case_sensitive)
             for pattern in patterns
             for choice in expand(self._fold(pattern))
             if choice
