@@ -213,7 +213,7 @@ def test_watch_can_accept_a_swapped_folder(filecue):
     filecue.inbox.rename(filecue.home / "old")
     filecue.inbox.mkdir()
     assert "--accept" in watch().stderr
-    assert '"change": "deleted"' in watch("--accept").stderr
+    assert '"change":"deleted"' in watch("--accept").stderr
 
 
 def test_a_log_reader_that_stalls_holds_up_neither_runs_nor_shutdown(filecue):

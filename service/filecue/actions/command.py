@@ -1,7 +1,6 @@
 """The `command` action: one process an attempt, with no shell. The launcher starts them."""
 
 import asyncio
-import json
 import os
 import shutil
 import socket
@@ -15,6 +14,7 @@ from filecue.config.jobs import Job
 from filecue.rules import commands
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
+from filecue.system.jsontext import compact
 from filecue.system.threads import deliver, in_thread
 
 
@@ -126,7 +126,7 @@ class Command(Action):
         except OSError as error:
             return Result("unreachable", f"can't start the process that starts commands: {error}")
         attempt = link.running[run["id"]] = _Running(run["id"], link.send, self._find_orphan)
-        link.send("start", run["id"], words, environment, json.dumps(run).encode() + b"\n")
+        link.send("start", run["id"], words, environment, compact(run) + b"\n")
         return attempt
 
     async def close(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequenc
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache
 from itertools import chain
+from types import NoneType
 from typing import Any, TypeVar
 
 import aiosqlite
@@ -25,6 +26,11 @@ _FASTEST_FILLING = 10**10  # bytes a second
 # A few sizes only, so that the statements stay prepared.
 _ROWS_AT_ONCE = (64, 16, 8, 7, 6, 5, 4, 3, 2, 1)
 _DISK_ERRORS = {"FULL", "IOERR", "READONLY", "BUSY", "LOCKED", "CANTOPEN", "CORRUPT", "NOTADB", "NOMEM", "PROTOCOL"}
+
+# For a value of these types, sqlite3 otherwise searches for an adapter in vain, at ten times the cost of binding it.
+sqlite3.register_adapter(bytes, bytes.__bytes__)
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(NoneType, {None: None}.get)
 
 
 @cache

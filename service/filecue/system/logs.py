@@ -1,7 +1,6 @@
 """Logs on standard error: lines for people on a terminal, JSON for everything else."""
 
 import atexit
-import json
 import logging
 import os
 import stat
@@ -16,6 +15,7 @@ from queue import SimpleQueue
 from typing import Any, ClassVar, Literal
 
 from filecue.rules.names import printable
+from filecue.system.jsontext import compact
 
 # If it can, structlog imports these for features that aren't used here, at a cost of 5 MB.
 _UNUSED = {"rich", "greenlet"} - sys.modules.keys()
@@ -30,7 +30,6 @@ Level = Literal["debug", "info", "warning", "error"]
 Format = Literal["auto", "text", "json"]
 Logger = structlog.typing.FilteringBoundLogger
 
-_encode = json.JSONEncoder(check_circular=False).encode
 _MOST_UNWRITTEN = 8 * 1024**2
 _COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31"}
 
@@ -142,9 +141,8 @@ class _FromLibraries(logging.Handler):
 
 def _as_json(_: object, level: str, record: MutableMapping[str, Any]) -> str:
     second, millisecond = divmod(time.time_ns() // 10**6, 1000)
-    return _encode(
-        {"time": f"{_utc(second)}.{millisecond:03}Z", "level": level, "event": record.pop("event"), **record}
-    )
+    first = {"time": f"{_utc(second)}.{millisecond:03}Z", "level": level, "event": None}
+    return compact({**first, **record}).decode()
 
 
 @lru_cache(maxsize=1)
