@@ -19,13 +19,10 @@ from contextlib import suppress
 
 from filecue.actions import groups
 from filecue.actions.frames import frame, take_frames
+from filecue.actions.spawning import Spawner
 from filecue.actions.spool import TRIM_SECONDS, Spool
 from filecue.actions.spools import Spools, no_room
 
-# A job that redirects its own output must still hold the lock. Shell scripts use the low numbers.
-_LOCK_DESCRIPTOR = 63
-# Python ignores SIGPIPE, and programs expect not to. Naming all spares the C library asking about each.
-_DEFAULT_SIGNALS = [int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}]
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _RESET_ON_FORK = 1
 _SLICE_NANOSECONDS = 100_000
@@ -75,8 +72,8 @@ class _Job:
                     attempt.spool.trim()
 
     def set_up(self, cwd: str, environment: dict[str, str], spool_folder: str, limit: int) -> None:
-        self._cwd, self._spool_folder, self._spools = cwd, spool_folder, Spools(spool_folder, limit)
-        self._environment = _encoded(environment)
+        self._spool_folder, self._spools = spool_folder, Spools(spool_folder, limit)
+        self._spawner = Spawner(cwd, environment)
 
     def start(self, run_id: str, words: list[str], environment: dict[str, str], run: bytes) -> None:
         assert self._spools
@@ -89,7 +86,7 @@ class _Job:
                     spool.release()
                     raise SystemExit
                 try:
-                    pid = self._spawn(words, self._environment | _encoded(environment), stdin, spool.descriptor)
+                    pid = self._spawner.spawn(words, environment, stdin, spool.descriptor)
                 except (OSError, ValueError) as error:
                     spool.release()
                     return self._channel.sendall(frame(run_id, *_not_started(words[0], error)))
@@ -104,16 +101,6 @@ class _Job:
         for attempt in self._attempts.values():
             if attempt.run_id == run_id:
                 attempt.group.cancel(force=force)
-
-    def _spawn(self, words: list[str], environment: dict[bytes, bytes], stdin: int, spool: int) -> int:
-        # The program is looked for on this process's PATH, from its folder, which may since have been made anew.
-        os.putenv("PATH", environment.get(b"PATH", os.defpath))
-        os.chdir(self._cwd)
-        copies = [(os.POSIX_SPAWN_DUP2, stdin, 0)]
-        copies += [(os.POSIX_SPAWN_DUP2, spool, number) for number in (1, 2, _LOCK_DESCRIPTOR)]
-        return os.posix_spawnp(
-            words[0], words, environment, file_actions=copies, setpgroup=0, setsigdef=_DEFAULT_SIGNALS
-        )
 
     def _reap(self) -> None:
         while len(self._exits) < len(self._attempts) and (waited := os.waitpid(-1, os.WNOHANG))[0]:
@@ -136,10 +123,6 @@ class _Job:
         # While the service commits.
         for spool in ended:
             spool.release()
-
-
-def _encoded(environment: dict[str, str]) -> dict[bytes, bytes]:
-    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
 
 
 def _input_file(folder: str, content: bytes) -> int:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
+from prometheus_client import Counter
+
 from filecue.handover.route import Route
 from filecue.rules import names
 from filecue.rules.runs import Result, Run
@@ -12,6 +14,8 @@ from filecue.rules.units import format_duration
 from filecue.store.news import Withdrawal
 from filecue.system import logs
 from filecue.system.metrics import Metrics
+
+_Ending = tuple[Run, str, Result | str, float | None]
 
 
 class Reporter:
@@ -21,7 +25,7 @@ class Reporter:
         self.failures = 0
         self.redact: Callable[[str], str] = str
         self._runs, self._attempts = cache(metrics.runs.labels), cache(metrics.attempts.labels)
-        self._unreported: list[tuple[Run, str, Result | str, float | None]] = []
+        self._unreported: list[_Ending] = []
 
     def introduce(self, jobs: Iterable[str]) -> None:
         """Counters start at 0, so that a first failure shows as a rise."""
@@ -57,14 +61,25 @@ class Reporter:
         self.log.warning(f"attempt_{result.outcome}", **self.about(run), **retry, **_details(result, self.redact))
 
     def ended(self, run: Run, outcome: str, result: Result | str, seconds: float | None = None) -> None:
-        self._runs(run.job, outcome).inc()
-        self.failures += outcome == "failed"
-        if isinstance(result, Result):
-            self._attempts(run.job, result.outcome).inc()
-        details: dict[str, Any] = _details(result, self.redact) if isinstance(result, Result) else {"reason": result}
-        if seconds is not None:
-            details["seconds"] = round(seconds, 3)
-        (self.log.error if outcome == "failed" else self.log.info)(f"run_{outcome}", **self.about(run), **details)
+        self._report([(run, outcome, result, seconds)])
+
+    def _report(self, endings: Iterable[_Ending]) -> None:
+        counts: dict[Counter, int] = {}
+        for run, outcome, result, seconds in endings:
+            runs, line = self._runs(run.job, outcome), self.about(run)
+            counts[runs] = counts.get(runs, 0) + 1
+            self.failures += outcome == "failed"
+            if isinstance(result, Result):
+                attempts = self._attempts(run.job, result.outcome)
+                counts[attempts] = counts.get(attempts, 0) + 1
+                line |= _details(result, self.redact)
+            else:
+                line["reason"] = result
+            if seconds is not None:
+                line["seconds"] = round(seconds, 3)
+            (self.log.error if outcome == "failed" else self.log.info)(f"run_{outcome}", **line)
+        for counter, count in counts.items():
+            counter.inc(count)
 
     def ended_with_others(self, run: Run, outcome: str, result: Result | str, seconds: float | None) -> None:
         """As `ended`, for the runs of one commit, whose lines go out in one write."""
@@ -77,8 +92,7 @@ class Reporter:
     def _report_endings(self) -> None:
         endings, self._unreported = self._unreported, []
         with logs.together():
-            for ending in endings:
-                self.ended(*ending)
+            self._report(endings)
 
     def withdrawn(self, news: Withdrawal) -> None:
         route = self._routes.get(news.source)
