@@ -4,7 +4,6 @@ import asyncio
 import os
 import socket
 import subprocess
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self
@@ -12,6 +11,7 @@ from typing import Self
 from filecue.actions import groups
 from filecue.config.variables import PREFIX
 from filecue.rules import states
+from filecue.system import children
 from filecue.system.threads import in_thread
 
 _EXIT_SECONDS = 1.0
@@ -39,28 +39,10 @@ class Child:
 
     @classmethod
     async def start(cls, module: str, *arguments: str, cwd: str, environment: Mapping[str, str]) -> Self:
-        """The module gets its channel's descriptor as its first argument."""
-
-        def spawn() -> "tuple[subprocess.Popen[bytes], socket.socket]":
-            ours, theirs = socket.socketpair()
-            with theirs:
-                try:
-                    return subprocess.Popen(
-                        [sys.executable, "-P", "-m", f"{__package__}.{module}", str(theirs.fileno()), *arguments],
-                        stdin=subprocess.DEVNULL,
-                        stdout=subprocess.DEVNULL,
-                        stderr=subprocess.DEVNULL,
-                        pass_fds=[theirs.fileno()],
-                        cwd=cwd,
-                        env=environment,
-                        start_new_session=True,
-                    ), ours
-                except OSError:
-                    ours.close()
-                    raise
-
         # On a thread, because `cwd` may be on a mount that hangs.
-        process, channel = await in_thread(spawn)
+        process, channel = await in_thread(
+            lambda: children.start(f"{__package__}.{module}", *arguments, cwd=cwd, environment=environment)
+        )
         channel.setblocking(False)
         return cls(process, channel)
 

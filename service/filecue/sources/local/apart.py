@@ -8,7 +8,6 @@ no job could start and the service couldn't end. Folders are safe to hold.
 import errno
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from filecue.sources.local.content import Beat
+from filecue.system import children
 
 T = TypeVar("T")
 
@@ -25,16 +25,7 @@ _idle: list["_Helper"] = []
 
 class _Helper:
     def __init__(self) -> None:
-        self.channel, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                start_new_session=True,
-            )
+        self._process, self.channel = children.start(__name__, cwd="/")
         self.messages = Connection(os.dup(self.channel.fileno()))
 
     def close(self) -> None:
@@ -73,8 +64,8 @@ def call(apart: bool, function: Callable[..., T], beat: Beat, folders: Sequence[
 
 
 def _serve() -> None:
-    channel = socket.socket(fileno=0)
-    messages = Connection(os.dup(0))
+    channel = socket.socket(fileno=int(sys.argv[1]))
+    messages = Connection(os.dup(channel.fileno()))
     while folders := socket.recv_fds(channel, 1, 2)[1]:
         function, arguments = messages.recv()
         reply: tuple[Any, OSError | None]
