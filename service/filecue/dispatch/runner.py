@@ -19,7 +19,7 @@ from filecue.rules.notices import Notice
 from filecue.rules.runs import Outcome, Result, Run
 from filecue.rules.templates import Context, RenderError
 from filecue.sources.protocol import Unreachable, Unreadable
-from filecue.store.firings import Dispose
+from filecue.store.releasing import Dispose
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 

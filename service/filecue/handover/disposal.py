@@ -6,7 +6,7 @@ from filecue.config.disposals import Disposal
 from filecue.config.triggers import Trigger
 from filecue.rules.runs import RunFile
 from filecue.rules.templates import Context, RenderError, template
-from filecue.store.firings import Dispose
+from filecue.store.releasing import Dispose
 
 
 def plan(

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from filecue.rules import conditions, dated, names
 from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint, Row, Sight, token
-from filecue.store import holdings, rows, runs
+from filecue.store import holdings, releasing, rows, runs
 from filecue.store.claims import load
 from filecue.store.database import Transaction, reads, writes
 from filecue.store.firings import FiringVerbs
@@ -131,7 +131,7 @@ class Commands(FiringVerbs):
         tx.execute(
             "UPDATE runs SET state = 'cancelled', room = 0, reason = NULL, ended = ? WHERE key = ?", tx.now, run.key
         )
-        self.firings.hand_back(tx, [(run, None)])
+        releasing.hand_back(tx, self.firings, [(run, None)])
         self.firings.offer_batch(tx, run.source)
         tx.then(self.listeners.cancelled, run)
         return None

@@ -8,10 +8,11 @@ from filecue.rules import delays, names
 from filecue.rules.intents import Intent
 from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint, Row, token
-from filecue.store import holdings, parting, rows
+from filecue.store import holdings, parting, releasing, rows
 from filecue.store.database import Transaction, reads, writes
-from filecue.store.firings import FORGET_KEPT, FiringVerbs
+from filecue.store.firings import FiringVerbs
 from filecue.store.holdings import At
+from filecue.store.releasing import FORGET_KEPT
 
 _AT_ONCE = 128
 # The intents of one path go in the order of their firings, and those of one set by their turns.
@@ -131,7 +132,7 @@ class Intents(FiringVerbs):
             elif isinstance(step, Done):
                 self._leave_in_place(tx, at, step)
                 ended.append((at, step.outcome, step.intent.destination if step.outcome == "moved" else None))
-        self.firings.end_intents(tx, ended)
+        releasing.end_intents(tx, ended)
 
     def _place(self, tx: Transaction, at: At, step: Placed) -> None:
         tx.execute_many(
@@ -201,7 +202,7 @@ class Intents(FiringVerbs):
             return self._look_again(tx, at[1], intent.file)
         self.firings.unblock(tx, intent.firing)
         if step.outcome != "moved":
-            return self.firings.withdraw(tx, *at, "vanished" if step.outcome == "gone" else "superseded")
+            return releasing.withdraw(tx, self.firings, *at, "vanished" if step.outcome == "gone" else "superseded")
         name = names.split(intent.destination or "")[1]
         claimed_as = names.join(names.split(intent.keeps)[0], name) + "/" * intent.is_folder
         # Another file system may keep times less exactly.

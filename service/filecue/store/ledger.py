@@ -9,9 +9,10 @@ from pydantic_core import from_json
 from filecue.rules import names
 from filecue.rules.changes import Withdraw, Write
 from filecue.rules.values import Event, Fingerprint, Row, Triple, Version, token
-from filecue.store import arrivals, rows
+from filecue.store import arrivals, releasing, rows
 from filecue.store.database import Transaction, among, reads, replacing, writes
-from filecue.store.firings import Fired, FiringVerbs, Plan
+from filecue.store.firings import FiringVerbs, Plan
+from filecue.store.taking import Fired, fire
 
 # A read of pages ends once it has this many, so that it keeps no other read waiting.
 ROWS_AT_ONCE = 2000
@@ -221,7 +222,7 @@ class Ledger(FiringVerbs):
                     if isinstance(each.verdict, Write) and each.verdict.row != each.row
                 ]
         rows.put_many(tx, plan.source, recorded)
-        self.firings.fire(tx, plan, fired)
+        fire(tx, self.firings, plan, fired)
         for decision in compress(decisions, applied) if plan.counts else ():
             event = getattr(decision.verdict, "event", None)
             if event in ("created", "modified") and decision.arrived and not decision.problem:
@@ -242,7 +243,7 @@ class Ledger(FiringVerbs):
         if state and not is_claim:
             (run_id,) = tx.row(f"SELECT run_id FROM intents WHERE {rows.OF_FIRING}", *at)
             tx.then(self.listeners.called_off[source], names.from_bytes(path), run_id)
-            self.firings.end_intents(tx, [(at, "left", None)])
+            releasing.end_intents(tx, [(at, "left", None)])
             # Torn, so that the file isn't stranded if it goes back to the version that was never disposed of.
             rows.put(tx, source, path, row._replace(firing=None, torn=True))
             self.listeners.on_look_again(tx, source, names.from_bytes(path))
@@ -255,7 +256,7 @@ class Ledger(FiringVerbs):
             (run[0] == "held" and outcome == "superseded")
             or tx.row(f"SELECT 1 FROM files WHERE {rows.OF_FIRING} AND event <> 'deleted'", *at)
         ):
-            self.firings.withdraw(tx, row.firing, source, path, outcome)
+            releasing.withdraw(tx, self.firings, row.firing, source, path, outcome)
             return True
         return False
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from filecue.rules import names
 from filecue.rules.notices import Notice
 from filecue.rules.runs import Outcome, Result, Run
-from filecue.store import activity, notices, replicas
+from filecue.store import activity, notices, releasing, replicas
 from filecue.store.claims import FOR_US, load
 from filecue.store.database import Transaction, among, distinct, reads, writes
-from filecue.store.firings import READY, Dispose, FiringVerbs
+from filecue.store.firings import READY, FiringVerbs
+from filecue.store.releasing import Dispose
 
 _OPEN = "ended IS NULL AND instance = ?"
 _HELD = f"{_OPEN} AND state = 'held'"
@@ -117,7 +118,7 @@ class Runs(FiringVerbs):
         """Take out the files that are superseded or have vanished. With the last of them the run ends."""
         if self._owns(tx, run):
             for path, outcome in outcomes.items():
-                self.firings.withdraw(tx, run.firing, run.source, names.to_bytes(path), outcome)
+                releasing.withdraw(tx, self.firings, run.firing, run.source, names.to_bytes(path), outcome)
 
     @writes
     def keep_detail(self, tx: Transaction, run: Run) -> None:
@@ -207,7 +208,9 @@ class Runs(FiringVerbs):
             for start in range(0, len(group), _END_AT_ONCE):
                 ours += self._mark_ended(tx, group[start : start + _END_AT_ONCE], *how)
         _add_attempts(tx, [(each.run, each.result) for each in ours if isinstance(each.result, Result)])
-        self.firings.hand_back(tx, [(each.run, each.then) for each in ours if not isinstance(each.then, str)])
+        releasing.hand_back(
+            tx, self.firings, [(each.run, each.then) for each in ours if not isinstance(each.then, str)]
+        )
         for job in {each.run.job for each in ours}:
             self.firings.offer(tx, job)
         for run, outcome, _, then, told in ours:
