@@ -37,6 +37,7 @@ def service(browser, tmp_path_factory):
         (service.inbox / name).mkdir()
         failed = {"move": service.home / "failed"}
         triggers[name] = service.trigger(path=service.inbox / name, job=name, patterns="*.csv", on_failure=failed)
+    triggers["odd"]["min_size"] = 1
     jobs = {name: {"command": ["sh", "-c", script]} for name, script in JOBS.items()}
     service.configure(top={"api_token": TOKEN, "triggers": triggers, "jobs": jobs})
     service.deliver(f"names/{MARKUP_NAME}", f"names/{LONG_NAME}", "mending/a.csv", "bulk/b.csv", "bulk/c.csv")
@@ -416,3 +417,9 @@ def test_many_triggers_a_bad_reload_and_an_outage(page, filecue, tolerated):
     # Not prompted: it must try again by itself.
     expect(page.locator("#outage")).to_be_empty()
     expect(page.locator("#problems")).to_be_empty()
+
+
+def test_a_triggers_page_names_the_files_that_wait(page, service):
+    (service.inbox / "odd/empty.csv").touch()
+    visit(page, service, "triggers/odd")
+    expect(page.get_by_text("empty.csv: it has 0 bytes, and min_size is 1")).to_be_visible()

@@ -145,3 +145,23 @@ def test_the_commands_steer_a_watch_that_does_not_listen(filecue):
     reply = json.loads(command("status", "--json"))
     assert reply["service"]["running"]
     assert [(each["name"], each["tracked"], each["checks"]) for each in reply["triggers"]] == [("watch", 1, 1)]
+
+
+@pytest.mark.each_store
+def test_status_names_the_files_that_wait_until_they_no_longer_do(filecue):
+    def waiting(name):
+        return status(filecue, name)["sources"][0]["waiting"]
+
+    sets = {"patterns": "*.xml", "requires": "{{ file.name }}.done"}
+    triggers = {"sets": sets, "moves": {"on_success": {"move": "x/y"}}}
+    filecue.configure_each(triggers, JOBS).put("x", "moves/a", *(f"sets/{number:02}.xml" for number in range(12)))
+    filecue.start()
+    wait_for(lambda: len(waiting("sets")) == 10 and waiting("moves"))
+    overview = filecue.operate("status")
+    assert "sets: 00.xml: it waits for 00.xml.done\nsets: more files wait; see `filecue status sets`" in overview
+    assert "moves: a: it can't be moved or deleted: " in overview
+    assert "sets: 09.xml: it waits for 09.xml.done" in filecue.operate("status", "sets")
+
+    (filecue.home / "x").unlink()
+    filecue.put(*(f"sets/{number:02}.xml.done" for number in range(12)))
+    wait_for(lambda: waiting("sets") == waiting("moves") == {})

@@ -82,6 +82,7 @@ def status(reply: Any) -> None:
     for each in reply["triggers"]:
         if each["reason"] and each["state"] != "offline":
             say(f"{each['name']}: {each['reason']}")
+        _waiting(each, in_full=len(reply["triggers"]) == 1)
     for each in reply["service"]["replicas"]:
         count = f"{each['sources']:,} source{'s' * (each['sources'] != 1)}"
         say(f"Replica {each['name']}: " + (f"watches {count}" if each["alive"] else "its lease has run out"))
@@ -89,6 +90,15 @@ def status(reply: Any) -> None:
         say(problem, fg="red")
     if not reply["service"]["running"]:
         say("The service is not running; this is what it left on record.", fg="yellow")
+
+
+def _waiting(trigger: Any, *, in_full: bool) -> None:
+    name = trigger["name"]
+    files = [f"{file}: {why}" for source in trigger["sources"] for file, why in source["waiting"].items()]
+    for line in files if in_full else files[:1]:
+        say(f"{name}: {line}")
+    if files[1:] and not in_full:
+        say(f"{name}: more files wait; see `filecue status {name}`", dim=True)
 
 
 def _subject(run: Any) -> str | None:

@@ -47,6 +47,8 @@ class SourceStatus(_Watching):
     problem_since: str | None
     # Some of the subfolders that can't be read, with the reason.
     unreadable: dict[str, str]
+    # Some of the files that wait past their guard windows, or can't be moved or deleted, with the reason.
+    waiting: dict[str, str]
     # What a condition last measured.
     value: float | None
     # On PostgreSQL: the name of the one that watches it.

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from filecue.config.triggers import Trigger
 from filecue.operations import replies
@@ -16,6 +17,16 @@ _COUNTED = 2000
 _BY_WEIGHT: Sequence[TriggerState] = ("offline", "paused", "unreachable", "checking", "sleeping", "ended")
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)
 _MOST_BUCKETS = 100
+_WAITING_SHOWN = 10
+
+
+class _BySource(NamedTuple):
+    """What the store knows beyond the status that each source has published."""
+
+    tracked: Mapping[int, int]
+    # The replica's name.
+    watchers: Mapping[int, str]
+    stuck: Mapping[int, Mapping[str, str]]
 
 
 async def records_of(scene: Scene) -> dict[tuple[str, str], SourceRecord]:
@@ -35,7 +46,7 @@ async def status(scene: Scene, only: str | None = None) -> replies.Status:
     history = scene.store.history
     triggers = {only: scene.trigger(only)} if only else scene.settings.triggers
     records, counts = await records_of(scene), await history.run_counts()
-    members = await scene.store.replicas.members()
+    members, stuck = await scene.store.replicas.members(), await history.stuck_files()
     watchers = {source: each.name for each in members if not each.is_expired for source in each.sources}
     small = [
         record.key
@@ -45,7 +56,7 @@ async def status(scene: Scene, only: str | None = None) -> replies.Status:
         and trigger.type != "condition"
         and record.status.get("files", 0) < _COUNTED
     ]
-    tracked = dict(zip(small, await history.tracked(small, 10 * _COUNTED), strict=True))
+    known = _BySource(dict(zip(small, await history.tracked(small, 10 * _COUNTED), strict=True)), watchers, stuck)
     runs: dict[str, dict[str, int]] = {}
     names_of = {record.key: record.trigger for record in records.values()}
     for (source, state), count in counts.items():
@@ -69,8 +80,7 @@ async def status(scene: Scene, only: str | None = None) -> replies.Status:
             ],
         },
         "triggers": [
-            _trigger(scene, name, trigger, records, tracked, watchers, runs.get(name, {}))
-            for name, trigger in triggers.items()
+            _trigger(scene, name, trigger, records, known, runs.get(name, {})) for name, trigger in triggers.items()
         ],
     }
 
@@ -80,8 +90,7 @@ def _trigger(
     name: str,
     trigger: Trigger,
     records: Mapping[tuple[str, str], SourceRecord],
-    tracked: Mapping[int, int],
-    watchers: Mapping[int, str],
+    known: _BySource,
     runs: Mapping[str, int],
 ) -> TriggerStatus:
     mode, wall = mode_of(name, records, trigger), scene.clock.wall()
@@ -89,9 +98,8 @@ def _trigger(
     for path in trigger.path:
         record = records.get((name, path))
         key, told = (record.key, record.status) if record else (0, {})
-        is_watched = key in watchers if scene.store.database.is_shared else scene.running
-        told = {**told, "replica": watchers.get(key)}
-        sources.append(_source(path, told, mode, tracked.get(key, told.get("files", 0)), is_watched))
+        is_watched = key in known.watchers if scene.store.database.is_shared else scene.running
+        sources.append(_source(path, key, told, mode, known, running=is_watched))
     state = min((source["state"] for source in sources), key=_BY_WEIGHT.index)
     last = min(sources, key=lambda source: source["last_pass"] or "")
     upcoming = min(sources, key=lambda source: source["next_pass"] or "~")
@@ -125,12 +133,16 @@ def _trigger(
     }
 
 
-def _source(path: str, told: Mapping[str, Any], mode: str | None, tracked: int, running: bool) -> SourceStatus:
+def _source(
+    path: str, key: int, told: Mapping[str, Any], mode: str | None, known: _BySource, *, running: bool
+) -> SourceStatus:
     state: TriggerState = "checking" if told.get("checking") else "sleeping"
     if mode or told.get("ended"):
         state = "paused" if mode == "paused" else "ended"
     elif not running or told.get("problem"):
         state = "unreachable" if running else "offline"
+    waiting = {file: f"it can't be moved or deleted: {why}" for file, why in known.stuck.get(key, {}).items()}
+    waiting |= told.get("waiting", {}) if running else {}
     is_active = state in ("checking", "sleeping", "unreachable")
     return {
         "path": path,
@@ -141,13 +153,14 @@ def _source(path: str, told: Mapping[str, Any], mode: str | None, tracked: int, 
         "last_pass_seconds": told.get("last_pass_seconds"),
         "next_pass": optional_time(told.get("next_pass")) if is_active else None,
         "next_pass_reason": told.get("next_pass_reason") if is_active else None,
-        "tracked": tracked,
+        "tracked": known.tracked.get(key, told.get("files", 0)),
         "settling": told.get("settling", 0) if running else 0,
         "problem": told.get("problem"),
         "problem_since": optional_time(told.get("problem_since")),
         "unreadable": told.get("unreadable", {}),
+        "waiting": dict(islice(waiting.items(), _WAITING_SHOWN)),
         "value": told.get("value"),
-        "replica": told["replica"],
+        "replica": known.watchers.get(key),
     }
 
 

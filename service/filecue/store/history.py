@@ -14,6 +14,7 @@ _UNHANDLED = "state IN ('failed', 'missed') AND dismissed IS NULL"
 # How many runs one page looks through for a wildcard, which no index can serve.
 _SEARCHED_AT_ONCE = 10_000
 _MOST_BY_PATH = 2000
+_MOST_STUCK = 2000
 
 
 class Filter(NamedTuple):
@@ -104,6 +105,15 @@ class History(Verbs):
             self.database.instance,
         )
         return {(source, state): count for source, state, count in found}
+
+    @reads
+    def stuck_files(self, tx: Transaction) -> dict[int, dict[str, str]]:
+        """By source: some of the paths whose claim or disposal has been put off, with the reason."""
+        found: dict[int, dict[str, str]] = {}
+        sql = "SELECT source, path, reason FROM intents WHERE reason IS NOT NULL LIMIT ?"
+        for source, path, reason in tx.rows(sql, _MOST_STUCK):
+            found.setdefault(source, {})[names.from_bytes(path)] = reason
+        return found
 
     @reads
     def tracked(self, tx: Transaction, sources: Sequence[int], most: int) -> list[int]:

@@ -72,6 +72,15 @@ class Settling:
         with self._transaction() as connection:
             return [_parse(*row) for row in connection.execute(sql, (self._source, names.to_bytes(path), limit))]
 
+    def waiting(self, limit: int) -> dict[str, str]:
+        """Some that have had to wait past their guard windows, each with the reason. It looks through only a few."""
+        if not self._count:
+            return {}
+        sql = """SELECT path, reason FROM (SELECT path, reason FROM changes WHERE source = ? LIMIT 2000)
+            WHERE reason IS NOT NULL LIMIT ?"""
+        with self._transaction() as connection:
+            return {names.from_bytes(path): reason for path, reason in connection.execute(sql, (self._source, limit))}
+
     def put(self, changes: Sequence[Change], wave: int) -> None:
         # A transaction keeps a copy in memory of each page that it touches.
         for start in range(0, len(changes), 512):

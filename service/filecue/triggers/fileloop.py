@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from filecue.rules import delays
 from filecue.rules.changes import Change
@@ -17,6 +18,7 @@ from filecue.triggers.scanner import Scanner
 from filecue.triggers.standing import Standing
 
 _HINTS_AT_ONCE = 1024
+_WAITING_SHOWN = 10
 _SLACK = 0.5
 
 
@@ -56,6 +58,12 @@ class FileLoop(PollLoop):
 
     async def arriving(self) -> list[Arrival]:
         return await self.tracker.arriving()
+
+    def status(self) -> dict[str, Any]:
+        status = super().status()
+        with suppress(StateError):
+            status["waiting"] = self.tracker.settling.waiting(_WAITING_SHOWN)
+        return status
 
     def change_of(self, path: str) -> Change | None:
         return self.tracker.settling.get([path]).get(path)
