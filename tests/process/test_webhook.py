@@ -224,7 +224,8 @@ def test_a_burst_outlasts_a_crash_of_the_receiver_and_one_of_the_service(filecue
     receiver.answers["j"] = crash_once
     lay_out(filecue, {"j": {"webhook": f"{receiver.url}/j", "concurrency": 8}}).start()
     put(filecue, "j", *names)
-    filecue.wait_log("destination_unreachable")
+    (outage,) = filecue.wait_log("destination_unreachable")
+    assert f'job "{outage["job"]}" can\'t reach its destination' in filecue.operate("status")
     filecue.kill()
     assert filecue.once() == 1
     filecue.start()

@@ -149,6 +149,7 @@ class Term:
         refused = self._reloader.problems if self._reloader else []
         return [
             *([unready] if unready and self.is_started else []),
+            *(f'job "{job}" can\'t reach its destination, so its runs wait' for job in self.dispatcher.cut_off),
             *(f"the config was not reloaded: {each}" for each in refused),
         ]
 

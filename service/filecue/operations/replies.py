@@ -92,7 +92,7 @@ class ServiceStatus(TypedDict):
     running: bool
     instance: str
     now: str
-    # Why no runs start, or why the config on disk is not the one in force.
+    # Why all runs or those of a job wait, or why the config on disk is not the one in force.
     problems: list[str]
     # Empty on SQLite.
     replicas: list[ReplicaStatus]
