@@ -5,7 +5,6 @@ Its state and log are on the same disk as the watched folder, outside it. It is 
 """
 
 import json
-import socket
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -20,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.processes import Process, running
 from benchmarks.recorder import Recorder
 from benchmarks.workspace import Tree
+from tests.support.service import free_port, toml
 
 _HOST = "127.0.0.1"
 
@@ -120,9 +120,7 @@ def serving(
     top: Mapping[str, object] | None = None,
 ) -> Iterator[Service]:
     """The service with these triggers, once it is ready."""
-    with socket.socket() as free:
-        free.bind((_HOST, 0))
-        port = free.getsockname()[1]
+    port = free_port()
     defaults = {"patterns": ["*.csv"], "job": "record", "settle": 0}
     keys = {"command": [*action.command, "{{ file.path }}"]} if isinstance(action, Recorder) else action
     job = {"concurrency": concurrency, **keys}
@@ -147,13 +145,4 @@ def verify_tracking(service: Service, tree: Tree, recorder: Recorder) -> None:
 
 
 def _toml(table: Mapping[str, object]) -> str:
-    return "".join(f"{key} = {_value(value)}\n" for key, value in table.items() if value is not None)
-
-
-def _value(value: object) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_value, value)) + "]"
-    # JSON's strings, numbers and booleans are also TOML's.
-    return json.dumps(value, ensure_ascii=False)
+    return "".join(f"{key} = {toml(value)}\n" for key, value in table.items() if value is not None)

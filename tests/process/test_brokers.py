@@ -8,14 +8,10 @@ import nats
 import pytest
 
 from tests.support.brokers import PASSWORD
-from tests.support.receivers import HOST, kept, lay_out, lines, put
+from tests.support.receivers import HOST, kept, lay_out, lines, put, reason
 from tests.support.service import free_port, wait_for
 
 BURST = [f"{number}.csv" for number in range(200)]
-
-
-def reason(filecue, event, job):
-    return wait_for(lambda: lines(filecue, event, job))[0]["reason"]
 
 
 def succeed(filecue, job, count):

@@ -2,14 +2,10 @@ import os
 
 import pytest
 
-from tests.support.receivers import LOGIN, MailServer, kept, lay_out, lines, put
+from tests.support.receivers import LOGIN, MailServer, kept, lay_out, put, reason
 from tests.support.service import wait_for
 
 TO = "team@example.com"
-
-
-def reason(filecue, event, job):
-    return wait_for(lambda: lines(filecue, event, job))[0]["reason"]
 
 
 def test_mail_goes_over_starttls_and_names_stay_text(filecue, serve, certificate):

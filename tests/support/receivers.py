@@ -15,7 +15,7 @@ from aiohttp import web
 from aiosmtpd.smtp import SMTP, AuthResult
 
 from tests.support.needs import need_program
-from tests.support.service import free_port
+from tests.support.service import free_port, wait_for
 
 HOST = "127.0.0.1"
 LOGIN = {"username": "sender", "password": "mail-pa55word"}
@@ -33,13 +33,15 @@ def lay_out(filecue, jobs, top=None, **triggers):
 
 def put(filecue, folder, *names):
     """Each file arrives whole."""
-    for name in names:
-        (filecue.home / "staged").write_text("x")
-        (filecue.home / "staged").rename(filecue.inbox / folder / name)
+    filecue.put(*(filecue.inbox / folder / name for name in names), content="x")
 
 
 def lines(filecue, event, job):
     return [line for line in filecue.log(event) if line.get("job") == job]
+
+
+def reason(filecue, event, job):
+    return wait_for(lambda: lines(filecue, event, job))[0]["reason"]
 
 
 def kept(filecue):
