@@ -1,6 +1,6 @@
 """The docs are true: their tables come from the models, their links lead somewhere, and their examples run.
 
-The examples that need a server of their own are only loaded here.
+The examples for brokers, clusters and remote sources are only loaded here.
 """
 
 import json
@@ -21,7 +21,8 @@ from filecue.config.triggers import Trigger
 from filecue.system.metrics import Metrics
 from tests.support import reference
 from tests.support.folders import contents, put
-from tests.support.service import wait_for
+from tests.support.receivers import MailServer
+from tests.support.service import toml, wait_for
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))}
@@ -47,6 +48,14 @@ def test_tables_of_keys_are_current_and_hold_every_key_once():
 def test_every_metric_is_documented():
     metrics = [family.name for family in Metrics().registry.collect() if family.name.startswith("filecue_")]
     assert [name for name in metrics if f"`{name}" not in PAGES["operating"].read_text()] == []
+
+
+def test_every_warning_and_error_of_the_log_is_documented():
+    code = "".join(path.read_text() for path in CHECKOUT.glob("service/**/*.py"))
+    events = set(re.findall(r'\.(?:warning|error)\(\s*"([a-z_]+)"', code))
+    docs = "".join(path.read_text() for path in PAGES.values())
+    assert len(events) > 20
+    assert [event for event in events if f"`{event}`" not in docs] == []
 
 
 def test_links_lead_to_files_and_headings_and_the_readme_to_every_page():
@@ -191,6 +200,32 @@ def test_incron_example_runs_only_what_comes_after_its_start(filecue, stage):
     put(stage.home, {"data/in/new": "x"})
     filecue.wait_log("run_succeeded")
     assert stage.calls() == ["convert-file /data/in/new created"]
+
+
+def test_webhook_example_sends_its_three_requests(filecue, stage, receiver):
+    async def replayed(_):
+        return 409
+
+    receiver.answers["api"] = replayed
+    stage.configure(re.sub(r"https://[^/]+", receiver.url, blocks("destinations", "toml")[0]))
+    put(stage.home, {"data/in/a.csv": "x"})
+    assert filecue.once() == 0
+    load, dag, tell = receiver.requests
+    assert (load.json["type"], load.json["subject"]) == ("filecue.run", "a.csv")
+    assert (dag.json["dag_run_id"], dag.json["conf"]) == (dag.id, {"path": f"{stage.home}/data/in/a.csv"})
+    assert tell.json["blocks"][0]["text"]["text"] == "a.csv has been loaded"
+
+
+def test_mail_example_tells_the_team_of_a_report(filecue, stage, serve, certificate):
+    server = serve(MailServer(certificate))
+    smtp = f"smtp = {toml(server.settings)}"
+    stage.configure(re.sub(r"^smtp = .*", smtp, blocks("destinations", "toml")[2]))
+    assert "mail.example.com" not in filecue.config.read_text()
+    put(stage.home, {"data/reports/a.pdf": "x"})
+    assert filecue.once() == 0
+    assert [(mail.to, mail.message["Subject"]) for mail in server.mails] == [
+        (["team@example.com"], "New report: a.pdf")
+    ]
 
 
 def test_control_file_example_overrides_its_param(filecue, stage):
