@@ -1,4 +1,4 @@
-"""Disposal in a store with conditional deletes, whose copies get new ETags as with SSE-KMS. A mock stands for it."""
+"""Disposal in a store with conditional requests, whose copies get new ETags as with SSE-KMS. A mock stands for it."""
 
 import threading
 import time
@@ -39,12 +39,14 @@ class Encrypting(BaseHTTPRequestHandler):
                 if name.startswith(query["prefix"][0])
             )
             return self._reply(200, stored(f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()))
+        if not self.server.has_conditions and (self.headers["If-Match"] or self.headers["If-None-Match"]):
+            return self._reply(501, stored(b""))
         if self.command == "PUT":
+            if self.headers["If-None-Match"] == "*" and key in objects:
+                return self._reply(412, stored(b""))
             objects[key] = stored(objects[unquote(self.headers["x-amz-copy-source"]).partition("b/")[2]].content)
         elif self.command == "DELETE":
-            if (tag := self.headers["If-Match"]) and not self.server.has_conditions:
-                return self._reply(501, stored(b""))
-            if tag and tag != f'"{objects[key].tag}"':
+            if (tag := self.headers["If-Match"]) and tag != f'"{objects[key].tag}"':
                 return self._reply(412, stored(b""))
             objects.pop(key, None)
         else:
@@ -129,7 +131,15 @@ def test_upload_just_before_the_deletion_gets_its_run(filecue, store, disposal, 
     wait_for(lambda: held(store) == left)
 
 
-def test_store_that_refuses_a_conditional_deletion_gets_a_plain_one(filecue, store):
+def test_object_that_is_put_at_the_destination_during_the_move_stays(filecue, store):
+    uploads = [{"done/a": stored(b"else")}]
+    store.before = lambda *request: request == ("PUT", "done/a") and uploads and store.objects.update(uploads.pop())
+    filecue.start().wait_log("file_moved")
+    assert store.objects["done/a"].content == b"else"
+    assert held(store) == [("done", b"else"), ("done", b"ours")]
+
+
+def test_store_that_refuses_conditional_requests_gets_plain_ones(filecue, store):
     store.has_conditions = False
     assert filecue.once() == 0
     assert held(store) == [("done", b"ours")]

@@ -14,7 +14,7 @@ from urllib.request import OpenerDirector
 from zlib import crc32
 
 import obstore
-from obstore.exceptions import BaseError, NotFoundError, PermissionDeniedError, PreconditionError
+from obstore.exceptions import AlreadyExistsError, BaseError, NotFoundError, PermissionDeniedError, PreconditionError
 from obstore.store import S3Store
 
 from filecue.config.remotes import S3 as Settings  # noqa: N811
@@ -113,6 +113,7 @@ class S3:
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
         # The empty objects that have been found to be files, as they were then.
         self._empty_files: dict[str, Version] = {}
+        self._refuses_conditions = False
 
     def vet(self) -> None:
         self._store  # noqa: B018
@@ -135,6 +136,7 @@ class S3:
         # The client reads the environment too, and prefers the second name. Not all stores delete in bulk.
         given = {"endpoint": endpoint, "aws_endpoint_url_s3": endpoint, "region": region, "disable_bulk_delete": True}
         config: Any = {key: value for key, value in given.items() if value}
+        config |= {"copy_if_not_exists": "header:If-None-Match:*"}
         config |= {"virtual_hosted_style_request": True} if request else {}
         # A download may take long, as long as it goes on.
         options: Any = {
@@ -215,13 +217,27 @@ class S3:
 
     async def rename(self, old: str, new: str, version: Version | None = None) -> None:
         before = version or await self.version(old)
-        if await self.exists(new):
+        # Some stores ignore the copy's own condition.
+        if await self.exists(new) or not await self._copy_if_free(old, new):
             raise Denied(f"{new} is taken")
-        async with self._call():
-            await obstore.copy_async(self._store, old.lstrip("/"), new.lstrip("/"))
         if not await self.remove(old, before):
             await self.remove(new)
             raise Denied("it changed as it was being copied")
+
+    async def _copy_if_free(self, old: str, new: str) -> bool:
+        plain = self._refuses_conditions
+        async with self._call():
+            try:
+                await obstore.copy_async(self._store, old.lstrip("/"), new.lstrip("/"), overwrite=plain)
+            except AlreadyExistsError:
+                return False
+            except BaseError as error:
+                if plain or not re.search("status code: 501|<Code>NotImplemented<", str(error)):
+                    raise
+                self._refuses_conditions = True
+            else:
+                return True
+        return await self._copy_if_free(old, new)
 
     def is_copy(self, one: Version, other: Version) -> bool:
         return (one.size, one.mtime % _SECOND) == (other.size, other.mtime % _SECOND)
