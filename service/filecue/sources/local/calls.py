@@ -4,10 +4,12 @@ import asyncio
 import errno
 import time
 from collections.abc import Callable, Sized
+from functools import partial
 from typing import TypeVar
 
 from filecue.rules import names
 from filecue.rules.units import format_duration
+from filecue.sources.local.lines import in_line
 from filecue.system.mounts import mount_of
 from filecue.system.threads import in_thread
 from filecue.system.wakeup import Wakeup
@@ -52,11 +54,14 @@ class Calls:
         self._stuck: dict[str, str] = {}
         self._hangs: list[float] = []
 
-    async def run(self, read: Callable[[Call], T]) -> T:
-        """If `read` hangs it is run again, and then gets an OSError for entering the mount that hung."""
+    async def run(self, read: Callable[[Call], T], *, is_routine: bool = False) -> T:
+        """If `read` hangs it is run again, and then gets an OSError for entering the mount that hung.
+
+        A routine read is one that even an idle source makes. It waits in line with those of other sources.
+        """
         while True:
             call = Call(self._stuck)
-            work = in_thread(lambda call=call: read(call))  # type: ignore[misc]
+            work = (in_line if is_routine else in_thread)(partial(read, call))
             patience = self._patience()
             try:
                 if await self._finishes(work, call, patience):

@@ -5,6 +5,7 @@ import os
 import struct
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import repeat
 from operator import add, mul
 
@@ -68,10 +69,7 @@ def _read(call: Call, folder: int, paths: Sequence[bytes], wanted: Sequence[int]
     """The wanted words of one path after another."""
     if not (_statx and is_available()):
         return None
-    try:
-        words, pointers = _spare_buffers.pop()
-    except IndexError:
-        words, pointers = _new_buffer()
+    words, pointers = _buffer(min(len(paths), AT_ONCE))
     call.growing = results = list[int]()
     at, packed = repeat(ctypes.c_int.from_param(folder)), b""
     for start in range(0, len(paths), AT_ONCE):
@@ -86,7 +84,11 @@ def _read(call: Call, folder: int, paths: Sequence[bytes], wanted: Sequence[int]
     return None if any(results) else packed
 
 
-def _new_buffer() -> tuple["array[int]", list[object]]:
-    words = array("q", bytes(8 * _WORDS * AT_ONCE))
+def _buffer(size: int) -> tuple["array[int]", list[object]]:
+    with suppress(IndexError):
+        words, pointers = _spare_buffers.pop()
+        if len(pointers) >= size:
+            return words, pointers
+    words = array("q", bytes(8 * _WORDS * size))
     start = ctypes.c_char.from_buffer(words)
-    return words, [ctypes.byref(start, 8 * _WORDS * number) for number in range(AT_ONCE)]
+    return words, [ctypes.byref(start, 8 * _WORDS * number) for number in range(size)]

@@ -85,7 +85,8 @@ class LocalSource:
 
     async def survey(self) -> Survey:
         survey, resolved = await self._read(
-            lambda tree: (Survey(tree.identity, mount_of(tree.real_root).point, tree.lost()), tree.real_root)
+            lambda tree: (Survey(tree.identity, mount_of(tree.real_root).point, tree.lost()), tree.real_root),
+            is_routine=True,
         )
         if self._surveyed not in (None, survey.identity):
             self._watcher.forget_below("")
@@ -98,7 +99,7 @@ class LocalSource:
         return survey
 
     async def list_folders(self, folders: Sequence[str], detail: Detail = "versions") -> list[Listing]:
-        return await self._read(lambda tree: self._lister.list_some(tree, folders, detail))
+        return await self._read(lambda tree: self._lister.list_some(tree, folders, detail), is_routine=not any(folders))
 
     async def look(self, paths: Sequence[str], *, trusting: bool = False) -> list[Sight]:
         def read(tree: Tree) -> tuple[str, list[Sight]]:
@@ -143,7 +144,7 @@ class LocalSource:
         )
 
     async def probe(self) -> None:
-        changed = await self._calls.run(lambda call: self._watcher.probe(self.url, call))
+        changed = await self._calls.run(lambda call: self._watcher.probe(self.url, call), is_routine=True)
         if changed is None:
             self.hints.everything("the folder is not the one that was listed")
             return
@@ -186,9 +187,9 @@ class LocalSource:
         except OSError as error:
             raise Unreadable(describe(error)) from None
 
-    async def _read(self, read: Callable[[Tree], T]) -> T:
+    async def _read(self, read: Callable[[Tree], T], *, is_routine: bool = False) -> T:
         def in_tree(call: Call) -> T:
             with Tree(self.url, self.place, call, self._resolved) as tree:
                 return read(tree)
 
-        return await self._calls.run(in_tree)
+        return await self._calls.run(in_tree, is_routine=is_routine)
