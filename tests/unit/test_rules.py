@@ -35,6 +35,11 @@ def test_explicit_poll_holds_even_with_notifications():
     ]
 
 
+def test_probes_come_in_step_and_never_late():
+    assert [delays.in_step(now, 10) for now in (100.0, 100.25, 100.75, 101.5)] == [110, 110, 110, 111]
+    assert delays.in_step(100.25, float("inf")) == float("inf")
+
+
 def test_backoff_doubles_with_jitter_and_has_a_cap():
     assert [delays.backoff(5, failures, 0) for failures in (1, 2, 3, 5000)] == [5, 10, 20, 3600]
     assert delays.backoff(8, 1, 1) == 10

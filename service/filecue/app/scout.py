@@ -41,8 +41,8 @@ class Scout:
         loops, routes, now = self._parts.loops, self._parts.routes, time.monotonic()
         self._doubts = {key: self._doubts.get(key) or _Doubt(now) for key in doubted if key in routes}
         found = {key: told[key] for key in self._doubts.keys() & told}
-        for key, loop in loops.items():
-            reaches = self._by_passes(key, loop, now)
+        for key in loops.keys() & {*self._parts.shared.troubled, *self._failing, *doubted}:
+            reaches = self._by_passes(key, loops[key], now)
             if reaches is False or (reaches and key in doubted):
                 found[key] = reaches
         due = [key for key, doubt in self._doubts.items() if key not in loops and doubt.next_look <= now]

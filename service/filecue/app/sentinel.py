@@ -1,6 +1,6 @@
 """Notices of sources that go down or come back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from filecue.store.store import Store
 from filecue.triggers.loop import PollLoop
@@ -18,12 +18,12 @@ class Sentinel:
         """Another replica has been telling of some of the sources."""
         self._told_down = None
 
-    async def look(self, loops: Mapping[int, PollLoop], *, at_once: bool = False) -> None:
+    async def look(self, loops: Mapping[int, PollLoop], troubled: Set[int], *, at_once: bool = False) -> None:
         told_down = self._told_down
         if told_down is None:
             told_down = self._told_down = set()
             told_down |= await self._store.notices.told_down()
-        for key, loop in list(loops.items()):
+        for key, loop in [(key, loops[key]) for key in sorted(troubled | told_down) if key in loops]:
             context = loop.context
             if not context.subscriptions or loops.get(key) is not loop:
                 continue

@@ -27,7 +27,7 @@ class Steward:
             if await self._store.commands.any_pending():
                 await self.act()
             await self.publish()
-            await self.sentinel.look(self._parts.loops)
+            await self.sentinel.look(self._parts.loops, self._parts.shared.troubled)
 
     async def act(self, heard: Sequence[tuple[str, str]] = ()) -> None:
         """Also before any new crew starts. `heard` are verbs, with their triggers, that another replica has taken."""

@@ -204,7 +204,7 @@ class Term:
         store, dispatcher = self.store, self.dispatcher
         while True:
             await self._until(self.parts.are_quiet)
-            await self._steward.sentinel.look(self.parts.loops, at_once=True)
+            await self._steward.sentinel.look(self.parts.loops, self.parts.shared.troubled, at_once=True)
             if await store.runs.are_idle(list(dispatcher.cut_off), but_reports=True):
                 await store.notices.hasten()
             if await store.runs.are_idle(list(dispatcher.cut_off)) and self.parts.are_quiet():

@@ -25,6 +25,11 @@ def pass_delay(poll: float, duration: float, running: int) -> float:
     return min(math.ceil(duration / poll) * poll * running, max(LONGEST_DELAY, poll))
 
 
+def in_step(now: float, interval: float) -> float:
+    """The time after this interval, or up to a tenth of it sooner, so that many sources are due together."""
+    return now + interval - now % (interval / 10)
+
+
 def backoff(base: float, failures: int, jitter: float) -> float:
     """The wait after the job's nth failure. `jitter`, from 0 to 1, adds up to a quarter."""
     doubled = base * 2.0 ** min(failures - 1, 64)

@@ -130,7 +130,8 @@ class FileLoop(PollLoop):
     def _plan_looks(self, spent: float) -> None:
         """Set the next probe, which takes at most a third of the time, and the next try at unreadable subfolders."""
         now = self.context.clock.monotonic()
-        self._next_probe = min(self._next_probe, now + max(self.context.source.probe_interval, 2 * spent))
+        due = delays.in_step(now, self.context.source.probe_interval)
+        self._next_probe = min(self._next_probe, max(due, now + 2 * spent))
         if not self.scanner.unread:
             self._troubled_since = None
         elif not self._once:

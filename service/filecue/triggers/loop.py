@@ -29,6 +29,8 @@ class Shared:
     running: int = 0
     # The sources whose status has yet to reach the store.
     changed: set[int] = field(default_factory=set)
+    # Those that had a problem when last tried, so that nobody need ask each of thousands.
+    troubled: set[int] = field(default_factory=set)
 
 
 class PollLoop(ABC):
@@ -308,7 +310,7 @@ class PollLoop(ABC):
         if not self._once:
             self._next_poll = now + delays.pass_delay(self._poll_interval(now - began), now - began, running)
         self._down = False
-        self._account.set_problem(SWAPPED if self.standing.swapped else None)
+        self._set_problem(SWAPPED if self.standing.swapped else None)
         if not self.unread:
             self._troubled_since, self.whole_passes = None, self.passes_begun
         if self._served < self._requested:
@@ -321,7 +323,11 @@ class PollLoop(ABC):
         self._down = self.tried = True
         self._next_pass = math.inf if self._once else now + self._retry_delay(now)
         self.context.folders.touch_all()
-        self._account.set_problem(reason)
+        self._set_problem(reason)
+
+    def _set_problem(self, problem: str | None) -> None:
+        self._account.set_problem(problem)
+        (self._shared.troubled.add if problem else self._shared.troubled.discard)(self.context.key)
 
     def _retry_delay(self, now: float) -> float:
         if self._troubled_since is None:

@@ -74,7 +74,8 @@ class Standing:
 
     async def met_mounts(self, points: Collection[str]) -> None:
         place = self._memory.place
-        await self._remember(self._memory._replace(place=place._replace(mounts=place.mounts | {*points} - {"/"})))
+        if new := {*points} - {"/"} - place.mounts:
+            await self._remember(self._memory._replace(place=place._replace(mounts=place.mounts | new)))
 
     async def passed(self, unread: Collection[str], *, all_there: bool) -> None:
         """After a full pass."""

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from filecue.rules import names
@@ -83,8 +83,14 @@ class Tree:
 
     @property
     def real_root(self) -> str:
-        self._real_root = self._real_root or os.path.realpath(self.root)
+        self._real_root = self._real_root or (self.root if self._has_no_links() else os.path.realpath(self.root))
         return self._real_root
+
+    def _has_no_links(self) -> bool:
+        """One call, where `realpath` makes one for each part."""
+        with suppress(OSError, IndexError):
+            return syscalls.LINUX and os.readlink(f"/proc/self/fd/{self._open[0][1]}") == self.root
+        return False
 
     @property
     def identity(self) -> str:
