@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -97,3 +98,25 @@ def test_param_that_is_named_like_a_method_of_tables_is_its_value():
     command = ["{{ params.items }}", "{{ params.copy }}", "{{ params.get('other', 'none') }}"]
     assert commands.render(command, given) == ["3", "yes", "none"]
     assert template("{{ params.values }} {{ params.get('a') }}").params == {"values"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("{{ params.on }} {{ params.to }} {{ params.none }}", 'true ["é", 1] []'),
+        ("--in={{ files }}", "--in=/in/a\n/in/b"),
+        ("{{ files | join(',') }}", "/in/a,/in/b"),
+        ("{{ files[0].modified }} {{ files[0].modified[:4] }}", "2026-12-31T23:30:00Z 2026"),
+        ("{{ files[0].modified.year }} {{ files[0].modified.strftime('%m/%d') }}", "2027 01/01"),
+        ("{{ files[0].modified | tojson }}", '"2026-12-31T23:30:00Z"'),
+    ],
+)
+def test_values_are_written_as_a_job_can_read_them(text, expected):
+    files = [{"path": f"/in/{name}", "modified": "2026-12-31T23:30:00Z"} for name in "ab"]
+    run = {"files": files, "params": {"on": True, "to": ["é", 1], "none": []}, "trigger": "t"}
+    assert commands.render([text], Context(run, 0, ZoneInfo("Europe/Berlin"))) == [expected]
+
+
+def test_function_that_is_not_called_fails_its_run():
+    with pytest.raises(RenderError, match=r"like upper\(\)"):
+        render(["{{ file.name.upper }}"], "a")

@@ -110,6 +110,8 @@ def test_a_file_saved_on_windows_reads_the_same(read):
             'check = "free_space"\nwhen = "< 5"',
             "a plain number is bytes",
         ),
+        ('patterns = "orders_%Y%m%d.csv"', "no date on their own"),
+        ('on_success = { move = "done/%Y/%m" }', "no date on their own"),
         ('patterns = "x/*.csv"', "set recursive = true"),
         ("max_depth = 2", "without recursive = true"),
         ('recursive = "maybe"', "triggers.orders.recursive: must be true or false"),

@@ -87,6 +87,12 @@ def _no_placeholder(text: str) -> str:
     return text
 
 
+def _no_bare_date(text: str) -> str:
+    if re.search(r"%[Yy]|%m%d", re.sub(r"\{\{.*?\}\}|\{%.*?%\}", "", text)):
+        raise ValueError("""%Y and the like are no date on their own; write {{ now.strftime('%Y%m%d') }}""")
+    return text
+
+
 def _glob(pattern: str) -> str:
     if not pattern.strip():
         raise ValueError('is empty; write a glob like "*.csv"')
@@ -219,7 +225,7 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 TemplateText = Annotated[Text, AfterValidator(_template)]
 SecretTemplateText = Annotated[Text, AfterValidator(_secret_template)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
-Glob = Annotated[Text, AfterValidator(dated.check), AfterValidator(glob_template)]
+Glob = Annotated[Text, AfterValidator(_no_bare_date), AfterValidator(dated.check), AfterValidator(glob_template)]
 Duration = Annotated[float, PlainValidator(parse_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[int, PlainValidator(parse_size)]
@@ -232,7 +238,8 @@ Params = Table[dict[str, JsonValue]]
 _Folder = Annotated[Text, AfterValidator(_refuse_url("give a local folder"))]
 Folder = Annotated[_Folder, AfterValidator(_no_placeholder), AfterValidator(_absolute)]
 _Place = Annotated[Text, AfterValidator(_local_or_remote)]
+_PlaceTemplate = Annotated[_Place, AfterValidator(_no_bare_date)]
 Place = Annotated[_Place, AfterValidator(_no_placeholder), AfterValidator(_absolute)]
-DatedFolder = Annotated[_Place, AfterValidator(_dated_folder)]
-FolderTemplate = Annotated[_Place, AfterValidator(_template)]
+DatedFolder = Annotated[_PlaceTemplate, AfterValidator(_dated_folder)]
+FolderTemplate = Annotated[_PlaceTemplate, AfterValidator(_template)]
 State = Annotated[Text, AfterValidator(_state)]

@@ -1,10 +1,12 @@
 """Templates: Jinja2 in a sandbox, one argument or value at a time."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, cached_property
+from inspect import isroutine
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateError, meta, nodes
@@ -52,25 +54,54 @@ def _jinja(escape: Escape | None) -> _Environment:
 
 
 def _as_text(value: object, escape: Escape | None) -> str:
-    text = value if isinstance(value, str) else "" if value is None else str(value)
+    text = value if isinstance(value, str) else _spelled(value)
     return str(escape(text) if escape else text)
+
+
+def _spelled(value: object) -> str:
+    """As a config or JSON has it, where Python would print its own forms."""
+    if isinstance(value, bool | list | dict) and not isinstance(value, FileView | _Files):
+        return json.dumps(value, ensure_ascii=False)
+    if isroutine(value):
+        raise TypeError(f"{value.__name__} is a function; call it, like {value.__name__}()")
+    return "" if value is None else str(value)
 
 
 class RenderError(ValueError):
     pass
 
 
+class _Time(str):
+    """The text of the run's JSON, which also answers as a `datetime` does: `.year`, `.strftime(…)`."""
+
+    zone: tzinfo = UTC
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(datetime.fromisoformat(self).astimezone(self.zone), name)
+
+
 class FileView(dict[str, Any]):
     """A file as templates see it. On its own it renders as its path."""
 
-    def __init__(self, described: Mapping[str, Any]) -> None:
+    def __init__(self, described: Mapping[str, Any], zone: tzinfo = UTC) -> None:
         folder, _, name = described["path"].rpartition("/")
         stem, suffix = os.path.splitext(name)
         super().__init__(described, name=name, stem=stem, suffix=suffix, dir=folder or "/")
-        self["companions"] = list(map(FileView, described.get("companions", ())))
+        self["companions"] = _Files(FileView(each, zone) for each in described.get("companions", ()))
+        if "modified" in described:
+            self["modified"] = _Time(described["modified"])
+            self["modified"].zone = zone
 
     def __str__(self) -> str:
         return str(self["path"])
+
+
+class _Files(list[FileView]):
+    def __str__(self) -> str:
+        """One path a line, as in `FileName`."""
+        return "\n".join(map(str, self))
 
 
 class Context:
@@ -93,7 +124,7 @@ class Context:
 
     @cached_property
     def files(self) -> list[FileView]:
-        return [FileView(file) for file in self.run["files"]]
+        return _Files(FileView(file, self._zone) for file in self.run["files"])
 
     @cached_property
     def variables(self) -> dict[str, Any]:
