@@ -77,7 +77,8 @@ def test_mail_waits_for_a_trusted_server_and_a_right_login(filecue, serve, certi
 def test_a_burst_of_mail_outlasts_a_crash_of_the_server(filecue, serve):
     server, names = serve(MailServer()), {str(number) for number in range(40)}
     server.crash_at = 15
-    lay_out(filecue, {"j": {"email": TO, "concurrency": 4}}, {"smtp": server.settings}).start()
+    # A connection that is accepted just as the server goes is never answered, and ends only by its timeout.
+    lay_out(filecue, {"j": {"email": TO, "concurrency": 4, "timeout": "5s"}}, {"smtp": server.settings}).start()
     put(filecue, "j", *names)
     filecue.wait_log("destination_unreachable")
     server.start()
