@@ -175,7 +175,7 @@ def test_target_is_rendered_for_each_file(filecue):
         write(filecue.inbox / name, name)
     target = "done/{{ params.site }}/{{ file.suffix[1:] }}/{{ now.year > 2000 }}"
     assert filecue.configure(batch=True, params={"site": "x"}, on_success={"move": target}).once() == 0
-    assert contents(filecue.home / "done") == {"x/csv/True/a.csv": "a.csv", "x/xml/True/b.xml": "b.xml"}
+    assert contents(filecue.home / "done") == {"x/csv/true/a.csv": "a.csv", "x/xml/true/b.xml": "b.xml"}
 
 
 def test_name_cannot_lead_a_templated_target_out_of_its_folder(filecue):
