@@ -8,7 +8,7 @@ import pytest
 
 from filecue.rules import names
 from filecue.rules.selection import Selection, Spec
-from filecue.sources.local import syscalls, tree
+from filecue.sources.local import listing, syscalls, tree
 from filecue.sources.local.overlap import Helpers
 from filecue.sources.local.source import LocalSource
 from filecue.sources.protocol import walk
@@ -26,11 +26,11 @@ def source(request, tmp_path, monkeypatch):
 
 async def listings(source, detail="versions"):
     await source.survey()
-    return [listing async for some in walk(source, detail) for listing in some]
+    return [each async for some in walk(source, detail) for each in some]
 
 
 def versions(found):
-    pages = [(listing.folder, page) for listing in found for page in listing.pages]
+    pages = [(each.folder, page) for each in found for page in each.pages]
     return {names.join(folder, name): each for folder, page in pages for name, each in page.entries().items()}
 
 
@@ -69,6 +69,22 @@ async def test_huge_folder_shows_a_change_in_one_shard_and_a_read_in_none(source
     changed = [new.shard for old, new in zip(first.pages, third.pages, strict=True) if old.digest != new.digest]
     assert changed == [names.shard_of(b"7.csv")]
     assert versions([third]) == truth(tmp_path)
+
+
+async def test_huge_folder_is_listed_rightly_wherever_it_first_differs(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(names, "PAGE", 10)
+    monkeypatch.setattr(listing, "_CHUNK", 16)
+    for number in range(96):
+        (tmp_path / f"{number}.csv").touch()
+    before, expected = await listings(source), truth(tmp_path)
+    for place in (-1, 40, 0):
+        for change in (lambda path: path.write_text("x"), os.unlink, lambda path: path.with_suffix(".2.csv").touch()):
+            change(tmp_path / os.listdir(tmp_path)[place])
+            assert versions(await listings(source)) == truth(tmp_path)
+    for name in os.listdir(tmp_path)[-40:]:
+        (tmp_path / name).unlink()
+    assert versions(await listings(source)) == truth(tmp_path)
+    assert versions(before) == expected
 
 
 def test_calls_that_wait_overlap_and_keep_their_order():

@@ -13,7 +13,7 @@ from filecue.sources.local import packed, steady, versions
 from filecue.sources.local.calls import Call
 from filecue.sources.local.looking import Looker
 from filecue.sources.local.overlap import Helpers
-from filecue.sources.local.shards import Unsorted
+from filecue.sources.local.shards import HugeFolder
 from filecue.sources.local.steady import Contents, SteadyFolders
 from filecue.sources.local.tree import NOT_THERE, Tree, describe
 from filecue.sources.local.versions import UNREADABLE, Batch
@@ -26,8 +26,8 @@ _SECONDS_AT_ONCE = 0.02
 _SECONDS_OVERLAPPED = 0.25
 # Hinted passes add masks too, however rare full passes are.
 _MOST_MASKS = 100_000
-# Each keeps a scratch file open.
-_MOST_SORTED = 4
+# Each keeps two scratch files open.
+_MOST_HUGE = 4
 
 _name = attrgetter("name")
 _is_file, _is_folder, _is_link = os.DirEntry.is_file, os.DirEntry.is_dir, os.DirEntry.is_symlink
@@ -43,14 +43,14 @@ class Lister:
         # By the hash of a folder and a chunk of its names: which are selected. For this full pass, and the last.
         self._masks: dict[int, bytes] = {}
         self._old_masks: dict[int, bytes] = {}
-        # Some huge folders as last listed: the digest of all, and the pages.
-        self._sorted: dict[str, tuple[int, list[Page]]] = {}
-        self._old_sorted: dict[str, tuple[int, list[Page]]] = {}
+        # Some huge folders as last listed.
+        self._huge: dict[str, HugeFolder] = {}
+        self._old_huge: dict[str, HugeFolder] = {}
 
     def begin_pass(self) -> None:
         """What neither the last full pass nor this one uses is forgotten."""
         self._age_masks()
-        self._sorted, self._old_sorted = {}, self._sorted
+        self._huge, self._old_huge = {}, self._huge
 
     def _age_masks(self) -> None:
         self._masks, self._old_masks = {}, self._masks
@@ -161,7 +161,7 @@ class Lister:
                     used += sum(map(versions.total_size, batches))
                     batches = []
                 elif size - spooled > names.PAGE or (huge and is_last):
-                    huge = huge or Unsorted(self._scratch)
+                    huge = huge or self._take_huge(folder)
                     huge.add(batches)
                     spooled, batches = size, []
         if stamp is not None:
@@ -188,14 +188,14 @@ class Lister:
         mask = self._masks[key] = self._masks.get(key) or self._old_masks.pop(key, None) or decide()
         return mask
 
-    def _pages_of(self, folder: str, huge: Unsorted, call: Call) -> list[Page]:
-        digest, pages = (self._sorted if folder in self._sorted else self._old_sorted).pop(folder, (0, []))
-        if digest != huge.digest or not pages:
-            # Frees the old scratch file first.
-            del pages
-            pages = huge.sort(call.beat)
-        if len(self._sorted) + len(self._old_sorted) < _MOST_SORTED:
-            self._sorted[folder] = huge.digest, pages
+    def _take_huge(self, folder: str) -> HugeFolder:
+        """A listing that fails doesn't put it back."""
+        return self._huge.pop(folder, None) or self._old_huge.pop(folder, None) or HugeFolder(self._scratch)
+
+    def _pages_of(self, folder: str, huge: HugeFolder, call: Call) -> list[Page]:
+        pages = huge.finish(call.beat)
+        if len(self._huge) + len(self._old_huge) < _MOST_HUGE:
+            self._huge[folder] = huge
         return pages
 
     def _sort_out(

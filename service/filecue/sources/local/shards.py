@@ -24,32 +24,55 @@ class _Spool:
     def append(self, blobs: list[bytes]) -> "array[int]":
         """Returns where each of them begins, and where the last ends."""
         bounds = array("q", accumulate(map(len, blobs), initial=self._size))
+        self._file.seek(self._size)
         self._file.write(b"".join(blobs))
         self._file.flush()
         self._size = bounds[-1]
         return bounds
+
+    def cut(self, size: int) -> None:
+        self._file.truncate(size)
+        self._size = size
 
     def read(self, start: int, end: int) -> bytes:
         self._file.seek(start)
         return self._file.read(end - start)
 
 
-class Unsorted:
-    """The entries as they were listed. Sorting costs as much as listing, and isn't needed if they are as before."""
+class HugeFolder:
+    """Its entries in the order of its listing. What the next listing repeats is neither written nor sorted again."""
 
     def __init__(self, scratch: str | None) -> None:
         self._scratch = scratch
         self._spool = _Spool(scratch)
-        self._bounds: list[array[int]] = []
-        self.digest = 0
+        # For each call of `add`: a digest, and the bounds in the spool.
+        self._parts: list[tuple[int, array[int]]] = []
+        self._added = 0
+        self._pages: list[Page] = []
 
     def add(self, batches: list[Batch]) -> None:
-        self.digest = hash((self.digest, *batches))
-        self._bounds.append(self._spool.append([marshal.dumps(batches)]))
+        digest = hash(tuple(batches))
+        if self._added == len(self._parts) or self._parts[self._added][0] != digest:
+            self._drop_the_rest()
+            self._parts.append((digest, self._spool.append([marshal.dumps(batches)])))
+        self._added += 1
 
-    def sort(self, beat: Callable[[], None]) -> list[Page]:
+    def finish(self, beat: Callable[[], None]) -> list[Page]:
+        """Ends a listing. The next `add` begins another."""
+        if self._added < len(self._parts):
+            self._drop_the_rest()
+        self._added, self._pages = 0, self._pages or self._sort(beat)
+        return self._pages
+
+    def _drop_the_rest(self) -> None:
+        self._pages = []
+        if self._added < len(self._parts):
+            self._spool.cut(self._parts[self._added][1][0])
+            del self._parts[self._added :]
+
+    def _sort(self, beat: Callable[[], None]) -> list[Page]:
         spool, digests, parts = _Spool(self._scratch), [0] * names.SHARDS, []
-        for bounds in self._bounds:
+        for _, bounds in self._parts:
             beat()
             entries = versions.entries(marshal.loads(self._spool.read(*bounds)))
             shards = names.by_shard(list(entries), entries.values())
