@@ -80,6 +80,7 @@ class Charge:
             trigger.working_folder,
             trigger.expect is not None,
             route.selection.date_folder if trigger.is_dated else None,
+            trigger.type == "control",
         )
 
 

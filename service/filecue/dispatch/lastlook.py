@@ -9,6 +9,9 @@ from filecue.rules.values import Sight, Version
 from filecue.sources.protocol import Source, Unreachable
 from filecue.store.store import Store
 
+# So many files can be looked at on the event loop.
+_GLANCED_AT = 8
+
 
 class Findings(NamedTuple):
     # By path: superseded or vanished.
@@ -22,7 +25,9 @@ class Findings(NamedTuple):
 async def last_look(route: Route, store: Store, run: Run) -> Findings:
     files = [file for file in run.files if file.event != "deleted" and file.role not in ("inside", "matched")]
     source = route.source
-    if len(files) == 1 and not (file := files[0]).root and source.is_ready(file.present, file.given.version):
+    if len(files) <= _GLANCED_AT and all(
+        source.is_ready(each.root, each.present, each.given.version) for each in files
+    ):
         return Findings({})
     sights: dict[RunFile, Sight] = {}
     for root in {file.root for file in files}:

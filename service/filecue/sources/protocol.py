@@ -149,8 +149,11 @@ class Source(Protocol):
     def beside(self, root: str, mounts: Collection[str]) -> "Source":
         """A working folder, which nothing watches. Absences in it count only while `mounts` are there."""
 
-    def is_ready(self, path: str, version: Version) -> bool:
-        """True if it can tell at once that the file has this version and no writer. Otherwise, `inspect` it."""
+    def is_ready(self, root: str | None, path: str, version: Version) -> bool:
+        """True if it can tell at once that the file has this version and no writer. Otherwise, `inspect` it.
+
+        `root` is the working folder that has claimed it.
+        """
 
     async def probe(self) -> None:
         """Make hints for what has changed without a notification."""

@@ -29,6 +29,8 @@ class Plan(NamedTuple):
     counts: bool = False
     # Gives the dated folder that a path starts with.
     date_folder: Callable[[str], str] | None = None
+    # A claim replaces the file of its name that was kept in the working folder.
+    replaces: bool = False
 
     def dated(self, path: bytes) -> int:
         return len(names.join(self.date_folder(names.from_bytes(path)), "")) if self.date_folder else 0

@@ -68,7 +68,7 @@ def fire(tx: Transaction, firings: Firings, plan: Plan, files: Sequence[Fired]) 
     rows.put_many(tx, plan.source, [(file.path, Row(*file.row[:5], place[0])) for place, file, _, _ in members])
     if plan.working_folder:
         for (firing, _), file in zip(places, files, strict=True):
-            _add_claims(tx, firings, (firing, plan.source, file.path), file, plan.working_folder)
+            _add_claims(tx, firings, (firing, plan.source, file.path), file, plan)
 
 
 def _place(tx: Transaction, firings: Firings, plan: Plan, file: Fired) -> tuple[int, int]:
@@ -77,18 +77,19 @@ def _place(tx: Transaction, firings: Firings, plan: Plan, file: Fired) -> tuple[
     return firings.begin(tx, plan, 1, None, {"problem": file.problem} if file.problem else None)[0], 0
 
 
-def _add_claims(tx: Transaction, firings: Firings, at: At, file: Fired, working_folder: str) -> None:
+def _add_claims(tx: Transaction, firings: Firings, at: At, file: Fired, plan: Plan) -> None:
     """The run waits until its files are in the working folder, and the path's earlier firings have ended."""
     firing, source, path = at
     run, run_id = tx.row("SELECT key, id FROM runs WHERE firing = ?", firing)
     claims = [(each.path, lead) for each, role, lead in file.members() if role != "inside" and file.event != "deleted"]
-    folder = names.to_bytes(working_folder)
+    folder = names.to_bytes(plan.working_folder or "")
+    needs_place = plan.replaces or len(claims) > 1
     tx.execute_many(
         f"""INSERT INTO intents (source, firing, path, id, run_id, kind, folder, created, claim, lead,
             state, turn) VALUES (?, ?, ?, ?, ?, 'move', ?, ?, 1, ?, ?, ?) {_CLAIM_AGAIN}""",
         [
             (source, firing, member, new_id(tx.now), run_id, folder, tx.now, lead)
-            + (("placing", -1) if member == path else ("waiting", 0))
+            + (("placing", -1) if member == path and needs_place else ("waiting", 0))
             for member, lead in claims
         ],
     )

@@ -7,6 +7,8 @@ from typing import Protocol
 
 from inotify_simple import INotify, flags
 
+from filecue.rules.names import PRIVATE_PREFIX
+
 _MASK = (
     flags.CREATE
     | flags.MODIFY
@@ -30,8 +32,10 @@ _KINDS = {
     int(flags.DELETE): "deleted",
 }
 _IS_FOLDER, _IGNORED, _OVERFLOW = int(flags.ISDIR), int(flags.IGNORED), int(flags.Q_OVERFLOW)
-# While a writer is all that is heard, stop listening for a moment so that the kernel can merge its events.
+# While only writes and departures are heard, stop listening for a moment: the kernel merges the first, and the others
+# are then followed up together.
 _PAUSE = 0.002
+_CAN_WAIT = ("written", "moved_out", "deleted")
 
 
 class Subscriber(Protocol):
@@ -81,10 +85,10 @@ class Inotify:
             self._loop.add_reader(self._inotify.fileno(), self._read)
 
     def _read(self) -> None:
-        only_writes = True
+        can_wait = True
         for watch, mask, cookie, name in self._inotify.read(timeout=0):
             kind = _KINDS.get(mask & ~_IS_FOLDER)
-            only_writes = only_writes and kind == "written"
+            can_wait = can_wait and (kind in _CAN_WAIT or name.startswith(PRIVATE_PREFIX))
             if mask & _OVERFLOW:
                 with self._lock:
                     everyone = {subscriber for each in self._watches.values() for subscriber, _ in each}
@@ -97,6 +101,6 @@ class Inotify:
                     subscriber.on_unwatched(folder, watch)
                 else:
                     subscriber.on_folder(folder, moved=kind is None)
-        if only_writes:
+        if can_wait:
             self._loop.remove_reader(self._inotify.fileno())
             self._loop.call_later(_PAUSE, self._listen)

@@ -137,11 +137,9 @@ class LocalSource:
         self._beside[root].place = Place(None, frozenset(mounts))
         return self._beside[root]
 
-    def is_ready(self, path: str, version: Version) -> bool:
-        seen = content.glance(f"{self.url}/{path}")
-        return (
-            seen is not None and seen[0] == version and not self._watcher.writers.is_open(path, seen[1], version.size)
-        )
+    def is_ready(self, root: str | None, path: str, version: Version) -> bool:
+        seen, lease = content.glance(f"{root or self.url}/{path}") or (None, None)
+        return seen == version and not (lease if root else self._watcher.writers.is_open(path, lease, version.size))
 
     async def probe(self) -> None:
         changed = await self._calls.run(lambda call: self._watcher.probe(self.url, call), is_routine=True)

@@ -131,7 +131,7 @@ class RemoteSource:
     def beside(self, root: str, mounts: Collection[str]) -> "RemoteSource":
         return RemoteSource(root, Selection(Spec()), self._backend)
 
-    def is_ready(self, path: str, version: Version) -> bool:
+    def is_ready(self, root: str | None, path: str, version: Version) -> bool:
         return False
 
     async def probe(self) -> None:
