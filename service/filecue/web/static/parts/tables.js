@@ -47,7 +47,7 @@ const RUN_COLUMNS = {
 
 export const runTable = (runs) => table("runs", RUN_COLUMNS, runs, (run) => run.id, { feed: true });
 
-export function whereabouts({ disposed, location, withdrawn, obstacle }) {
+function whereabouts({ disposed, location, withdrawn, obstacle }) {
   const words = { moved: "moved to ", deleted: "deleted", left: "left in place, as it had changed ", gone: "gone " }[disposed];
   return [
     words ?? (location ? "now at " : (withdrawn ?? "not moved")),
