@@ -135,7 +135,8 @@ class _Operator:
 
 
 def _measure(scratch: Path, recorder: Recorder, count: int, rounds: int) -> dict[tuple[str, str], list[float]]:
-    more = ""
+    # No run matches it, which is the slowest case for a filter.
+    more = '[jobs.none]\ncommand = ["true"]\n'
     for name in ("in", *_JOBS):
         (scratch / name).mkdir()
     for name, job in _JOBS.items():
