@@ -1,14 +1,15 @@
 """What the scaling page reckons with. There is one round, and no peer or target.
 
 - 10,000 triggers with default settings, each on an empty folder, on three replicas that start one after another: the
-  time until each watches a third; then the CPU of all three over 30 seconds, and the largest one's peak memory.
+  time until each holds a third and the first passes have ended; then the CPU of all three over 30 seconds, and the
+  largest one's peak memory.
 - A known tree on PostgreSQL: the size of its ledger, with the index and no hashes; and the time from the start of a new
   replica until its first pass has ended, which reads all of that ledger, as after a takeover.
 """
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -29,7 +30,7 @@ def run(workspace: Workspace) -> Iterator[Row]:
     with replicas.server(workspace) as postgres:
         work = f"{count:,} triggers on three replicas"
         results = interleave(workspace, work, {"filecue": partial(_triggers, postgres.new_database(), count)}, 1)
-        for what, quantity in (("Time until even", SECONDS), ("CPU of all", CPU_SHARE), ("Memory of one", MEMORY)):
+        for what, quantity in (("Time until watched", SECONDS), ("CPU of all", CPU_SHARE), ("Memory of one", MEMORY)):
             yield results.row(f"{what}, {work}", quantity, None)
         work = f"{tree} on PostgreSQL"
         results = interleave(workspace, work, {"filecue": partial(_ledger, postgres.new_database(), tree)}, 1)
@@ -45,8 +46,7 @@ def _triggers(url: str, count: int, scratch: Path) -> Samples:
     with recording(scratch) as recorder, replicas.replicas(scratch, 3, triggers, recorder, {"state": url}) as services:
         for each in services:
             each.process.wait_until(lambda each=each: abs(_watched(each) - count / 3) < 1, "even shares")
-        even = time.monotonic() - began
-        time.sleep(10)
+        even = _end_of_first_passes(services) - began
         start, cpu = time.monotonic(), sum(each.process.cpu() for each in services)
         time.sleep(30)
         share = (sum(each.process.cpu() for each in services) - cpu) / (time.monotonic() - start)
@@ -61,6 +61,16 @@ def _watched(service: Service) -> int:
     """By its log: the metrics of so many triggers take seconds to parse."""
     lines = [line for line in service.process.output().split("\n")[:-1] if "sources_moved" in line]
     return int(json.loads(lines[-1])["has"]) if lines else 0
+
+
+def _end_of_first_passes(services: Sequence[Service]) -> float:
+    """A replica holds its sources well before it has begun to watch them all. Only first passes are logged."""
+    passes, last = 0, time.monotonic()
+    while time.monotonic() - last < 5:
+        time.sleep(0.5)
+        if (logged := sum(each.process.output().count("pass_ended") for each in services)) != passes:
+            passes, last = logged, time.monotonic()
+    return last
 
 
 def _ledger(url: str, tree: Tree, scratch: Path) -> Samples:
