@@ -257,3 +257,13 @@ def test_path_that_the_locale_cannot_spell_is_a_config_error(filecue):
     filecue.env |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0"}
     result = filecue.configure(path="Aufträge").cli("check", "--config", filecue.config)
     assert (result.returncode, "set PYTHONUTF8=1" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("folder", ["5%yield", "%Y%m%d"])
+def test_watch_takes_a_folder_whose_name_holds_a_percent_sign(filecue, folder):
+    (filecue.home / folder).mkdir()
+    (filecue.home / folder / "a").write_text("x")
+    options = ["--once", "--state", "db", "--settle", "0"]
+    result = filecue.cli("watch", folder, *options, "--", "cp", "{{ file.path }}", "copy", cwd=filecue.home)
+    assert result.returncode == 0, result.stderr
+    assert (filecue.home / "copy").read_text() == "x"

@@ -3,7 +3,7 @@ import pytest
 from filecue.config import rivalries
 from filecue.config.load import load
 from filecue.config.problems import ConfigError
-from filecue.rules.selection import Selection
+from filecue.rules.selection import Selection, Spec
 
 BASE = """
 [jobs.load]
@@ -100,6 +100,9 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ('events = "made"', 'triggers.orders.events[0]: must be "created", "modified" or "deleted"'),
         ("patterns = []", "triggers.orders.patterns: can't be empty"),
         ('patterns = "*.csv, *.txt"', "triggers.orders.patterns[0]: looks like several globs"),
+        ('patterns = "*.csv *.txt"', "looks like several globs"),
+        ('patterns = "a*;*b"', "looks like several globs"),
+        ('patterns = "[*.csv]"', "has quotes or brackets"),
         (r"patterns = '.*\.csv'", "looks like a regular expression"),
         ("patterns = '^orders.*'", "looks like a regular expression"),
         (r"exclude = 'old_\d+'", "looks like a regular expression"),
@@ -203,3 +206,26 @@ def test_no_problem_repeats_a_secret(problems, variables):
 )
 def test_a_file_that_is_no_config_says_so(problems, text, expected):
     assert expected in problems(text)[0]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [
+        ("Report *.csv", "Report May.csv"),
+        ("Smith[,] *.pdf", "Smith, Ann.pdf"),
+        ("[*]*.[ch]", "*a.c"),
+        ("5%yield*", "5%yield.csv"),
+        ("[%]Y*", "%Y.csv"),
+        (r"a[\\].csv", r"a\.csv"),
+        (r"\^a.*", "^a.csv"),
+        ("*.*[$]", "a.b$"),
+    ],
+)
+def test_a_name_that_looks_like_a_mistake_can_be_matched(read, pattern, name):
+    patterns = read(BASE + f"patterns = '{pattern}'").triggers["orders"].patterns
+    assert Selection(Spec(patterns)).wants(name)
+
+
+@pytest.mark.parametrize("folder", ["5%yield", "100%Yes", "{{ '%' }}Y", "{{ now.strftime( '%Y') }}"])
+def test_a_folder_may_hold_a_percent_sign(read, folder):
+    read(TRIGGERS__ORDERS__PATH=f"in/{folder}", TRIGGERS__ORDERS__ON_SUCCESS__MOVE=f"done/{folder}")

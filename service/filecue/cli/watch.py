@@ -122,6 +122,7 @@ def watch(folder: str, command: tuple[str, ...], once: bool, accept: bool, **giv
     Options go before the --. Quote globs and placeholders, so that the shell leaves them alone:
     filecue watch inbox -p '*.csv' --on-success move:done -- wc -l '{{ file.path }}'
     """
+    from filecue.config.fields import undated
     from filecue.config.load import load
     from filecue.config.models import Settings
     from filecue.config.problems import ConfigError
@@ -129,7 +130,8 @@ def watch(folder: str, command: tuple[str, ...], once: bool, accept: bool, **giv
     folder = os.path.abspath(folder)
     shared = Settings.model_fields.keys() - {"triggers", "jobs", "smtp"}
     environ = {name: os.environ[name] for key in shared if (name := f"FILECUE_{key.upper()}") in os.environ}
-    tables: dict[str, dict[str, Any]] = {"": {}, _TRIGGER: {"path": [folder], "job": _NAME}, _JOB: {"command": command}}
+    trigger = {"path": [undated(folder)], "job": _NAME}
+    tables: dict[str, dict[str, Any]] = {"": {}, _TRIGGER: trigger, _JOB: {"command": command}}
     if "FILECUE_STATE" not in environ:
         tables[""]["state"] = _default_state(folder, command)
     given["events"] = [event for events in given["events"] for event in events.split(",")]

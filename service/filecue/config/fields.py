@@ -27,6 +27,9 @@ from filecue.rules.units import parse_duration, parse_size
 T = TypeVar("T")
 
 NAME = re.compile(r"[a-z][a-z0-9_]*")
+# The sign of `%Y`, but not of `5%yield`.
+_DATE_SIGN = re.compile(r"%(?=[Yy](?![a-z]{2})|m%d)")
+_REAL_SIGN = "{{ '%' }}"
 
 
 class Model(BaseModel):
@@ -88,9 +91,17 @@ def _no_placeholder(text: str) -> str:
 
 
 def _no_bare_date(text: str) -> str:
-    if re.search(r"%[Yy]|%m%d", re.sub(r"\{\{.*?\}\}|\{%.*?%\}", "", text)):
-        raise ValueError("""%Y and the like are no date on their own; write {{ now.strftime('%Y%m%d') }}""")
+    if _DATE_SIGN.search(re.sub(r"\{\{.*?\}\}|\{%.*?%\}", " ", text)):
+        raise ValueError(
+            "%Y and the like are no date on their own; write {{ now.strftime('%Y%m%d') }}, "
+            f'or a real "%" as {_REAL_SIGN}'
+        )
     return text
+
+
+def undated(folder: str) -> str:
+    """A real folder, written so that no part of its name is refused as a date."""
+    return _DATE_SIGN.sub(_REAL_SIGN, folder)
 
 
 def _glob(pattern: str) -> str:
@@ -100,7 +111,7 @@ def _glob(pattern: str) -> str:
         raise ValueError('starts or ends with a space; remove it, or write it as "[ ]"')
     if pattern.startswith(("/", "../")):
         raise ValueError('must be relative to the trigger\'s path, like "*.csv" or "daily/*.csv"')
-    if re.fullmatch(r"""(["']).*\1|\[\*.+\]""", pattern):
+    if re.fullmatch(r"""(["']).*\1|\[\*[^]].*\]""", pattern):
         raise ValueError('has quotes or brackets around it; write *.csv, or a list as JSON: ["*.csv", "*.txt"]')
     if pattern.startswith("!"):
         raise ValueError('"!" doesn\'t negate; put the glob under exclude, or write a real "!" as "\\!"')
@@ -108,8 +119,8 @@ def _glob(pattern: str) -> str:
         raise ValueError('looks like a regular expression; write a glob, like "*.csv" or "orders_[0-9]*.csv"')
     if re.search(r"[\w*]\\[\w*]", pattern):
         raise ValueError('a backslash doesn\'t part folders; write "daily/*.csv", or a real "*" as "[*]"')
-    if any(re.search(r"[,;|]\s*\*|\s\*\.", choice) for choice in selection.expand(pattern)):
-        raise ValueError('looks like several globs; write ["*.csv", "*.txt"] or "*.{csv,txt}"')
+    if any(re.search(r"[,;|]\s*\*|\.[\w*]+\s+\*\.", choice) for choice in selection.expand(pattern)):
+        raise ValueError('looks like several globs; write ["*.csv", "*.txt"] or "*.{csv,txt}", or a real "," as "[,]"')
     return pattern
 
 
