@@ -85,3 +85,13 @@ def test_a_burst_of_mail_outlasts_a_crash_of_the_server(filecue, serve):
     filecue.wait_log("run_succeeded", len(names))
     assert {mail.run["files"][0]["relative"] for mail in server.mails} == names
     assert len({mail.message["Message-ID"] for mail in server.mails}) == len(names)
+
+
+def test_files_in_a_body_are_one_path_a_line(filecue, serve):
+    server = serve(MailServer())
+    jobs = {"list": {"email": {"to": TO, "body": "{{ files }}"}}}
+    lay_out(filecue, jobs, {"smtp": server.settings}, list={"batch": True, "order": "name"})
+    put(filecue, "list", "a", "b")
+    filecue.start()
+    (mail,) = wait_for(lambda: server.to(TO))
+    assert mail.text.splitlines() == [f"{filecue.inbox}/list/{name}" for name in "ab"]

@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -105,6 +106,8 @@ def test_param_that_is_named_like_a_method_of_tables_is_its_value():
     [
         ("{{ params.on }} {{ params.to }} {{ params.none }}", 'true ["é", 1] []'),
         ("--in={{ files }}", "--in=/in/a\n/in/b"),
+        ("{{ files | map(attribute='name') }} {{ (1, true) }}", '["a", "b"] [1, true]'),
+        ("{{ params.keys() }}", '["on", "to", "none"]'),
         ("{{ files | join(',') }}", "/in/a,/in/b"),
         ("{{ files[0].modified }} {{ files[0].modified[:4] }}", "2026-12-31T23:30:00Z 2026"),
         ("{{ files[0].modified.year }} {{ files[0].modified.strftime('%m/%d') }}", "2027 01/01"),
@@ -120,3 +123,18 @@ def test_values_are_written_as_a_job_can_read_them(text, expected):
 def test_function_that_is_not_called_fails_its_run():
     with pytest.raises(RenderError, match=r"like upper\(\)"):
         render(["{{ file.name.upper }}"], "a")
+
+
+@pytest.mark.parametrize("text", ["{{ file.companions }}", "{{ files[0].companions }}"])
+def test_companions_outside_a_command_are_one_path_a_line(text):
+    file = {"path": "/in/a", "companions": [{"path": "/in/a.done"}, {"path": "/in/a.md5"}]}
+    assert template(text).render(Context({"files": [file], "params": {}, "trigger": "t"}, 0)) == "/in/a.done\n/in/a.md5"
+
+
+def test_a_newline_in_a_name_adds_no_path_to_a_list():
+    assert render(["--in={{ files }}"], "a", "b\n/etc/passwd") == ['--in=/in/a\n"/in/b\\n/etc/passwd"']
+
+
+def test_json_stays_text_with_a_name_that_is_none():
+    (text,) = render(["{{ run }}"], "é\udcff")
+    assert json.loads(text.encode())["files"][0]["relative"] == "é\udcff"

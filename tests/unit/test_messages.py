@@ -119,3 +119,8 @@ def test_variables_add_to_a_short_form(read):
 
 def test_a_token_in_a_nats_url_is_a_credential(read):
     assert "hush" in read({"nats": NATS | {"url": "nats://hush@127.0.0.1:1"}}).credentials
+
+
+def test_files_in_xml_are_one_path_a_line():
+    context = Context({"trigger": "t", "files": [{"path": "/a\x1b"}, {"path": "/<b"}], "params": {}}, 0)
+    assert template("{{ files }}", messages.for_xml).render(context) == "/a\\x1b\n/&lt;b"

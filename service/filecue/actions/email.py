@@ -11,7 +11,7 @@ import aiosmtplib
 
 from filecue.actions.calls import Call, Send, Sender, cause, tls
 from filecue.config.jobs import Job
-from filecue.rules import names, notices
+from filecue.rules import messages, names, notices
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
 
@@ -43,7 +43,7 @@ class Email(Sender):
         mail["Date"], mail["Auto-Submitted"] = formatdate(usegmt=True), "auto-generated"
         # Mail programs show two mails with one id as one.
         mail["Message-ID"] = f"<{run['id']}@{parseaddr(self._smtp.sender)[1].rpartition('@')[2]}>"
-        body = template(settings.body, names.printable).render(context) if settings.body else notices.letter(run)
+        body = template(settings.body, messages.for_reading).render(context) if settings.body else notices.letter(run)
         mail.set_content(body, cte="quoted-printable")
         described = {key: value for key, value in run.items() if key != "to"}
         mail.add_attachment(json.dumps(described).encode(), maintype="application", subtype="json", filename="run.json")

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from filecue.rules import names
-from filecue.rules.templates import Context, Escape, template
+from filecue.rules.templates import Context, Escape, Lines, template
 
 CLOUD_EVENT = "application/cloudevents+json"
 _WHOLE_VALUE = re.compile(r"\{\{\s*(run|files|params)\s*\}\}")
@@ -42,8 +42,12 @@ def for_json(text: str) -> str:
     return json.dumps(text)[1:-1]
 
 
+def for_reading(text: str) -> str:
+    return "\n".join(map(names.printable, text.split("\n"))) if isinstance(text, Lines) else names.printable(text)
+
+
 def for_xml(text: str) -> str:
-    return text if isinstance(text, Markup) else str(Markup.escape(names.printable(text)))
+    return text if isinstance(text, Markup) else str(Markup.escape(for_reading(text)))
 
 
 def escape_for(content_type: str) -> Escape | None:

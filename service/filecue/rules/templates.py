@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache, cached_property
 from inspect import isroutine
@@ -27,7 +27,7 @@ _VARIABLES = ("file", "files", "params", "run", "trigger", "now")
 _FILE_NAME_VARIABLE = "_file_name"
 _PLACEHOLDER = re.compile(rf"\{{[{{%]|{FILE_NAME}")
 _MAY_BE_ABSOLUTE = re.compile(r"""\{%|%FileName%|\{\{(\W*(params|file\.(dir|path))|[^}]*['"]/)""")
-_ONE_FIELD = re.compile(r"\{\{\s*file\.(\w+)\s*\}\}")
+_ONE_FIELD = re.compile(r"\{\{\s*file\.(?!companions)(\w+)\s*\}\}")
 
 # Makes a placeholder's value safe for where it lands.
 Escape = Callable[[str], str]
@@ -60,11 +60,18 @@ def _as_text(value: object, escape: Escape | None) -> str:
 
 def _spelled(value: object) -> str:
     """As a config or JSON has it, where Python would print its own forms."""
-    if isinstance(value, bool | list | dict) and not isinstance(value, FileView | _Files):
-        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
+        value = list(value)
+    if isinstance(value, bool | list | tuple | dict) and not isinstance(value, FileView | _Files):
+        return _json(value)
     if isroutine(value):
         raise TypeError(f"{value.__name__} is a function; call it, like {value.__name__}()")
     return "" if value is None else str(value)
+
+
+def _json(value: object) -> str:
+    """Letters stay as they are, and a byte of a name that is no UTF-8 is escaped."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 class RenderError(ValueError):
@@ -98,10 +105,14 @@ class FileView(dict[str, Any]):
         return str(self["path"])
 
 
+class Lines(str):
+    """Text whose line breaks are filecue's own, and never part of a name."""
+
+
 class _Files(list[FileView]):
     def __str__(self) -> str:
-        """One path a line, as in `FileName`."""
-        return "\n".join(map(str, self))
+        """One path a line. One that holds a newline is a JSON string, or its parts would pass for other files."""
+        return Lines("\n".join(_json(path) if "\n" in path else path for path in map(str, self)))
 
 
 class Context:
