@@ -131,6 +131,15 @@ async def test_folder_with_new_permissions_is_read_again(root, read):
     assert read == [str(root), str(root / "b")]
 
 
+async def test_names_of_a_larger_folder_are_not_kept(root, read):
+    for number in range(steady.MOST_ENTRIES):
+        (root / f"b/{number}.csv").touch()
+    source = await steadied(unwatched(root))
+    read.clear()
+    await one_pass(source)
+    assert read == [str(root), str(root / "b")]
+
+
 async def test_link_is_followed_in_each_pass(root):
     (root / "b/link.csv").symlink_to("../a/other.txt")
     source = await steadied(unwatched(root))
@@ -156,7 +165,7 @@ async def test_mount_over_a_steady_folder_is_seen_and_so_is_its_loss(root, tmp_p
     assert "is gone" in (await one_pass(source))["b"].problem
 
 
-@pytest.mark.parametrize("doubt", ["overlay", "whole seconds", "same tick", "no room", "old"])
+@pytest.mark.parametrize("doubt", ["overlay", "whole seconds", "same tick", "_ROOM", "_LIFETIME"])
 async def test_folder_is_read_each_time_if_there_is_doubt(root, read, monkeypatch, doubt):
     if doubt == "overlay":
         monkeypatch.setattr(tree, "mount_of", lambda _: Mount("/", "overlay"))
@@ -166,7 +175,7 @@ async def test_folder_is_read_each_time_if_there_is_doubt(root, read, monkeypatc
         # The wall clock has jumped, and no time has passed.
         monkeypatch.setattr(steady, "time", SimpleNamespace(monotonic=lambda: 1.0, time=lambda: time.time() + 3600))
     else:
-        monkeypatch.setattr(steady, "_ROOM" if doubt == "no room" else "_LIFETIME", 0)
+        monkeypatch.setattr(steady, doubt, 0)
     source = await steadied(unwatched(root))
     read.clear()
     await one_pass(source)

@@ -143,6 +143,7 @@ class Lister:
                 has_links = any(map(_is_link, entries))
                 if has_links or len(entries) > steady.MOST_ENTRIES:
                     stamp = None
+                    self._steady.end_sighting(folder)
                 if has_links or not all(map(_is_file, entries)):
                     entries, links = self._sort_out(tree, folder, entries, subfolders)
                     batches += links

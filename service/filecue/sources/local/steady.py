@@ -13,7 +13,8 @@ from filecue.sources.local import packed
 from filecue.sources.local.tree import Tree
 from filecue.system import mounts
 
-MOST_ENTRIES = 64
+# For a larger folder, the saving is not worth the memory.
+MOST_ENTRIES = 16
 _TRUSTED = frozenset({"ext2", "ext3", "ext4", "xfs", "btrfs", "tmpfs"})
 # For so long, they may go on giving the same time.
 _TICK = 0.05
@@ -72,8 +73,11 @@ class SteadyFolders:
         # Its age by the wall clock would say nothing after a jump.
         return stamp if seen == stamp and now - since > _TICK else None
 
-    def keep(self, folder: str, contents: Contents) -> None:
+    def end_sighting(self, folder: str) -> None:
         self._sighted.pop(folder, None)
+
+    def keep(self, folder: str, contents: Contents) -> None:
+        self.end_sighting(folder)
         if self._has_room():
             self.kept[folder] = contents
             self._weight += contents.weight
