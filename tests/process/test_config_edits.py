@@ -161,3 +161,39 @@ def test_a_tree_that_reaches_its_new_path_after_the_start_runs_nothing_again(fil
     filecue.wait_log("run_succeeded")
     filecue.wait_idle()
     assert [name for _, name, _ in filecue.seen()[3:]] == ["c"]
+
+
+@pytest.mark.parametrize("moved", ["before the start", "after it", "onto a mount point"])
+@pytest.mark.each_store
+def test_a_moved_tree_ignores_only_what_an_edit_newly_matches(filecue, moved):
+    keys = {"existing": "ignore", "poll": "50ms"}
+    filecue.deliver("a.csv", "b.csv", "old.txt")
+    filecue.configure(patterns=["*.csv"], **keys).once()
+    filecue.deliver("came meanwhile.csv")
+    new = filecue.home / "new"
+    if moved == "before the start":
+        filecue.inbox.rename(new)
+    elif moved == "onto a mount point":
+        new.mkdir()
+    filecue.configure(patterns=["*.csv", "*.txt"], path="new", **keys).start()
+    if moved != "before the start":
+        filecue.inbox.rename(new)
+    filecue.wait_log("run_succeeded", timeout=10)
+    filecue.wait_idle()
+    assert ran(filecue) == ["came meanwhile.csv"]
+
+
+def test_a_subfolder_that_a_late_tree_left_behind_makes_no_events_at_the_next_start(filecue):
+    keys = {"events": ALL_EVENTS, "recursive": True, "poll": "50ms"}
+    (filecue.inbox / "sub").mkdir()
+    filecue.deliver("a", "b", "sub/c")
+    filecue.configure(**keys).once()
+    shutil.rmtree(filecue.inbox / "sub")
+    (filecue.home / "new").mkdir()
+    filecue.configure(path="new", **keys).start().wait_passes()
+    filecue.inbox.rename(filecue.home / "new")
+    filecue.wait_log("source_moved")
+    filecue.wait_passes()
+    filecue.stop()
+    filecue.once()
+    assert [event for event, *_ in filecue.seen()] == ["created"] * 3

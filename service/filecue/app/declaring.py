@@ -19,7 +19,7 @@ async def declare(
     settings: Settings, store: Store, since: float, going_on: Collection[int] | None
 ) -> dict[tuple[str, str], Record]:
     triggers = {name: declared(trigger) for name, trigger in settings.triggers.items()}
-    await _follow_moved_trees(settings, store, triggers, since)
+    await _follow_moved_trees(settings, store, triggers)
     records = await store.sources.reconcile(triggers, since, resume=settings.resume_runs, going_on=going_on)
     for name, path, held, intents in await store.sources.set_aside({record.key for record in records.values()}):
         if (name, path) in records and going_on is not None:
@@ -29,7 +29,7 @@ async def declare(
     return records
 
 
-async def _follow_moved_trees(settings: Settings, store: Store, triggers: Mapping[str, Declared], since: float) -> None:
+async def _follow_moved_trees(settings: Settings, store: Store, triggers: Mapping[str, Declared]) -> None:
     """Where a trigger's new path holds most of the files of an old one, unchanged, let it keep that ledger."""
     placed: set[object] = set()
     for name, key, path in await store.sources.replaced(triggers):
@@ -37,6 +37,6 @@ async def _follow_moved_trees(settings: Settings, store: Store, triggers: Mappin
         with suppress(Unreachable):
             source = kinds.unwatched(dated.root_of(path), Selection(triggers[name].spec), settings.triggers[name])
             if await holds_most(source, known):
-                await store.sources.relocate(key, path, since)
+                await store.sources.relocate(key, path)
                 placed |= {key, (name, path)}
                 logs.logger().info("source_moved", path=path, trigger=name)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from filecue.rules import names
 from filecue.rules.selection import Selection, Spec
@@ -17,10 +17,9 @@ class Baseline(NamedTuple):
     before: Spec | None
     unread: Sequence[str] = ("",)
 
-    @classmethod
-    def after_move(cls, since: float) -> Self:
-        """For a tree at a new path. The known files that didn't come along make no events."""
-        return cls(since, Spec(patterns=[]))
+
+# For a tree at a new path. The known files that didn't come along make no events, and unknown ones are arrivals.
+MOVED = Baseline(-math.inf, Spec(patterns=[]))
 
 
 class Baselines:
@@ -37,7 +36,7 @@ class Baselines:
         if ctime <= self._all_until:
             return True
         # A ctime in the future is another machine's clock, and says nothing.
-        return any(not each.since < ctime <= wall + 60 for each in self._covering(path))
+        return any(not each.since < ctime <= wall + 60 for each in self._covering(path) if each.since > MOVED.since)
 
     def left_unwatched(self, path: str) -> bool:
         """Whether a known file that is missing went while the patterns left it out."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from filecue.rules import names
-from filecue.rules.baselines import Baseline
+from filecue.rules.baselines import MOVED, Baseline
 from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Place
 from filecue.store import replicas, runs
@@ -73,6 +73,17 @@ class _Stored(NamedTuple):
     def record(self) -> Record:
         return Record(self.key, Memory.parse(self.memory), json.loads(self.status or "{}"))
 
+    def memory_for(self, selection: str, since: float) -> Memory:
+        """With a baseline, if this is another selection than it had."""
+        memory = Memory.parse(self.memory)
+        if selection == self.selection:
+            return memory
+        return memory._replace(baselines=[*memory.baselines, Baseline(since, Spec(*json.loads(self.selection)))])
+
+
+def _stored(tx: Transaction, key: int) -> _Stored:
+    return _Stored(*tx.row(f"SELECT {', '.join(_Stored._fields)} FROM sources WHERE key = ?", key))
+
 
 class Sources(Verbs):
     def __init__(self, database: Database, listeners: Listeners) -> None:
@@ -132,7 +143,7 @@ class Sources(Verbs):
         """For a replica that begins to watch these: each with its trigger's name, its URL, its trigger and `since`."""
         records = {}
         for key, (name, url, trigger, since) in sources.items():
-            stored = _Stored(*tx.row(f"SELECT {', '.join(_Stored._fields)} FROM sources WHERE key = ?", key))
+            stored = _stored(tx, key)
             tx.execute("UPDATE sources SET trigger_name = ? WHERE key = ?", name, key)
             records[key] = self._declare(tx, name, url, trigger, stored, since)
         open_runs = tx.rows(
@@ -186,10 +197,7 @@ class Sources(Verbs):
         self, tx: Transaction, name: str, url: str, trigger: Declared, stored: _Stored | None, since: float
     ) -> Record:
         selection = json.dumps(trigger.spec)
-        memory = Memory.parse(stored.memory) if stored else Memory(baselines=[Baseline(since, None)])
-        if stored and stored.selection != selection:
-            edit = Baseline(since, Spec(*json.loads(stored.selection)))
-            memory = memory._replace(baselines=[*memory.baselines, edit])
+        memory = stored.memory_for(selection, since) if stored else Memory(baselines=[Baseline(since, None)])
         values = tx.now, json.dumps(trigger.jobs), selection, memory.dump()
         if stored:
             sql = "UPDATE sources SET configured = ?, jobs = ?, selection = ?, memory = ? WHERE key = ?"
@@ -222,11 +230,16 @@ class Sources(Verbs):
         sql = "SELECT url, key FROM sources WHERE instance = ? AND trigger_name = ? ORDER BY configured DESC"
         return {names.from_bytes(url): key for url, key in tx.rows(sql, self.database.instance, name)}
 
+    @reads
+    def inherited_baselines(self, tx: Transaction, source: int, former: int, since: float) -> list[Baseline]:
+        """For a source that has the tree of another, whose selection was edited at `since` if at all."""
+        return [*_stored(tx, former).memory_for(_stored(tx, source).selection, since).baselines, MOVED]
+
     @writes
-    def relocate(self, tx: Transaction, source: int, url: str, since: float) -> None:
+    def relocate(self, tx: Transaction, source: int, url: str) -> None:
         """The source's tree is now at `url`. Known files that didn't come along make no events."""
         memory = Memory.parse(tx.row("SELECT memory FROM sources WHERE key = ?", source)[0])
-        memory = Memory(baselines=[Baseline.after_move(since)], targets=memory.targets)
+        memory = Memory(baselines=[*memory.baselines, MOVED], targets=memory.targets)
         tx.execute("UPDATE sources SET url = ?, memory = ? WHERE key = ?", names.to_bytes(url), memory.dump(), source)
 
     @reads

@@ -20,7 +20,6 @@ class Scanner:
         self._context = context
         self._standing = standing
         self._tracker = tracker
-        self._knows_folders = False
         self._comparer = Comparer(context, standing, tracker)
         # The subfolders that can't be read, with the reason.
         self.unread: dict[str, str] = {}
@@ -31,11 +30,11 @@ class Scanner:
         """`between` is called after each step, so that a long pass keeps no arrival waiting."""
         context = self._context
         await self._standing.establish()
-        if not self._knows_folders:
+        if self._standing.has_new_folders:
             for folder, huge in (await context.store.ledger.folders(context.key)).items():
                 if context.selection.enters(folder):
                     context.folders[folder].huge = huge
-            self._knows_folders = True
+            self._standing.has_new_folders = False
         self.files = 0
         self._comparer.held_absences = False
         with self._tracker.one_wave() as wave:
@@ -43,7 +42,7 @@ class Scanner:
         await self._standing.passed(self.unread, all_there=not self._comparer.held_absences)
 
     def refocus(self) -> None:
-        self._knows_folders = False
+        self._standing.has_new_folders = True
         self.unread = {
             folder: reason for folder, reason in self.unread.items() if self._context.selection.enters(folder)
         }

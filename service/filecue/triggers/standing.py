@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from filecue.rules.baselines import Baseline, Baselines
+from filecue.rules.baselines import Baselines
 from filecue.rules.values import Fingerprint, Place, Version
 from filecue.sources.protocol import Source, Survey, Unreachable, lost_mount
 from filecue.store.sources import Memory
@@ -26,6 +26,8 @@ class Standing:
         self.baselines = Baselines(memory.baselines)
         # An operator has said to take the present state as real.
         self.accepted = False
+        # The ledger may have rows in folders that the passes don't know of.
+        self.has_new_folders = True
         context.source.place = memory.place
 
     @property
@@ -92,7 +94,9 @@ class Standing:
                 return
             if await holds_most(context.source, await ledger.sample(former, "")):
                 since = min((each.since for each in self._memory.baselines), default=context.clock.wall())
-                await self._remember(self._memory._replace(baselines=[Baseline.after_move(since)], missing_from=None))
+                baselines = await context.store.sources.inherited_baselines(context.key, former, since)
+                await self._remember(self._memory._replace(baselines=baselines, missing_from=None))
+                self.has_new_folders = True
                 await ledger.inherit(context.key, former)
                 context.folders.touch_all()
                 context.log.info("source_moved", path=context.source.url)
