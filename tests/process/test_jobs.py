@@ -2,6 +2,7 @@ import hashlib
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -167,11 +168,14 @@ def test_a_program_that_cannot_start_keeps_its_runs_waiting(filecue):
     assert filecue.wait_log("run_succeeded")[0]["attempt"] == 1
 
 
-def test_sigterm_lets_running_jobs_finish_and_starts_no_more(filecue):
+@pytest.mark.parametrize("signals", [1, 2])
+def test_sigterm_lets_running_jobs_finish_and_starts_no_more(filecue, signals):
     filecue.configure(filecue.recorder(HOLD), on_success="delete", order="name")
     filecue.deliver("a", "b")
     filecue.start().wait_attempts(1)
-    filecue.process.terminate()
+    for _ in range(signals):
+        filecue.process.terminate()
+        time.sleep(0.03)
     filecue.wait_log("draining")
     assert (filecue.get("/readyz")[0], filecue.get("/healthz")[0]) == (503, 200)
     filecue.release()

@@ -27,6 +27,8 @@ from filecue.system.metrics import Metrics
 from filecue.system.wakeup import Wakeup
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# A wrapper such as `timeout` sends its signal to the process, and again to its group.
+_ECHO_SECONDS = 0.5
 
 
 class Service:
@@ -41,6 +43,7 @@ class Service:
         self.scene: Scene | None = None
         self.reload_requests = Wakeup()
         self.stop, self.hurry = asyncio.Event(), asyncio.Event()
+        self._echoes_until: dict[signal.Signals, float] = {}
         self._once = once
         self._listen = listen
         self._log = logs.logger()
@@ -159,6 +162,10 @@ class Service:
 
     def _on_signal(self, number: signal.Signals) -> None:
         """The first signal drains; a second ends the jobs now."""
+        now = asyncio.get_running_loop().time()
+        if now < self._echoes_until.get(number, 0):
+            return
+        self._echoes_until[number] = now + _ECHO_SECONDS
         self._log.info("stopping", signal=number.name)
         if not (self._term and self._term.is_working):
             self._starting.cancel()
