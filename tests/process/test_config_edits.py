@@ -197,3 +197,22 @@ def test_a_subfolder_that_a_late_tree_left_behind_makes_no_events_at_the_next_st
     filecue.stop()
     filecue.once()
     assert [event for event, *_ in filecue.seen()] == ["created"] * 3
+
+
+@pytest.mark.each_store
+@pytest.mark.usefixtures("unprivileged")
+def test_a_file_of_a_late_tree_that_only_waited_for_its_disposal_does_not_run_again(filecue):
+    keys = {"on_success": {"move": "done"}, "poll": "50ms", "order": "name"}
+    (filecue.home / "done").mkdir()
+    filecue.configure(**keys).start()
+    (filecue.home / "done").chmod(0o555)
+    filecue.deliver("a")
+    filecue.wait_log("disposal_failed")
+    filecue.stop()
+    (filecue.home / "done").chmod(0o755)
+    filecue.deliver("b")
+    filecue.configure(path="new", **keys).start()
+    filecue.inbox.rename(filecue.home / "new")
+    filecue.wait_log("file_moved")
+    filecue.wait_idle()
+    assert ran(filecue) == ["a", "b"]

@@ -113,11 +113,12 @@ class Ledger(FiringVerbs):
 
     @writes
     def inherit(self, tx: Transaction, source: int, former: int) -> None:
-        """Take the files that another source is done with as done."""
+        """Take the files whose runs have ended in another source as done, even if it has yet to dispose of them."""
         columns = "folder, shard, name, version, sha256, gone, own, torn"
         tx.execute(
             f"""INSERT INTO ledger (source, {columns}) SELECT CAST(? AS bigint), {columns} FROM ledger
-            WHERE source = ? AND firing IS NULL ON CONFLICT DO NOTHING""",
+            WHERE source = ? AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.firing = ledger.firing AND ended IS NULL)
+            ON CONFLICT DO NOTHING""",
             *(source, former),
         )
 
