@@ -34,6 +34,10 @@ def test_a_nul_makes_no_further_argument_or_variable(tmp_path):
     assert output(tmp_path, (["echo", "a\0b"], {"A": ""}), (["env"], {"A": "a\0C=b"})) == [b"ValueError"] * 2
 
 
+def test_an_empty_name_is_no_program_that_may_yet_come(tmp_path):
+    assert output(tmp_path, ([""], {"A": ""})) == [b"ValueError"]
+
+
 def test_the_program_is_looked_for_on_the_path_of_each_process(tmp_path):
     for name in "ab":
         (tmp_path / name).mkdir()

@@ -22,7 +22,9 @@ class Spawner:
         self._blocks: dict[tuple[str, ...], ctypes.Array[ctypes.c_char_p]] = {}
 
     def spawn(self, words: list[str], variables: dict[str, str], stdin: int, spool: int) -> int:
-        """The id of a process that leads a new group. Raises OSError, and ValueError for a NUL."""
+        """The id of a process that leads a new group. Raises OSError, and ValueError for what can never start."""
+        if not words[0]:
+            raise ValueError("the program's name is empty")
         arguments, block = _encoded(words), self._block(tuple(variables))
         block[: len(variables)] = [*_encoded([*map("=".join, variables.items())])]
         # The program is looked for on this process's PATH, from its folder, which may since have been made anew.
