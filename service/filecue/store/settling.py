@@ -26,7 +26,7 @@ def scratch(folder: str) -> Iterator[sqlite3.Connection]:
             connection.execute("PRAGMA temp_store_directory = '{}'".format(folder.replace("'", "''")))
         connection.executescript(
             """PRAGMA journal_mode = MEMORY;
-            PRAGMA cache_size = -4096;
+            PRAGMA cache_size = -2048;
             CREATE TABLE changes (
                 source INTEGER, path BLOB, version TEXT, since REAL, first REAL, reason TEXT, reported INTEGER,
                 wave INTEGER, rank REAL, PRIMARY KEY (source, path)

@@ -169,7 +169,7 @@ async def connect(path: str, instance: str, clock: Clock) -> AsyncIterator[Sqlit
         f"journal_size_limit = {log_pages * 2 * PAGE_BYTES}",
         "temp_store = MEMORY",
     )
-    reader = _Connection(path, "query_only = ON", "temp_store = MEMORY")
+    reader = _Connection(path, "query_only = ON", "cache_size = -1024", "temp_store = MEMORY")
     async with AsyncExitStack() as stack:
         for connection in (writer, reader):
             await connection
