@@ -162,7 +162,7 @@ class Service:
 
     def _on_signal(self, number: signal.Signals) -> None:
         """The first signal drains; a second ends the jobs now."""
-        now = asyncio.get_running_loop().time()
+        now = self.clock.monotonic()
         if now < self._echoes_until.get(number, 0):
             return
         self._echoes_until[number] = now + _ECHO_SECONDS

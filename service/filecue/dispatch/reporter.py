@@ -60,8 +60,8 @@ class Reporter:
         retry = {"retry_in": format_duration(delay)} if delay else {}
         self.log.warning(f"attempt_{result.outcome}", **self.about(run), **retry, **_details(result, self.redact))
 
-    def ended(self, run: Run, outcome: str, result: Result | str, seconds: float | None = None) -> None:
-        self._report([(run, outcome, result, seconds)])
+    def ended(self, run: Run, outcome: str, reason: str) -> None:
+        self._report([(run, outcome, reason, None)])
 
     def _report(self, endings: Iterable[_Ending]) -> None:
         counts: dict[Counter, int] = {}

@@ -17,6 +17,10 @@ class Baseline(NamedTuple):
     before: Spec | None
     unread: Sequence[str] = ("",)
 
+    @property
+    def is_move(self) -> bool:
+        return self.since == MOVED.since
+
 
 # For a tree at a new path. The known files that didn't come along make no events, and unknown ones are arrivals.
 MOVED = Baseline(-math.inf, Spec(patterns=[]))
@@ -36,7 +40,7 @@ class Baselines:
         if ctime <= self._all_until:
             return True
         # A ctime in the future is another machine's clock, and says nothing.
-        return any(not each.since < ctime <= wall + 60 for each in self._covering(path) if each.since > MOVED.since)
+        return any(not each.since < ctime <= wall + 60 for each in self._covering(path) if not each.is_move)
 
     def left_unwatched(self, path: str) -> bool:
         """Whether a known file that is missing went while the patterns left it out."""

@@ -125,9 +125,6 @@ class Firings:
         tx.then(self.listeners.delayed)
         self.offer(tx, job)
 
-    def tell_of_delay(self, tx: Transaction) -> None:
-        tx.then(self.listeners.delayed)
-
     def offer(self, tx: Transaction, job: str) -> None:
         """Claim what the job has room for in this same commit, so that a start costs no commit of its own."""
         self._claims.offer(tx, job)

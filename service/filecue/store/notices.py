@@ -28,7 +28,7 @@ def post(tx: Transaction, firings: Firings, source: int, notices: Sequence[Notic
             firing, size = firings.announce(tx, Plan(source, "", job, None), detail), 0
             sql = "UPDATE runs SET state = 'delayed', not_before = ?, room = 1 WHERE firing = ?"
             tx.execute(sql, due, firing)
-            firings.tell_of_delay(tx)
+            tx.then(firings.listeners.delayed)
         if size >= MOST_WITH_OUTPUT and "output" in content:
             content = {**content, "output": ""}
         tx.execute("INSERT INTO notices (firing, content) VALUES (?, ?)", firing, json.dumps(content))
@@ -56,5 +56,5 @@ class Notices(FiringVerbs):
     def hasten(self, tx: Transaction) -> bool:
         """Send now what is gathering. Says whether there was any."""
         sql = "UPDATE runs SET not_before = ?1 WHERE state = 'delayed' AND instance = ?2 AND exempt = 1 AND room = 1"
-        self.firings.tell_of_delay(tx)
+        tx.then(self.listeners.delayed)
         return bool(tx.execute(sql, tx.now, self.database.instance))

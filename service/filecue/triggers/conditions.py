@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from filecue.rules import conditions, delays
-from filecue.rules.baselines import MOVED, Baseline
+from filecue.rules.baselines import Baseline
 from filecue.rules.conditions import Memory
 from filecue.sources.protocol import Unreachable
 from filecue.store import sources
@@ -33,7 +33,7 @@ class _Standing(Standing):
 class ConditionLoop(PollLoop):
     def __init__(self, context: Context, place: sources.Memory, memory: Memory, plan: Plan, shared: Shared) -> None:
         condition = context.trigger.condition
-        if condition.changed and not (memory.compares or any(each.since > MOVED.since for each in place.baselines)):
+        if condition.changed and not memory.compares and all(each.is_move for each in place.baselines):
             place = place._replace(baselines=[Baseline(context.clock.wall(), None)])
         memory = memory._replace(compares=condition.changed)
         self._standing = _Standing(context, place)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from filecue.rules import names
 from filecue.sources.local import packed
 from filecue.sources.local.tree import Tree
 from filecue.system import mounts
@@ -90,7 +91,7 @@ class SteadyFolders:
         folders = list(folders)
         try:
             # So that no link is followed on the way to them.
-            for parent in {folder.rpartition("/")[0] for folder in folders}:
+            for parent in {names.split(folder)[0] for folder in folders}:
                 tree.folder(parent)
         except OSError:
             return {}
