@@ -1,13 +1,10 @@
-import asyncio
 import json
 import signal
 import ssl
 
-import aio_pika
-import nats
 import pytest
 
-from tests.support.brokers import PASSWORD
+from tests.support.brokers import PASSWORD, add_stream, channel, stored, taken
 from tests.support.receivers import HOST, kept, lay_out, lines, put, reason
 from tests.support.service import free_port, wait_for
 
@@ -29,29 +26,6 @@ def kill_in_a_burst(filecue, server, job):
     server.kill()
     # Well before any time limit would end the attempts.
     wait_for(lambda: lines(filecue, "destination_unreachable", job), 8)
-
-
-def jetstream(server, work, **options):
-    async def connected():
-        client = await nats.connect(f"nats://{HOST}:{server.port}", allow_reconnect=False, **options)
-        try:
-            return await work(client.jetstream())
-        finally:
-            await client.close()
-
-    return asyncio.run(connected())
-
-
-def add_stream(server, name, **options):
-    jetstream(server, lambda js: js.add_stream(name=name, subjects=[f"{name}.>"]), **options)
-
-
-def stored(server, stream, **options):
-    async def read(js):
-        count = (await js.stream_info(stream)).state.messages
-        return [await js.get_msg(stream, number + 1) for number in range(count)]
-
-    return jetstream(server, read, **options)
 
 
 def test_nats_stores_each_run_once_across_a_crash_of_the_server(filecue, nats_server):
@@ -150,24 +124,6 @@ def test_nats_verifies_tls_and_logs_in(filecue, nats_server, certificate):
     assert "certificate verify failed" in reason(filecue, "destination_unreachable", "wary")
     filecue.stop()
     assert PASSWORD.encode() not in kept(filecue)
-
-
-def channel(server, work):
-    async def connected():
-        async with await aio_pika.connect(server.url) as connection:
-            return await work(await connection.channel())
-
-    return asyncio.run(connected())
-
-
-def taken(server, name):
-    async def take(channel):
-        queue, found = await channel.get_queue(name), []
-        while message := await queue.get(no_ack=True, fail=False):
-            found.append(message)
-        return found
-
-    return channel(server, take)
 
 
 @pytest.mark.xdist_group("rabbitmq")

@@ -1,6 +1,6 @@
 """The docs are true: their tables come from the models, their links lead somewhere, and their examples run.
 
-The examples for brokers, clusters and remote sources are only loaded here.
+Servers on loopback stand in for the hosts that the examples name. The examples for Kubernetes are in tests/cluster.
 """
 
 import json
@@ -10,8 +10,10 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from contextlib import ExitStack, closing
 from datetime import datetime
 from pathlib import Path
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -20,18 +22,29 @@ from filecue.config.load import load
 from filecue.config.triggers import Trigger
 from filecue.system.metrics import Metrics
 from tests.support import reference
+from tests.support.brokers import add_stream, channel, stored, taken
 from tests.support.folders import contents, put
-from tests.support.receivers import MailServer
-from tests.support.service import toml, wait_for
+from tests.support.postgres import PASSWORD
+from tests.support.receivers import HOST, LOGIN, MailServer, hang_up, in_turn
+from tests.support.remotes import fill
+from tests.support.service import wait_for
+
+pytest_plugins = ["tests.support.remotes"]
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))}
-NEED_SERVERS = {"destinations", "kubernetes-jobs", "remote-sources", "scaling"}
 SHA256_OF_X = "2d711642b726b04401627ca9fbac32f5c8530fb1903cc4db02258717921a4881"
 
 
 def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", PAGES[page].read_text())
+
+
+def swapped(text, swaps):
+    for old, new in swaps.items():
+        assert old in text
+        text = text.replace(old, str(new))
+    return text
 
 
 def test_tables_of_keys_are_current_and_hold_every_key_once():
@@ -82,20 +95,24 @@ def test_each_setting_for_those_who_migrate_is_valid():
         Trigger.model_validate({"path": "in", "job": "j"} | setting)
 
 
-def test_each_config_is_valid_and_those_without_a_server_are_run(tmp_path):
+def test_each_config_is_valid_and_has_a_test_that_runs_it(tmp_path):
     for page in PAGES:
         for number, config in enumerate(blocks(page, "toml")):
             (tmp_path / "filecue.toml").write_text(config)
             load(str(tmp_path / "filecue.toml"), {})
-            assert page in NEED_SERVERS or (page, number) in EXAMPLES
+            assert page == "kubernetes-jobs" or (page, number) in EXAMPLES
 
 
 class Stage:
-    """An installation in which an example's top folders lie below `home`, and its programs note their arguments."""
+    """An installation in which an example's top folders lie below `home`, and its programs note their arguments.
+
+    It takes no config or script that names another host.
+    """
 
     def __init__(self, filecue):
         self.filecue, self.home = filecue, filecue.home
         self.program("filecue", f'exec {shlex.quote(sys.executable)} -m filecue "$@"')
+        filecue.env = {key: value for key, value in filecue.env.items() if not re.match("(?i)aws_|.*_proxy$", key)}
         filecue.env |= {"PATH": f"{self.home}/bin:{os.environ['PATH']}", "FILECUE_LISTEN": "127.0.0.1:0"}
 
     def program(self, name, script=None):
@@ -104,6 +121,12 @@ class Stage:
         (self.home / "bin" / name).chmod(0o755)
 
     def moved_in(self, text):
+        # A bucket lies at its endpoint. Without keys, the client would ask the cloud's metadata service for them.
+        env = self.filecue.env
+        store = env.get("AWS_ACCESS_KEY_ID") and env.get("AWS_ENDPOINT_URL")
+        addresses = text.replace("s3://", f"{store}/") if store else text
+        hosts = set(re.findall(r"""(?:://(?:[^/@\s]*@)?|\bhost *= *["'])([^/:\s"']+)""", addresses))
+        assert hosts <= {HOST}, "swap each host for a server of the test's own"
         return re.sub(r"(?<![\w.])/(data|archive)\b", rf"{self.home}/\1", text)
 
     def configure(self, config):
@@ -113,6 +136,8 @@ class Stage:
             if job.get("command", ["sh"])[0] != "sh":
                 self.program(job["command"][0])
         for name, trigger in settings["triggers"].items():
+            if "://" in trigger["path"]:
+                continue
             (self.home / trigger["path"].lstrip("/")).mkdir(parents=True, exist_ok=True)
             if trigger.get("type") != "condition":
                 self.filecue.env[f"FILECUE_TRIGGERS__{name.upper()}__SETTLE"] = "0"
@@ -155,6 +180,7 @@ EXAMPLES = {
     ("jobs", 0): ({"in/a b.csv": "x", "out/.keep": ""}, [], "out/a b.csv.gz"),
     # These have tests of their own, below.
     **dict.fromkeys([("conditions", 0), ("migrating", 0), ("time", 0), ("time", 1)]),
+    **dict.fromkeys([("destinations", 0), ("destinations", 1), ("destinations", 2), ("remote-sources", 0)]),
 }
 
 
@@ -202,30 +228,99 @@ def test_incron_example_runs_only_what_comes_after_its_start(filecue, stage):
     assert stage.calls() == ["convert-file /data/in/new created"]
 
 
-def test_webhook_example_sends_its_three_requests(filecue, stage, receiver):
-    async def replayed(_):
-        return 409
+def test_no_example_is_staged_with_the_hosts_that_it_names(stage):
+    bucket = 'path = "s3://exports/daily"'
+    for text in (*blocks("destinations", "toml"), *blocks("remote-sources", "toml"), *blocks("scaling", "sh"), bucket):
+        with pytest.raises(AssertionError, match="swap each host"):
+            stage.moved_in(text)
 
-    receiver.answers["api"] = replayed
+
+def test_webhook_example_sends_its_three_requests_and_takes_airflows_409(filecue, stage, receiver):
+    receiver.answers["api"] = in_turn(hang_up, 409)
     stage.configure(re.sub(r"https://[^/]+", receiver.url, blocks("destinations", "toml")[0]))
+    put(stage.home, {"data/in/<!channel>.csv": "x"})
+    filecue.start().wait_log("run_succeeded", 3)
+    event, dag, replay, slack = receiver.requests
+    assert (event.target, event.json["type"], event.json["subject"]) == ("/files", "filecue.run", "<!channel>.csv")
+    assert (dag.target, dag.headers["Authorization"]) == ("/api/v2/dags/orders/dagRuns", "Bearer TOKEN")
+    assert dag.json["dag_run_id"] == replay.json["dag_run_id"] == dag.id
+    assert datetime.fromisoformat(dag.json["logical_date"]).tzinfo
+    assert dag.json["conf"] == {"path": f"{stage.home}/data/in/<!channel>.csv"}
+    assert dag.headers["Content-Type"] == slack.headers["Content-Type"] == "application/json"
+    text = {"type": "plain_text", "text": "<!channel>.csv has been loaded"}
+    assert (slack.target, slack.json) == ("/services/T000/B000/XXXX", {"blocks": [{"type": "section", "text": text}]})
+
+
+@pytest.mark.xdist_group("rabbitmq")
+def test_broker_example_publishes_to_a_stream_and_a_queue(filecue, stage, nats_server, rabbitmq):
+    async def declare(channel):
+        queue = await channel.declare_queue("orders")
+        await queue.bind(await channel.declare_exchange("files", "topic", durable=True), "orders")
+
+    nats = nats_server()
+    add_stream(nats, "files")
+    channel(rabbitmq, declare)
+    hosts = {"nats:4222": f"{HOST}:{nats.port}", "amqp://user:password@rabbit/vhost": rabbitmq.url}
+    stage.configure(swapped(blocks("destinations", "toml")[1], hosts))
     put(stage.home, {"data/in/a.csv": "x"})
     assert filecue.once() == 0
-    load, dag, tell = receiver.requests
-    assert (load.json["type"], load.json["subject"]) == ("filecue.run", "a.csv")
-    assert (dag.json["dag_run_id"], dag.json["conf"]) == (dag.id, {"path": f"{stage.home}/data/in/a.csv"})
-    assert tell.json["blocks"][0]["text"]["text"] == "a.csv has been loaded"
+    (streamed,), (queued,) = stored(nats, "files"), taken(rabbitmq, "orders")
+    assert (streamed.subject, queued.exchange, queued.routing_key) == ("files.orders", "files", "orders")
+    assert [(run["id"], run["files"][0]["path"]) for run in map(json.loads, (streamed.data, queued.body))] == [
+        (line["run_id"], f"{stage.home}/data/in/a.csv") for line in filecue.log("run_succeeded")
+    ]
 
 
-def test_mail_example_tells_the_team_of_a_report(filecue, stage, serve, certificate):
+def test_mail_example_tells_the_team_of_a_report_and_the_others_of_a_failure(filecue, stage, serve, certificate):
     server = serve(MailServer(certificate))
-    smtp = f"smtp = {toml(server.settings)}"
-    stage.configure(re.sub(r"^smtp = .*", smtp, blocks("destinations", "toml")[2]))
-    assert "mail.example.com" not in filecue.config.read_text()
+    swaps = {
+        '"mail.example.com"': f'"{HOST}", port = {server.port}, ca_file = "{certificate.file}"',
+        '"filecue"': f'"{LOGIN["username"]}"',
+        '"secret"': f'"{LOGIN["password"]}"',
+    }
+    stage.configure(swapped(blocks("destinations", "toml")[2], swaps))
     put(stage.home, {"data/reports/a.pdf": "x"})
     assert filecue.once() == 0
-    assert [(mail.to, mail.message["Subject"]) for mail in server.mails] == [
-        (["team@example.com"], "New report: a.pdf")
+    server.refusals["team@example.com"] = "550 no such user"
+    put(stage.home, {"data/reports/b.pdf": "x"})
+    assert filecue.once() == 1
+    report, notice = server.mails
+    assert (report.to, report.message["Subject"]) == (["team@example.com"], "New report: a.pdf")
+    assert (report.message["From"], report.is_encrypted) == ("filecue@example.com", True)
+    assert sorted(notice.to) == ["finance@example.com", "ops@example.com"]
+    assert [(each["event"], Path(each["path"]).name) for each in notice.run["notices"]] == [("failed", "b.pdf")]
+
+
+@pytest.mark.xdist_group("remotes")
+def test_remote_example_loads_from_a_server_and_a_bucket_and_clears_them(filecue, stage, sshd, minio):
+    fill(sshd, "outbox", {"a.csv": "partner", "b.txt": "x"})
+    fill(minio, "daily", {"c.json": "bucket"})
+    known = f"[{HOST}]:{sshd.port} {sshd.host_key}\n"
+    put(stage.home, {"etc/id_ed25519": sshd.key_file.read_text(), "etc/known_hosts": known})
+    filecue.env |= {
+        "AWS_ENDPOINT_URL": minio.endpoint,
+        "AWS_ACCESS_KEY_ID": minio.key_id,
+        "AWS_SECRET_ACCESS_KEY": minio.secret,
+    }
+    places = {
+        "sftp://orders@sftp.example.com/": sshd.url(""),
+        "s3://exports/": minio.url(""),
+        "/etc/filecue": stage.home / "etc",
+        "/var/tmp/filecue": stage.home / "copies",
+    }
+    stage.configure(swapped(blocks("remote-sources", "toml")[0], places))
+    stage.program("load-orders", f'echo "$(cat "$1") $1" >> {stage.home}/calls')
+    filecue.env["FILECUE_TRIGGERS__PARTNER__SETTLE"] = "1s"
+    checked = filecue.operate("check")
+    assert ("a.csv" in checked, "b.txt" in checked, "c.json" in checked) == (True, False, True)
+    assert filecue.once() == 0
+    ids = {line["trigger"]: line["run_id"] for line in filecue.log("run_succeeded")}
+    assert sorted(stage.calls()) == [
+        f"bucket /copies/{ids['bucket']}/c.json",
+        f"partner /copies/{ids['partner']}/a.csv",
     ]
+    assert sshd.contents("outbox") == {"b.txt": "x", "done/a.csv": "partner"}
+    assert (minio.names("daily"), contents(stage.home / "copies")) == ([], {})
 
 
 def test_control_file_example_overrides_its_param(filecue, stage):
@@ -285,3 +380,37 @@ def test_operators_commands_work_on_the_readmes_service(filecue, stage):
         result = filecue.cli(*shlex.split(line)[1:])
         assert (result.returncode, bool(result.stdout)) == (int("--follow" in line), True), (line, result.stderr)
     wait_for(lambda: len(filecue.log("run_failed")) == 2)
+
+
+def test_explain_example_prints_what_is_shown(filecue, stage):
+    command, shown = blocks("troubleshooting", "console")[0].removeprefix("$ ").split("\n", 1)
+    put(stage.home, {"data/in/a.csv": "x"})
+    keys = {"path": stage.home / "data/in", "patterns": "*.csv", "requires": "{{ file.name }}.done", "settle": 0}
+    filecue.configure(top={"triggers": {"payments": filecue.trigger(**keys)}}).start().wait_log("pass_ended")
+    filecue.env["FILECUE_CONFIG"] = str(filecue.config)
+    wait_for(lambda: stage.sh(command) == stage.moved_in(shown))
+
+
+def test_scaling_examples_move_a_state_to_two_replicas(filecue, stage, postgres):
+    stage.configure(swapped(blocks("README", "toml")[0], {'on_success = { move = "/data/done" }': ""}))
+    put(stage.home, {"data/in/old.csv": "x"})
+    assert filecue.once() == 0
+    url = postgres.new_database()
+    (copy,) = commands("scaling", "filecue state")
+    without_password = url.replace(f":{urlsplit(url).password}@", "@")
+    copy = swapped(copy, {"postgresql://filecue@db.example.com/filecue": without_password})
+    stage.sh(f"PGPASSWORD={PASSWORD} {copy}")
+
+    export, *starts, status = commands("scaling", ("export", "FILECUE_", "filecue status"))
+    export = stage.moved_in(swapped(export, {"postgresql://filecue:PASSWORD@db.example.com/filecue": url}))
+    filecue.env |= dict([export.removeprefix("export ").split("=", 1)])
+    with ExitStack() as stack:
+        for number, line in enumerate(starts):
+            variable, _, *arguments = shlex.split(re.sub(r":808\d", ":0", line).removesuffix("&"))
+            replica = stack.enter_context(closing(filecue.replica(f"replica{number}")))
+            replica.env |= dict([variable.split("=")])
+            replica.start(*arguments)
+        assert [line.split()[0] for line in stage.sh(status).splitlines()[-2:]] == ["Replica", "Replica"]
+        put(stage.home, {"data/in/new.csv": "x"})
+        wait_for(lambda: stage.calls()[1:])
+        assert stage.calls() == ["load-orders /data/in/old.csv", "load-orders /data/in/new.csv"]

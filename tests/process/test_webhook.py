@@ -3,11 +3,9 @@ import base64
 import os
 import re
 import signal
-import tomllib
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from itertools import pairwise
-from pathlib import Path
 from urllib.parse import parse_qs, unquote_to_bytes
 from xml.etree import ElementTree
 
@@ -15,7 +13,7 @@ from aiohttp import web
 from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from standardwebhooks import Webhook
 
-from tests.support.receivers import HOST, Receiver, kept, lay_out, lines, put
+from tests.support.receivers import HOST, Receiver, hang_up, in_turn, kept, lay_out, lines, put
 from tests.support.service import wait_for
 
 SECRET = "whsec_" + base64.b64encode(b"a secret of thirty-two bytes....").decode()
@@ -26,22 +24,6 @@ def ended(filecue, job, outcome="succeeded", count=1):
     wait_for(lambda: filecue.metric("runs_total", job=job, outcome=outcome) >= count)
     wait_for(lambda: len(lines(filecue, f"run_{outcome}", job)) >= count)
     return lines(filecue, f"run_{outcome}", job)
-
-
-def in_turn(*replies):
-    """The last one stays."""
-    left = list(replies)
-
-    async def answer(request):
-        reply = left.pop(0) if left[1:] else left[0]
-        return await reply(request) if callable(reply) else reply
-
-    return answer
-
-
-async def hang_up(request):
-    request.transport.abort()
-    return 200
 
 
 async def hang(_request):
@@ -259,27 +241,3 @@ def test_tls_is_verified_and_a_proxy_is_used(filecue, serve, receiver, certifica
         assert "certificate verify failed" in line["reason"]
     assert [request.target for request in secure.requests] == ["/trusting"]
     assert not filecue.log("run_failed")
-
-
-def test_the_docs_examples_for_airflow_and_slack_work(filecue, receiver):
-    page = (Path(__file__).parents[2] / "docs/destinations.md").read_text()
-    example = re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1]
-    settings = tomllib.loads(re.sub(r"https://[^/]+", receiver.url, example))
-    receiver.answers["api"] = in_turn(hang_up, 409)
-    filecue.configure(
-        top={
-            "jobs": settings["jobs"],
-            "triggers": {"orders": settings["triggers"]["orders"] | {"path": filecue.inbox, "settle": 0}},
-        }
-    )
-    filecue.deliver("<!channel>.csv")
-    filecue.start()
-    ended(filecue, "tell")
-    _, first, replay, slack = receiver.requests
-    assert (first.target, first.headers["Authorization"]) == ("/api/v2/dags/orders/dagRuns", "Bearer TOKEN")
-    assert first.json["dag_run_id"] == replay.json["dag_run_id"] == first.id
-    assert datetime.fromisoformat(first.json["logical_date"]).tzinfo
-    assert first.json["conf"] == {"path": str(filecue.inbox / "<!channel>.csv")}
-    assert first.headers["Content-Type"] == slack.headers["Content-Type"] == "application/json"
-    text = {"type": "plain_text", "text": "<!channel>.csv has been loaded"}
-    assert slack.json == {"blocks": [{"type": "section", "text": text}]}

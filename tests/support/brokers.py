@@ -1,5 +1,6 @@
-"""Real NATS and RabbitMQ servers on loopback."""
+"""Real NATS and RabbitMQ servers on loopback, and ways to see what they hold."""
 
+import asyncio
 import json
 import os
 import signal
@@ -7,6 +8,8 @@ import socket
 import subprocess
 from contextlib import suppress
 
+import aio_pika
+import nats
 import pytest
 
 from tests.support.needs import need, need_program
@@ -69,9 +72,35 @@ def nats_server(tmp_path_factory):
         server.kill()
 
 
-@pytest.fixture
+def _jetstream(server, work, **options):
+    async def connected():
+        client = await nats.connect(f"nats://{HOST}:{server.port}", allow_reconnect=False, **options)
+        try:
+            return await work(client.jetstream())
+        finally:
+            await client.close()
+
+    return asyncio.run(connected())
+
+
+def add_stream(server, name, **options):
+    _jetstream(server, lambda js: js.add_stream(name=name, subjects=[f"{name}.>"]), **options)
+
+
+def stored(server, stream, **options):
+    async def read(js):
+        count = (await js.stream_info(stream)).state.messages
+        return [await js.get_msg(stream, number + 1) for number in range(count)]
+
+    return _jetstream(server, read, **options)
+
+
+@pytest.fixture(scope="session")
 def rabbitmq(tmp_path_factory, certificate):
-    """It has the users `writer` and `reader`, who may not publish, and takes TLS on `tls_port`."""
+    """It has the users `writer` and `reader`, who may not publish, and takes TLS at `tls_url`.
+
+    It is slow to start, so its tests share it, in the xdist group `rabbitmq`.
+    """
     need(os.path.exists(RABBITMQ), "RabbitMQ")
     folder = tmp_path_factory.mktemp("rabbitmq")
     port, tls_port, epmd_port, node_port = (free_port() for _ in range(4))
@@ -124,3 +153,21 @@ def rabbitmq(tmp_path_factory, certificate):
     finally:
         server.kill()
         epmd.kill()
+
+
+def channel(server, work):
+    async def connected():
+        async with await aio_pika.connect(server.url) as connection:
+            return await work(await connection.channel())
+
+    return asyncio.run(connected())
+
+
+def taken(server, name):
+    async def take(channel):
+        queue, found = await channel.get_queue(name), []
+        while message := await queue.get(no_ack=True, fail=False):
+            found.append(message)
+        return found
+
+    return channel(server, take)

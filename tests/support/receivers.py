@@ -169,6 +169,22 @@ class Receiver(Server):
         return web.Response(status=reply) if isinstance(reply, int) else reply
 
 
+def in_turn(*replies):
+    """The last one stays."""
+    left = list(replies)
+
+    async def answer(request):
+        reply = left.pop(0) if left[1:] else left[0]
+        return await reply(request) if callable(reply) else reply
+
+    return answer
+
+
+async def hang_up(request):
+    request.transport.abort()
+    return 200
+
+
 def _first_part(target):
     return target.partition("?")[0].split("/")[1]
 
