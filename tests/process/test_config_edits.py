@@ -199,20 +199,97 @@ def test_a_subfolder_that_a_late_tree_left_behind_makes_no_events_at_the_next_st
     assert [event for event, *_ in filecue.seen()] == ["created"] * 3
 
 
+def move_and_start(filecue, late):
+    """The config already has the path `new`."""
+    if late:
+        filecue.start()
+    filecue.inbox.rename(filecue.home / "new")
+    if not late:
+        filecue.start()
+
+
+@pytest.mark.parametrize(("late", "old", "new"), [(True, "done", "done"), (False, "in/done", "new/done")])
 @pytest.mark.each_store
 @pytest.mark.usefixtures("unprivileged")
-def test_a_file_of_a_late_tree_that_only_waited_for_its_disposal_does_not_run_again(filecue):
-    keys = {"on_success": {"move": "done"}, "poll": "50ms", "order": "name"}
-    (filecue.home / "done").mkdir()
-    filecue.configure(**keys).start()
-    (filecue.home / "done").chmod(0o555)
+def test_an_open_disposal_follows_its_tree(filecue, late, old, new):
+    (filecue.home / old).mkdir()
+    filecue.configure(on_success={"move": old}).start()
+    (filecue.home / old).chmod(0o555)
     filecue.deliver("a")
     filecue.wait_log("disposal_failed")
     filecue.stop()
-    (filecue.home / "done").chmod(0o755)
+    (filecue.home / old).chmod(0o755)
     filecue.deliver("b")
-    filecue.configure(path="new", **keys).start()
-    filecue.inbox.rename(filecue.home / "new")
-    filecue.wait_log("file_moved")
+    move_and_start(filecue.configure(path="new", on_success={"move": new}), late)
+    filecue.wait_log("file_moved", 2, timeout=10)
+    assert ran(filecue) == sorted(each.name for each in (filecue.home / new).iterdir()) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("late", "kept"), [(True, ["kept"]), (False, [])])
+@pytest.mark.each_store
+def test_an_earlier_move_target_stays_out_of_view_in_a_moved_tree(filecue, late, kept):
+    filecue.deliver("a")
+    filecue.configure(recursive=True, on_success={"move": "in/done"}).once()
+    filecue.deliver(*kept)
+    filecue.configure(recursive=True).once()
+    filecue.deliver("b")
+    filecue.configure(path="new", recursive=True)
+    if late:
+        move_and_start(filecue, late)
+    else:
+        shutil.copytree(filecue.inbox, filecue.home / "new")
+        filecue.start()
+    wait_for(lambda: "b" in ran(filecue))
     filecue.wait_idle()
-    assert ran(filecue) == ["a", "b"]
+    assert ran(filecue) == ["a", "b", *kept]
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.each_store
+def test_claimed_files_follow_a_tree_that_holds_nothing_else(filecue, late):
+    filecue.deliver("a", "b")
+    filecue.configure(filecue.recorder(HOLD), {"shutdown_grace": 0}, working_folder="in/work", order="name").start()
+    filecue.wait_log("file_claimed", 2)
+    (first,) = filecue.wait_attempts(1)
+    filecue.stop()
+    move_and_start(filecue.configure(path="new", working_folder="new/work"), late)
+    _, again, _ = filecue.wait_attempts(3, timeout=10)
+    assert (again["id"], filecue.seen()[1:]) == (first["id"], [("created", name, name) for name in "ab"])
+
+
+@pytest.mark.each_store
+def test_a_tree_that_is_moved_between_two_single_passes_runs_nothing_again(filecue):
+    filecue.deliver("a", "b")
+    filecue.once()
+    filecue.put("new/on the mount point")
+    filecue.configure(path="new").once()
+    filecue.deliver("c")
+    (filecue.home / "new").rename(filecue.home / "covered")
+    filecue.inbox.rename(filecue.home / "new")
+    assert filecue.once() == 0
+    assert ran(filecue) == ["a", "b", "c", "on the mount point"]
+
+
+def test_a_late_tree_waits_for_the_runs_of_what_was_claimed_before_it(filecue):
+    filecue.deliver("a")
+    filecue.once()
+    filecue.put("new/b", "new/c")
+    filecue.configure(filecue.recorder(HOLD), path="new", working_folder="work").start().wait_log("file_claimed", 2)
+    filecue.deliver("d")
+    filecue.inbox.rename(filecue.home / "new")
+    filecue.wait_log("source_unreachable", timeout=10)
+    filecue.release()
+    filecue.wait_log("run_succeeded", 4)
+    assert ran(filecue) == ["a", "b", "c", "d"]
+
+
+def test_every_replica_follows_a_late_tree(fleet):
+    home = fleet.home
+    home.deliver("a")
+    home.configure(on_success={"move": "in/done"}).once()
+    home.configure(home.recorder(HOLD, concurrency=2), {"max_running": 1}, path="new", recursive=True)
+    fleet.start("x", "y")
+    home.deliver("b", "c")
+    home.inbox.rename(home.home / "new")
+    home.wait_attempts(3, timeout=10)
+    assert ran(home) == ["a", "b", "c"]

@@ -25,6 +25,7 @@ from filecue.store.store import Store
 from filecue.system import logs, presence
 from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
+from filecue.system.wakeup import Wakeup
 from filecue.triggers.conditions import ConditionLoop
 from filecue.triggers.context import Context
 from filecue.triggers.fileloop import FileLoop
@@ -65,19 +66,32 @@ class Parts:
         # The disposers hold this list.
         self._all_routes: list[Route] = []
         self._is_first = True
+        # The sources that have made way for a tree which came late, until their triggers have been rebuilt.
+        self.displaced: set[int] = set()
+        self.must_rebuild = Wakeup()
+        store.listeners.displaced = self._displace
 
     @property
     def timekeepers(self) -> list[Timekeeper]:
         return [crew.timekeeper for crew in self.crews.values() if crew.timekeeper]
 
     def are_quiet(self) -> bool:
-        return all(
+        return not self.displaced and all(
             each.quiet for parts in (self.timekeepers, self.loops.values(), self.disposers.values()) for each in parts
         )
 
+    def _displace(self, key: int) -> None:
+        if key in self.charges:
+            self.displaced.add(key)
+            self.must_rebuild.set()
+
     def outdated(self, settings: Settings) -> set[int]:
-        """The sources that this config changes or removes."""
-        return {key for key, charge in self.charges.items() if charge.is_outdated_by(settings)}
+        """The sources that this config changes or removes, and those that are watched with a displaced one."""
+        return {
+            key
+            for key, charge in self.charges.items()
+            if charge.is_outdated_by(settings) or not self.displaced.isdisjoint(charge.unit)
+        }
 
     def offers(self) -> dict[int, Offered]:
         return {key: charge.offered() for key, charge in self.charges.items()}
@@ -94,7 +108,8 @@ class Parts:
         for (name, path), record in records.items():
             trigger, key = settings.triggers[name], record.key
             unit = tuple(records[name, each].key for each in trigger.path) if trigger.keeps_time else (key,)
-            if key in going_on:
+            # Another source of its unit may have been displaced just now.
+            if key in going_on and self.charges[key].unit == unit:
                 charges[key] = self.charges[key]
             else:
                 charges[key] = Charge(name, path, Basis.of(settings, name), selections[name, path], since, unit)

@@ -143,6 +143,8 @@ class Sharing:
                 self._store.listeners.deliver(*more)
             case "remembered":
                 self._remembered(*more)
+            case "displaced":
+                self._store.listeners.displaced(*more)
             case "leases":
                 self._unbalanced.set()
             case "roster":

@@ -1,8 +1,7 @@
 """The service's work with one store: from its start to its drain, or to the loss of a replica's lease."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -20,6 +19,7 @@ from filecue.dispatch.dispatcher import Dispatcher
 from filecue.handover.disposer import Disposer
 from filecue.operations.preflight import preflight
 from filecue.operations.scene import Scene
+from filecue.rules.selection import Selection
 from filecue.store.store import Store
 from filecue.system import presence
 from filecue.system.clock import Clock
@@ -79,6 +79,7 @@ class Term:
             from filecue.app.sharing import Sharing
 
             self._sharing = Sharing(store, replica, parts, self.dispatcher, self._steward, self._folder)
+        self._rebuilding = self._sharing.lock if self._sharing else asyncio.Lock()
         self._reloader: Reloader | None = None
         # It has begun to claim runs; its first passes have been tried; `--once` has done all.
         self.is_working = self.is_started = self._finished = False
@@ -109,6 +110,7 @@ class Term:
                     reload = partial(self._reload, tasks, start_parts)
                     self._reloader = Reloader(host.origin, host.settings, reload, host.metrics)
                     watching.start_soon(self._reloader.run, host.reload_requests)
+                watching.start_soon(self._follow_late_trees, start_parts)
                 watching.start_soon(steward.run)
                 watching.start_soon(self._stop_when_done if self._once else self._stand_by)
                 if companion:
@@ -176,16 +178,9 @@ class Term:
         except ConfigError:
             await maker.close(fresh.values())
             raise
-        async with self._sharing.lock if self._sharing else nullcontext():
-            dispatcher.let_go(self.parts.outdated(settings))
-            await self._steward.publish()
-            await self.parts.reconcile(settings, selections, since)
-            await self._steward.act()
-            retired = {name: self._actions.pop(name) for name in old if name in fresh or name not in settings.jobs}
-            host.settings, self._actions = settings, self._actions | fresh
-            await dispatcher.reload(settings, self.parts.routes, fresh)
-            if self._sharing:
-                await self._sharing.offer()
+        async with self._rebuilding:
+            retired = {name: self._actions[name] for name in old if name in fresh or name not in settings.jobs}
+            await self._rebuild(settings, selections, since, fresh)
             start_parts()
         self._set_scene()
 
@@ -195,6 +190,38 @@ class Term:
             await maker.close(retired.values())
 
         tasks.start_soon(retire, dispatcher.under_way(retired))
+
+    async def _follow_late_trees(self, start_parts: Callable[[], None]) -> None:
+        parts = self.parts
+        while True:
+            await parts.must_rebuild.wait()
+            async with self._rebuilding:
+                displaced, charges = set(parts.displaced), parts.charges
+                if times := [charges[key].since for key in displaced & charges.keys()]:
+                    selections = {(each.name, each.path): each.selection for each in charges.values()}
+                    await self._rebuild(self._host.settings, selections, min(times), {})
+                    start_parts()
+            if self._sharing:
+                await self._sharing.balance(start_parts)
+            self._steward.sentinel.forget()
+            parts.displaced -= displaced
+
+    async def _rebuild(
+        self,
+        settings: Settings,
+        selections: Mapping[tuple[str, str], Selection],
+        since: float,
+        fresh: dict[str, Action],
+    ) -> None:
+        self.dispatcher.let_go(self.parts.outdated(settings))
+        await self._steward.publish()
+        await self.parts.reconcile(settings, selections, since)
+        await self._steward.act()
+        self._actions = {name: action for name, action in self._actions.items() if name in settings.jobs} | fresh
+        self._host.settings = settings
+        await self.dispatcher.reload(settings, self.parts.routes, fresh)
+        if self._sharing:
+            await self._sharing.offer()
 
     async def _stand_by(self) -> None:
         await self._until(lambda: all(loop.tried for loop in self.parts.loops.values()), _FIRST_PASS_PATIENCE)

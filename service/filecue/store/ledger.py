@@ -111,17 +111,6 @@ class Ledger(FiringVerbs):
             for parent, name, version in found
         }
 
-    @writes
-    def inherit(self, tx: Transaction, source: int, former: int) -> None:
-        """Take the files whose runs have ended in another source as done, even if it has yet to dispose of them."""
-        columns = "folder, shard, name, version, sha256, gone, own, torn"
-        tx.execute(
-            f"""INSERT INTO ledger (source, {columns}) SELECT CAST(? AS bigint), {columns} FROM ledger
-            WHERE source = ? AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.firing = ledger.firing AND ended IS NULL)
-            ON CONFLICT DO NOTHING""",
-            *(source, former),
-        )
-
     @reads
     def has_own(self, tx: Transaction, source: int, folders: Collection[str]) -> bool:
         """Whether the trigger's own disposal has put a file into one of these folders."""

@@ -43,6 +43,8 @@ class Listeners:
     cancelled: Callable[[Run], None] = _nobody
     # A source's memory has changed to this.
     remembered: Callable[[int, str], None] = _nobody
+    # This source stood in for a tree that has now come, and that tree's source has its URL.
+    displaced: Callable[[int], None] = _nobody
     # By source: a disposal is waiting.
     intents: dict[int, Callable[[], None]] = field(default_factory=dict)
     # By source: the disposal of this path, after this run, is off because the file has changed.

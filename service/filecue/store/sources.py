@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from filecue.rules import names
-from filecue.rules.baselines import MOVED, Baseline
+from filecue.rules.baselines import Baseline
 from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Place
 from filecue.store import replicas, runs
@@ -81,10 +81,6 @@ class _Stored(NamedTuple):
         return memory._replace(baselines=[*memory.baselines, Baseline(since, Spec(*json.loads(self.selection)))])
 
 
-def _stored(tx: Transaction, key: int) -> _Stored:
-    return _Stored(*tx.row(f"SELECT {', '.join(_Stored._fields)} FROM sources WHERE key = ?", key))
-
-
 class Sources(Verbs):
     def __init__(self, database: Database, listeners: Listeners) -> None:
         super().__init__(database)
@@ -143,7 +139,7 @@ class Sources(Verbs):
         """For a replica that begins to watch these: each with its trigger's name, its URL, its trigger and `since`."""
         records = {}
         for key, (name, url, trigger, since) in sources.items():
-            stored = _stored(tx, key)
+            stored = _Stored(*tx.row(f"SELECT {', '.join(_Stored._fields)} FROM sources WHERE key = ?", key))
             tx.execute("UPDATE sources SET trigger_name = ? WHERE key = ?", name, key)
             records[key] = self._declare(tx, name, url, trigger, stored, since)
         open_runs = tx.rows(
@@ -197,7 +193,7 @@ class Sources(Verbs):
         self, tx: Transaction, name: str, url: str, trigger: Declared, stored: _Stored | None, since: float
     ) -> Record:
         selection = json.dumps(trigger.spec)
-        memory = stored.memory_for(selection, since) if stored else Memory(baselines=[Baseline(since, None)])
+        memory = stored.memory_for(selection, since) if stored else self._first_memory(tx, name, trigger, since)
         values = tx.now, json.dumps(trigger.jobs), selection, memory.dump()
         if stored:
             sql = "UPDATE sources SET configured = ?, jobs = ?, selection = ?, memory = ? WHERE key = ?"
@@ -211,36 +207,30 @@ class Sources(Verbs):
         )
         return Record(tx.row("SELECT max(key) FROM sources")[0], memory)
 
-    @reads
-    def replaced(self, tx: Transaction, triggers: Mapping[str, Declared]) -> list[tuple[str, int, str]]:
-        """Sources that a trigger has dropped while gaining a new one: the trigger, the old key and the new URL."""
-        pairs = []
-        for name, trigger in triggers.items():
-            stored = self._of_trigger(tx, name)
-            dropped = [key for url, key in stored.items() if url not in trigger.urls]
-            pairs += [(name, key, url) for url in trigger.urls if url not in stored for key in dropped]
-        return pairs
+    def _first_memory(self, tx: Transaction, name: str, trigger: Declared, since: float) -> Memory:
+        """The copy of a tree with no known files can't be recognised, and may hold all that was moved within it."""
+        sql = "SELECT url, memory FROM sources WHERE instance = ? AND trigger_name = ?"
+        targets = {
+            target
+            for url, memory in tx.rows(sql, self.database.instance, name)
+            if names.from_bytes(url) not in trigger.urls
+            for target in Memory.parse(memory).targets
+        }
+        return Memory(baselines=[Baseline(since, None)], targets=sorted(targets))
 
     @reads
-    def dropped(self, tx: Transaction, name: str, urls: Collection[str]) -> list[int]:
-        """The sources that a trigger has had besides these, the latest first."""
-        return [key for url, key in self._of_trigger(tx, name).items() if url not in urls]
-
-    def _of_trigger(self, tx: Transaction, name: str) -> dict[str, int]:
-        sql = "SELECT url, key FROM sources WHERE instance = ? AND trigger_name = ? ORDER BY configured DESC"
-        return {names.from_bytes(url): key for url, key in tx.rows(sql, self.database.instance, name)}
-
-    @reads
-    def inherited_baselines(self, tx: Transaction, source: int, former: int, since: float) -> list[Baseline]:
-        """For a source that has the tree of another, whose selection was edited at `since` if at all."""
-        return [*_stored(tx, former).memory_for(_stored(tx, source).selection, since).baselines, MOVED]
-
-    @writes
-    def relocate(self, tx: Transaction, source: int, url: str) -> None:
-        """The source's tree is now at `url`. Known files that didn't come along make no events."""
-        memory = Memory.parse(tx.row("SELECT memory FROM sources WHERE key = ?", source)[0])
-        memory = Memory(baselines=[*memory.baselines, MOVED], targets=memory.targets)
-        tx.execute("UPDATE sources SET url = ?, memory = ? WHERE key = ?", names.to_bytes(url), memory.dump(), source)
+    def replacements(self, tx: Transaction, triggers: Mapping[str, Declared]) -> list[tuple[str, str]]:
+        """The URLs that a trigger has gained while dropping another, each with the trigger's name."""
+        stored: dict[str, set[str]] = {}
+        for name, url in tx.rows("SELECT trigger_name, url FROM sources WHERE instance = ?", self.database.instance):
+            stored.setdefault(name, set()).add(names.from_bytes(url))
+        return [
+            (name, url)
+            for name, trigger in triggers.items()
+            if stored.get(name, set()).difference(trigger.urls)
+            for url in trigger.urls
+            if url not in stored[name]
+        ]
 
     @reads
     def set_aside(self, tx: Transaction, configured: Collection[int]) -> list[tuple[str, str, int, int]]:

@@ -20,6 +20,7 @@ from filecue.store.ledger import Ledger
 from filecue.store.news import Listeners
 from filecue.store.notices import Notices
 from filecue.store.pruning import Pruning
+from filecue.store.relocation import Relocation
 from filecue.store.replicas import Replicas
 from filecue.store.runs import Runs
 from filecue.store.sources import Sources
@@ -33,6 +34,7 @@ class Store:
         self.listeners = Listeners()
         claims = Claims(database, self.listeners)
         self.sources = Sources(database, self.listeners)
+        self.relocation = Relocation(database, self.listeners)
         self.replicas = Replicas(database)
         self.ledger = Ledger(database, self.listeners, claims)
         self.runs = Runs(database, self.listeners, claims)

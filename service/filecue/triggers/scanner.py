@@ -25,16 +25,18 @@ class Scanner:
         self.unread: dict[str, str] = {}
         # How many files the present or last full pass has listed.
         self.files = 0
+        # The ledger may have rows in folders that the passes don't know of.
+        self._has_new_folders = True
 
     async def full_pass(self, between: Callable[[], Awaitable[None]]) -> None:
         """`between` is called after each step, so that a long pass keeps no arrival waiting."""
         context = self._context
         await self._standing.establish()
-        if self._standing.has_new_folders:
+        if self._has_new_folders:
             for folder, huge in (await context.store.ledger.folders(context.key)).items():
                 if context.selection.enters(folder):
                     context.folders[folder].huge = huge
-            self._standing.has_new_folders = False
+            self._has_new_folders = False
         self.files = 0
         self._comparer.held_absences = False
         with self._tracker.one_wave() as wave:
@@ -42,7 +44,7 @@ class Scanner:
         await self._standing.passed(self.unread, all_there=not self._comparer.held_absences)
 
     def refocus(self) -> None:
-        self._standing.has_new_folders = True
+        self._has_new_folders = True
         self.unread = {
             folder: reason for folder, reason in self.unread.items() if self._context.selection.enters(folder)
         }

@@ -1,21 +1,15 @@
 """Whether a source is still the place that the ledger describes, and which of its files were there first."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+
+import anyio
 
 from filecue.rules.baselines import Baselines
-from filecue.rules.values import Fingerprint, Place, Version
-from filecue.sources.protocol import Source, Survey, Unreachable, lost_mount
+from filecue.rules.values import Place, Version
+from filecue.sources.protocol import Survey, Unreachable, lost_mount
 from filecue.store.sources import Memory
 from filecue.triggers.context import Context
-
-
-async def holds_most(source: Source, known: Mapping[str, Version]) -> bool:
-    """Whether it has most of these files, unchanged, as after `mv` or `cp -a`."""
-    sights = await source.look(list(known), trusting=True)
-    found = sum(
-        Fingerprint(version, None).matches(sight) for version, sight in zip(known.values(), sights, strict=True)
-    )
-    return 2 * found > len(known)
+from filecue.triggers.relocation import follow_tree
 
 
 class Standing:
@@ -26,8 +20,6 @@ class Standing:
         self.baselines = Baselines(memory.baselines)
         # An operator has said to take the present state as real.
         self.accepted = False
-        # The ledger may have rows in folders that the passes don't know of.
-        self.has_new_folders = True
         context.source.place = memory.place
 
     @property
@@ -55,7 +47,7 @@ class Standing:
             raise
 
         if self._memory.place.identity != survey.identity:
-            await self._inherit()
+            await self._make_way()
         memory = self._memory
         (identity, mounts), swapped = memory.place, memory.swapped
         for point, folder in survey.lost.items():
@@ -86,20 +78,19 @@ class Standing:
             memory = memory._replace(place=memory.place._replace(identity=self._survey.identity), swapped=None)
         await self._remember(memory)
 
-    async def _inherit(self) -> None:
-        """The tree of a path that the trigger has dropped may have reached its new one only now."""
-        context, ledger = self._context, self._context.store.ledger
-        for former in await context.store.sources.dropped(context.name, context.trigger.path):
-            if await ledger.sample(context.key, ""):
-                return
-            if await holds_most(context.source, await ledger.sample(former, "")):
-                since = min((each.since for each in self._memory.baselines), default=context.clock.wall())
-                baselines = await context.store.sources.inherited_baselines(context.key, former, since)
-                await self._remember(self._memory._replace(baselines=baselines, missing_from=None))
-                self.has_new_folders = True
-                await ledger.inherit(context.key, former)
-                context.folders.touch_all()
-                context.log.info("source_moved", path=context.source.url)
+    async def _make_way(self) -> None:
+        """The tree of a path that the trigger has dropped may have come only now. Its source then replaces this one."""
+        context = self._context
+        store, trigger = context.store, context.trigger
+        stored = await store.relocation.sources_of(context.name)
+        if stored.keys() <= set(trigger.path) or await self._finds_known_files("", unchanged=True):
+            return
+        path = next((url for url in trigger.path if stored.get(url) == context.key), None)
+        if path is None:
+            raise Unreachable("another replica has found that the trigger's tree has moved")
+        if await follow_tree(store, context.name, trigger, path, context.source):
+            # Until the trigger is rebuilt.
+            await anyio.sleep_forever()
 
     async def _misses_its_files(self) -> bool:
         found = await self._finds_known_files("", unchanged=False)

@@ -1,0 +1,86 @@
+"""The verbs for a tree that has moved to another path of its trigger. Its source keeps its key, and so all it has."""
+
+from collections.abc import Mapping
+
+from filecue.rules import names
+from filecue.rules.baselines import MOVED
+from filecue.store.database import Database, Transaction, Verbs, reads, writes
+from filecue.store.news import Listeners
+from filecue.store.sources import Memory
+
+# Where a source's open work names a folder by its absolute path.
+_PLACES = (
+    ("intents", "folder", ""),
+    ("intents", "destination", ""),
+    ("kept", "root", ""),
+    ("files", "root", "AND firing IN (SELECT firing FROM runs WHERE ended IS NULL UNION SELECT firing FROM intents)"),
+)
+
+
+class Relocation(Verbs):
+    def __init__(self, database: Database, listeners: Listeners) -> None:
+        super().__init__(database)
+        self._listeners = listeners
+
+    @reads
+    def sources_of(self, tx: Transaction, name: str) -> dict[str, int]:
+        """The key of each source that a trigger has ever had, by URL, the latest first."""
+        sql = "SELECT url, key FROM sources WHERE instance = ? AND trigger_name = ? ORDER BY configured DESC"
+        return {names.from_bytes(url): key for url, key in tx.rows(sql, self.database.instance, name)}
+
+    @reads
+    def root_identity(self, tx: Transaction, source: int) -> str | None:
+        return _memory(tx, source).place.identity
+
+    @reads
+    def has_claimed(self, tx: Transaction, source: int) -> bool:
+        """Whether files of this source are in a working folder, with runs that have yet to end."""
+        sql = """SELECT 1 FROM runs CROSS JOIN files USING (firing) WHERE ended IS NULL AND instance = ?
+            AND runs.source = ? AND root IS NOT NULL AND withdrawn IS NULL LIMIT 1"""
+        return bool(tx.row(sql, self.database.instance, source))
+
+    @writes
+    def relocate(
+        self, tx: Transaction, source: int, url: str, folders: Mapping[str, str], stand_in: int | None
+    ) -> None:
+        """The source's tree is now at `url`, and `folders` have moved with it.
+
+        `stand_in` is the source that was made for `url` before the tree came. It gets the URL that is dropped.
+        """
+        (dropped,) = tx.row("SELECT url FROM sources WHERE key = ?", source)
+        if stand_in is not None:
+            tx.execute("UPDATE sources SET url = ? WHERE key = ?", b"", stand_in)
+        _set_url(tx, source, names.to_bytes(url))
+        for old, new in folders.items():
+            _follow_folder(tx, source, old, new)
+        if stand_in is not None:
+            _set_url(tx, stand_in, dropped)
+            (told,) = tx.row("SELECT told_down FROM sources WHERE key = ?", stand_in)
+            tx.execute_many("UPDATE sources SET told_down = ? WHERE key = ?", [(told, source), (0, stand_in)])
+            tx.then(self._listeners.displaced, stand_in)
+            tx.tell("displaced", stand_in)
+
+
+def _memory(tx: Transaction, source: int) -> Memory:
+    return Memory.parse(tx.row("SELECT memory FROM sources WHERE key = ?", source)[0])
+
+
+def _set_url(tx: Transaction, source: int, url: bytes) -> None:
+    """Known files that aren't there make no events."""
+    memory = _memory(tx, source)
+    memory = Memory(baselines=[*memory.baselines, MOVED], targets=memory.targets)
+    tx.execute("UPDATE sources SET url = ?, memory = ? WHERE key = ?", url, memory.dump(), source)
+
+
+def _follow_folder(tx: Transaction, source: int, old: str, new: str) -> None:
+    for table, column, is_open in _PLACES:
+        found = tx.rows(f"SELECT DISTINCT {column} FROM {table} WHERE source = ? {is_open}", source)
+        paths = [names.from_bytes(path) for (path,) in found if path]
+        tx.execute_many(
+            f"UPDATE {table} SET {column} = ? WHERE source = ? AND {column} = ? {is_open}",
+            [
+                (names.to_bytes(new + path.removeprefix(old)), source, names.to_bytes(path))
+                for path in paths
+                if names.within(path, old)
+            ],
+        )
