@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -127,3 +128,50 @@ def test_asking_about_a_set_does_not_hide_its_companion_from_the_probe(filecue):
     filecue.start().wait_log("file_waiting")
     filecue.put("sets/x.csv.done")
     wait_for(lambda: "succeeded" in explain(filecue, "x.csv")["sets"], timeout=10)
+
+
+def test_a_stamped_name_leads_to_the_run_that_gave_it(filecue):
+    home, stamped = filecue.home, "x.20270102T080000Z.csv"
+    triggers = {"renamed": {"on_success": "timestamp"}, "moved": {"on_success": {"move": "done"}}}
+    filecue.configure_each(triggers, JOBS).put("renamed/x.csv", f"moved/{stamped}", f"done/{stamped}", "done/x.csv")
+    filecue.start().wait_log("file_moved", 2)
+    for count in range(3, 10):
+        filecue.put("moved/x.csv")
+        filecue.wait_log("file_moved", count)
+    filecue.wait_runs("moved", *["succeeded"] * 8)
+    for run in filecue.runs():
+        first = filecue.api("GET", "/explain", path=run["files"][0]["location"])["triggers"][0]
+        assert run["id"] in first["findings"][0]["text"]
+
+    filecue.stop()
+    filecue.put("renamed/y.csv")
+    assert f"renamed: {home}/renamed -> j\n  1 file matches\n    y.csv\n" in filecue.operate("check")
+
+
+@pytest.mark.each_store
+def test_explain_and_check_go_by_the_dates_that_count(filecue):
+    # It is about noon there, so the day doesn't change under the test.
+    zone = ZoneInfo(f"Etc/GMT{datetime.now(UTC).hour - 12:+}")
+    home, day, today = filecue.home, "{{ now.strftime('%Y%m%d') }}", f"{datetime.now(zone):%Y%m%d}"
+    triggers = {
+        "named": {"timezone": zone.key, "patterns": [f"x_{day}.csv"]},
+        "filed": {"timezone": zone.key, "path": f"filed/{day}", "on_success": {"move": f"done/{day}"}},
+        "ticking": {"patterns": ["{{ now.strftime('%H%M%S') }}"]},
+    }
+    filecue.configure_each(triggers, JOBS).put("named/x_20010203.csv", f"filed/{today}/x.csv", "filed/20010203/x.csv")
+    checked = filecue.operate("check")
+    assert f"0 files match x_{today}.csv\n" in checked
+    assert f"filed/{today} -> j\n  1 file matches\n    x.csv\n" in checked
+
+    filecue.start().wait_runs("filed", "succeeded")
+    assert explain(filecue, home / "named/x_20010203.csv")["named"]["not_selected"].endswith(f"x_{today}.csv")
+    assert explain(filecue, home / "filed/20010203/x.csv")["filed"]["not_selected"].endswith(today)
+    assert "succeeded" in explain(filecue, "x.csv")["filed"]
+    assert "succeeded" in explain(filecue, home / f"done/{today}/x.csv")["filed"]
+
+    filecue.stop()
+    missed = f"{datetime.now(UTC):%H%M%S}"
+    filecue.put(f"ticking/{missed}")
+    wait_for(lambda: f"{datetime.now(UTC):%H%M%S}" != missed)
+    assert "unseen" in explain_by_command(filecue, home / "ticking" / missed)["ticking"]
+    assert f"\n    {missed}\n" in filecue.operate("check")

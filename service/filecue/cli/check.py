@@ -35,7 +35,8 @@ def check(config: str | None, as_json: bool) -> None:
             now = "" if preview.free is None else f"; it is {preview.free:,} now"
             click.echo(f"  fires on {printable(preview.condition)}{now}")
         if preview.free is None and preview.path not in preview.unreachable:
-            click.echo(f"  {preview.matches:,} {'file matches' if preview.matches == 1 else 'files match'}")
+            matches = f"{preview.matches:,} {'file matches' if preview.matches == 1 else 'files match'}"
+            click.echo(f"  {matches} {printable(', '.join(preview.dated_patterns))}".rstrip())
         for example in preview.examples:
             click.echo(f"    {printable(example)}")
         if more := preview.matches - len(preview.examples):

@@ -2,15 +2,20 @@
 
 import asyncio
 import heapq
+import posixpath
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from itertools import islice
 
 from filecue.actions.kinds import open_actions
 from filecue.config.models import Settings
 from filecue.config.triggers import Trigger
+from filecue.operations import recalling, status
 from filecue.operations.preflight import preflight
+from filecue.operations.scene import visit
 from filecue.rules import dated, localtime, names
 from filecue.rules.schedules import Situation
+from filecue.rules.selection import Selection
 from filecue.sources import kinds
 from filecue.sources.protocol import Source, Unreachable, walk
 from filecue.store import store
@@ -25,8 +30,10 @@ class Preview:
     trigger: str
     path: str
     jobs: tuple[str, ...]
+    # As they are now, if they hold the date.
+    dated_patterns: list[str] = field(default_factory=list)
     matches: int = 0
-    # The first few by name.
+    # The first few by name, from `path`.
     examples: list[str] = field(default_factory=list)
     # What can't be read, with the reason.
     unreachable: dict[str, str] = field(default_factory=dict)
@@ -44,23 +51,31 @@ async def check(settings: Settings) -> list[Preview]:
     """Raises ConfigError or StateError."""
     async with open_actions(settings.state) as maker:
         selections = await preflight(settings, maker.make(settings.jobs))
-    await store.vet(settings.state, settings.instance)
-    wall = Clock().wall()
-    previews = [_preview(name, settings.triggers[name], path, wall) for name, path in selections]
-    sources = [
-        kinds.unwatched(dated.root_of(path), selection, settings.triggers[name])
-        for (name, path), selection in selections.items()
-    ]
-    await asyncio.gather(*map(_fill, previews, sources, (settings.triggers[name] for name, _ in selections)))
+    own: dict[tuple[str, str], dict[str, set[str]]] = {}
+    if store.can_visit_as_it_is(settings.state, await store.vet(settings.state, settings.instance)):
+        async with visit(settings) as scene:
+            for at, record in (await status.records_of(scene)).items():
+                if at in selections:
+                    trigger = settings.triggers[record.trigger]
+                    selections[at] = await recalling.selection_of(scene, trigger, record, selections[at])
+                    own[at] = await scene.store.ledger.own_files(record.key)
+    previews = await asyncio.gather(
+        *(
+            _preview(name, settings.triggers[name], path, selection, own.get((name, path), {}))
+            for (name, path), selection in selections.items()
+        )
+    )
     await kinds.disconnect()
     return previews
 
 
-def _preview(name: str, trigger: Trigger, path: str, wall: float) -> Preview:
-    schedule = trigger.schedule
+async def _preview(
+    name: str, trigger: Trigger, path: str, selection: Selection, own: Mapping[str, Set[str]]
+) -> Preview:
+    schedule, wall = trigger.schedule, Clock().wall()
     passes = schedule.passes(wall, Situation(notified=trigger.detection != "poll" and not trigger.urls))
     deadlines = trigger.expectation.deadlines(wall) if trigger.expect else iter(())
-    return Preview(
+    preview = Preview(
         name,
         dated.render(path, wall, schedule.zone),
         trigger.job,
@@ -70,21 +85,32 @@ def _preview(name: str, trigger: Trigger, path: str, wall: float) -> Preview:
         is_scheduled=bool(schedule.cron or schedule.windows),
         condition=trigger.summary if trigger.type == "condition" else None,
     )
-
-
-async def _fill(preview: Preview, source: Source, trigger: Trigger) -> None:
+    source = kinds.unwatched(dated.root_of(path), selection, trigger)
     try:
-        await source.survey()
-        if trigger.check == "free_space":
-            preview.free = trigger.condition.when.of_space(*await source.space())
-            return
-        async for listings in walk(source):
-            for listing in listings:
-                preview.matches += listing.size
-                if listing.problem:
-                    preview.unreachable[f"{source.url}/{listing.folder}"] = listing.problem
-                for page in listing.pages:
-                    first = [names.join(listing.folder, name) for name in heapq.nsmallest(_EXAMPLES, page.entries())]
-                    preview.examples = sorted(preview.examples + first)[:_EXAMPLES]
+        await _fill(preview, source, trigger, own)
     except Unreachable as error:
-        preview.unreachable[preview.path] = str(error)
+        # A dated folder that is missing is merely empty.
+        preview.path, preview.unreachable[source.url] = source.url, str(error)
+        return preview
+    if isinstance(selection, dated.DatedSelection):
+        under, patterns, _ = selection.views[-1]
+        preview.dated_patterns = list(patterns) if patterns != trigger.patterns else []
+        preview.examples = [posixpath.relpath(f"/{each}", f"/{under}") for each in preview.examples]
+    return preview
+
+
+async def _fill(preview: Preview, source: Source, trigger: Trigger, own: Mapping[str, Set[str]]) -> None:
+    """`own` has the names, by folder, that the trigger has itself given. Raises Unreachable."""
+    await source.survey()
+    if trigger.check == "free_space":
+        preview.free = trigger.condition.when.of_space(*await source.space())
+        return
+    async for listings in walk(source):
+        for listing in listings:
+            if listing.problem:
+                preview.unreachable[f"{source.url}/{listing.folder}"] = listing.problem
+            for page in listing.pages:
+                found = page.entries().keys() - own.get(listing.folder, ())
+                preview.matches += len(found)
+                first = [names.join(listing.folder, name) for name in heapq.nsmallest(_EXAMPLES, found)]
+                preview.examples = sorted(preview.examples + first)[:_EXAMPLES]

@@ -1,20 +1,21 @@
 """`explain`: finding the sources that a path belongs to, however it is spelled and wherever it has been moved."""
 
 import os
-import re
 from collections.abc import Mapping
+from functools import partial
 
 from filecue.handover.route import Route
-from filecue.operations import replies, status
+from filecue.operations import recalling, replies, status
 from filecue.operations.findings import Case
 from filecue.operations.preflight import preflight
 from filecue.operations.scene import Scene
 from filecue.rules import names, places
+from filecue.rules.dated import DatedSelection
 from filecue.store.history import SourceRecord
 from filecue.store.sources import Memory
 from filecue.system.threads import in_thread
 
-_STAMP = re.compile(r"\.\d{8}T\d{6}Z(?:-\d+)?(?=\.|/|$)")
+_DATED_FOLDERS_TRIED = 10
 
 
 async def explain(scene: Scene, path: str) -> replies.Explanation:
@@ -37,11 +38,20 @@ async def _cases(
 ) -> list[replies.TriggerExplanation]:
     found = []
     for url, route in routes:
-        for relative, is_in_source in _relatives(route, path):
-            record, mode = records.get((route.name, url)), status.mode_of(route.name, records, route.trigger)
-            explained = await Case(scene, route, relative, record, mode).explain(None if is_in_source else path)
-            if is_in_source or explained["runs"]:
-                found.append(explained)
+        record, mode = records.get((route.name, url)), status.mode_of(route.name, records, route.trigger)
+        case, inside = partial(Case, scene, route, record, mode), _in_source(route, path)
+        found += [await case(relative).explain() for relative in inside]
+        if not places.is_absolute(path):
+            continue
+        moved = [below for target in route.trigger.targets if (below := names.relative_to(path, target))]
+        is_own = any(row and row.own for row in await scene.store.ledger.rows(route.key, inside))
+        if (moved or is_own) and (
+            origin := await scene.store.history.origin(route.key, path, route.trigger.working_folder)
+        ):
+            found.append(await case(origin.path).explain_runs(origin.run))
+        else:
+            # A file that was expected there may have gone elsewhere, or not yet.
+            found += [each for below in moved if (each := await case(below).explain_runs())["runs"]]
     return found
 
 
@@ -54,17 +64,21 @@ async def _routes(scene: Scene, records: Mapping[tuple[str, str], SourceRecord])
         record = records.get((name, url))
         key, memory = (record.key, record.memory) if record else (0, Memory())
         if key not in scene.loops:
-            routes.append((url, Route.unwatched(name, scene.settings.triggers[name], url, selection, key, memory)))
+            trigger = scene.settings.triggers[name]
+            selection = await recalling.selection_of(scene, trigger, record, selection) if record else selection
+            routes.append((url, Route.unwatched(name, trigger, url, selection, key, memory)))
     return routes
 
 
-def _relatives(route: Route, path: str) -> list[tuple[str, bool]]:
-    """The path within the source, and whether it lies there rather than where the trigger moves files."""
-    if not places.is_absolute(path):
-        return [] if path.split("/")[0] in (".", "..") else [(path, True)]
-    moved = [below for target in route.trigger.targets if (below := names.relative_to(path, target))]
-    inside = names.relative_to(path, route.source.url) or route.source.relative(path)
-    # A move's target may have dated folders of its own, and a name that was taken there has a time stamp.
-    moved += [_STAMP.sub("", below) for below in moved]
-    tails = dict.fromkeys(each for below in moved for each in (below, names.split(below)[1]))
-    return [(each, False) for each in tails] + ([(inside, True)] if inside else [])
+def _in_source(route: Route, path: str) -> list[str]:
+    """What the path may be, from the source's root."""
+    if places.is_absolute(path):
+        inside = names.relative_to(path, route.source.url) or route.source.relative(path)
+        return [inside] if inside else []
+    if path.split("/")[0] in (".", ".."):
+        return []
+    views = route.selection.views if isinstance(route.selection, DatedSelection) else []
+    folders = list(dict.fromkeys(view.under for view in reversed(views) if view.under))[:_DATED_FOLDERS_TRIED]
+    if route.selection.date_folder(path):
+        return [path]
+    return [names.join(folder, path) for folder in folders] + [path] * ("/" in path or not folders)

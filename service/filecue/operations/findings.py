@@ -14,6 +14,7 @@ from filecue.rules import changes, names
 from filecue.rules.baselines import Baselines
 from filecue.rules.changes import Change, Wait, Withdraw
 from filecue.rules.companions import Pairing
+from filecue.rules.dated import DatedSelection
 from filecue.rules.templates import RenderError
 from filecue.rules.units import format_duration
 from filecue.rules.values import Row, Sight, Version
@@ -37,9 +38,9 @@ class Case:
 
     scene: Scene
     route: Route
-    path: str
     record: SourceRecord | None
     mode: str | None
+    path: str
 
     @property
     def trigger(self) -> Trigger:
@@ -49,45 +50,58 @@ class Case:
     def told(self) -> Mapping[str, Any]:
         return self.record.status if self.record else {}
 
-    async def explain(self, moved_to: str | None) -> replies.TriggerExplanation:
-        """`moved_to` is the place that was asked about, if that is where the trigger moves files."""
-        scene, route = self.scene, self.route
-        past, _ = await scene.store.history.runs(
-            Filter(paths=[(route.key, self.path)]), None, _RUNS_SHOWN, _FILES_SHOWN
-        )
-        details = [await runs.detail(scene, run) for run in past]
-        if moved_to:
-            # Not the latest run of that name, but the one that has put it there.
-            details.sort(key=lambda run: all(file["location"] != moved_to for file in run["files"]))
-        of_runs = [_of_run(details[0], route.locate(self.path))] if past else []
-        is_folder = any(each.file.subject == self.path + "/" for run in past for each in run.files)
+    async def explain(self) -> replies.TriggerExplanation:
+        route, past = self.route, await self._past(None)
+        explained = await self._of_past(past)
+        of_runs = explained["findings"]
+        if self._is_folder(past):
+            return explained
+        if not explained["selected"]:
+            why_not = _finding("not_selected", self._why_not())
+            # Each day's file stops matching once it has had its run.
+            explained["findings"] = [*of_runs, why_not] if self.trigger.is_dated else [why_not, *of_runs]
+            return explained
+        try:
+            findings = await self._of_file(past, of_runs)
+        except Unreachable as error:
+            since = f" since {timestamp(self.told['problem_since'])}" if self.told.get("problem_since") else ""
+            findings = [_finding("unreachable", f"{route.source.url} is unreachable{since}: {error}"), *of_runs]
+        if pattern := route.selection.pattern_for(self.path):
+            findings.append(_finding("selected", f'the pattern "{pattern}" matches it'))
+        explained["findings"] = findings
+        return explained
+
+    async def explain_runs(self, last: int | None = None) -> replies.TriggerExplanation:
+        """Only its runs, up to the one with this key."""
+        return await self._of_past(await self._past(last))
+
+    async def _past(self, last: int | None) -> list[RunRecord]:
+        wanted = Filter(paths=[(self.route.key, self.path)])
+        past, _ = await self.scene.store.history.runs(wanted, last and last + 1, _RUNS_SHOWN, _FILES_SHOWN)
+        return past
+
+    async def _of_past(self, past: list[RunRecord]) -> replies.TriggerExplanation:
+        route, details = self.route, [await runs.detail(self.scene, run) for run in past]
         is_stray_marker = self.trigger.unit == "folder" and "/" not in self.path
-        selected = is_folder or (route.selection.wants(self.path) and not is_stray_marker)
-        if is_folder or moved_to:
-            findings = of_runs
-        elif not selected:
-            findings = [_finding("not_selected", self._why_not()), *of_runs]
-        else:
-            try:
-                findings = await self._of_file(past, of_runs)
-            except Unreachable as error:
-                since = f" since {timestamp(self.told['problem_since'])}" if self.told.get("problem_since") else ""
-                findings = [_finding("unreachable", f"{route.source.url} is unreachable{since}: {error}"), *of_runs]
-            if pattern := route.selection.pattern_for(self.path):
-                findings.append(_finding("selected", f'the pattern "{pattern}" matches it'))
         return {
             "trigger": route.name,
             "path": route.locate(self.path),
-            "selected": selected,
-            "findings": findings,
+            "selected": self._is_folder(past) or (route.selection.wants(self.path) and not is_stray_marker),
+            "findings": [_of_run(details[0], route.locate(self.path))] if past else [],
             "runs": details,
         }
 
+    def _is_folder(self, past: list[RunRecord]) -> bool:
+        return any(each.file.subject == self.path + "/" for run in past for each in run.files)
+
     def _why_not(self) -> str:
-        reason, patterns = self.route.selection.reason_against(self.path) or "", ", ".join(self.trigger.patterns)
+        selection = self.route.selection
+        reason = selection.reason_against(self.path) or ""
+        now = selection.views[-1].patterns if isinstance(selection, DatedSelection) else self.trigger.patterns
+        patterns, when = ", ".join(now), "" if now == self.trigger.patterns else "for the present date "
         if self.trigger.unit == "folder" and reason in ("", "no pattern matches it"):
             return f"the trigger takes whole subfolders, each once it holds a marker like {patterns}; explain that"
-        return f"{reason}; the patterns are {patterns}" if "pattern" in reason else reason
+        return f"{reason}; {when}the patterns are {patterns}" if "pattern" in reason else reason
 
     async def _of_file(self, past: list[RunRecord], of_runs: list[Finding]) -> list[Finding]:
         route, store = self.route, self.scene.store

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
 from typing import NamedTuple
+from zlib import crc32
 
 from filecue.rules import localtime, names
 from filecue.rules.selection import Selection, Spec
@@ -42,6 +43,11 @@ def render(text: str, when: float, zone: tzinfo) -> str:
 
 def root_of(path: str) -> str:
     return os.path.dirname(template(path).fixed_start) if is_dated(path) else path
+
+
+def mark(source: int, patterns: Sequence[str]) -> str:
+    """The name under which a source keeps the time of its oldest view. After an edit, it doesn't look back."""
+    return f"dated {crc32(names.to_bytes(repr((source, patterns))))}"
 
 
 class View(NamedTuple):
@@ -143,7 +149,9 @@ class DatedSelection(Selection):
 
     def reason_against(self, path: str) -> str | None:
         inner, below = self._find(path)
-        return inner.reason_against(below) if inner and below else "it is not in the folder for the present date"
+        if inner and below:
+            return inner.reason_against(below)
+        return f"it is not in the folder for the present date, {self.views[-1].under}"
 
     def _find(self, path: str) -> tuple[Selection | None, str]:
         under = self.date_folder(path)

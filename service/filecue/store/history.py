@@ -11,7 +11,7 @@ from filecue.store.database import Transaction, Verbs, among, distinct, reads
 from filecue.store.sources import Memory
 
 _UNHANDLED = "state IN ('failed', 'missed') AND dismissed IS NULL"
-# How many runs one page looks through for a wildcard, which no index can serve.
+# How many runs one read looks through for a wildcard or a file's destination, which no index can serve.
 _SEARCHED_AT_ONCE = 10_000
 _MOST_BY_PATH = 2000
 _MOST_STUCK = 2000
@@ -65,6 +65,14 @@ class RunRecord(NamedTuple):
     @property
     def created(self) -> float:
         return int(self.id[:13].replace("-", ""), 16) / 1000
+
+
+class Origin(NamedTuple):
+    """Where a file that has been moved came from."""
+
+    path: str
+    # The key of the last run that had it.
+    run: int
 
 
 class SourceRecord(NamedTuple):
@@ -267,6 +275,30 @@ class History(Verbs):
             FileRecord(holdings.parse(*held), withdrawn, disposed, location and names.from_bytes(location), obstacle)
             for withdrawn, disposed, location, obstacle, *held in found
         ]
+
+    async def origin(self, source: int, place: str, working_folder: str | None) -> Origin | None:
+        """Of the file that was last moved or claimed to this absolute path."""
+        found, before = None, None
+        while not found and before != 0:
+            found, before = await self._search_origin(source, place, working_folder or "", before)
+        return found
+
+    @reads
+    def _search_origin(
+        self, tx: Transaction, source: int, place: str, working_folder: str, before: int | None
+    ) -> tuple[Origin | None, int]:
+        """Also returns the firing below which the search goes on, or 0."""
+        (last,) = tx.row("SELECT coalesce(max(key), 0) FROM firings WHERE key < ?", before or 2**62)
+        first = max(last - _SEARCHED_AT_ONCE, 0)
+        claimed_as = names.to_bytes(names.relative_to(place, working_folder) or "")
+        found = tx.row(
+            f"""SELECT (SELECT max(key) FROM runs WHERE firing = files.firing), {holdings.COLUMNS} FROM files
+            WHERE firing BETWEEN ? AND ? AND source = ?
+            AND (location = ? OR (location IS NULL AND root = ? AND claimed_as IN (?, ?)))
+            ORDER BY firing DESC LIMIT 1""",
+            *(first, last, source, *map(names.to_bytes, (place, working_folder)), claimed_as, claimed_as + b"/"),
+        )
+        return Origin(holdings.parse(*found[1:]).subject.rstrip("/"), found[0]) if found else None, first
 
     @reads
     def attempts(self, tx: Transaction, run: int) -> list[tuple[int, float, float, str, str, bytes]]:

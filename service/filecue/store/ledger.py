@@ -112,6 +112,14 @@ class Ledger(FiringVerbs):
         }
 
     @reads
+    def own_files(self, tx: Transaction, source: int) -> dict[str, set[str]]:
+        """By folder, the names of the files that the trigger's own disposal has put there."""
+        found: dict[str, set[str]] = {}
+        for folder, name in tx.rows("SELECT folder, name FROM ledger WHERE source = ? AND own = 1", source):
+            found.setdefault(names.from_bytes(folder), set()).add(names.from_bytes(name))
+        return found
+
+    @reads
     def has_own(self, tx: Transaction, source: int, folders: Collection[str]) -> bool:
         """Whether the trigger's own disposal has put a file into one of these folders."""
         sql = f"SELECT 1 FROM ledger WHERE source = ? AND own = 1 AND folder IN ({among(folders)})"

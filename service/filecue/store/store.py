@@ -93,6 +93,14 @@ async def vet(state: str, instance: str) -> int:
         return await database.vet()
 
 
+def can_visit_as_it_is(state: str, version: int) -> bool:
+    """Whether a state of this format needs neither making nor migrating, nor rights that this user lacks."""
+    if states.is_url(state):
+        return bool(version)
+    paths = state, os.path.dirname(os.path.realpath(state))
+    return version == len(statefile.migrations()) and all(os.access(each, os.W_OK) for each in paths)
+
+
 @asynccontextmanager
 async def _committing(database: Committer) -> AsyncIterator[None]:
     async with anyio.create_task_group() as tasks:

@@ -43,6 +43,11 @@ class Timetable(FiringVerbs):
     def mark(self, tx: Transaction, sources: Collection[int], name: str, time: float) -> None:
         tx.execute_many(_MARK, [(source, name, time) for source in sources])
 
+    @reads
+    def marked(self, tx: Transaction, source: int, name: str) -> float | None:
+        found = tx.row("SELECT time FROM marks WHERE source = ? AND name = ?", source, name)
+        return found[0] if found else None
+
     @writes
     def recall_arrivals(self, tx: Transaction, sources: Collection[int], since: float, most: int) -> None:
         for source in sources:

@@ -3,9 +3,7 @@
 A view is let go of only when a whole pass has been made after its end, and none of its files is still on its way.
 """
 
-from zlib import crc32
-
-from filecue.rules import names
+from filecue.rules import dated
 from filecue.rules.dated import DatedSelection, View
 from filecue.rules.templates import RenderError
 from filecue.triggers.loop import PollLoop
@@ -17,9 +15,7 @@ class Turning:
         self._loop = loop
         self._selection = loop.context.selection
         self.next_step = self._selection.dates.next_step
-        # After an edit, it doesn't look back.
-        described = repr((loop.context.key, loop.context.trigger.patterns))
-        self.mark = f"dated {crc32(names.to_bytes(described))}"
+        self.mark = dated.mark(loop.context.key, loop.context.trigger.patterns)
         # The views in order, each with a time at which it held.
         self._views: dict[View, float] = {}
         self._sampled = 0.0
