@@ -11,13 +11,13 @@ from filecue.operations.replies import SourceStatus, TriggerState, TriggerStatus
 from filecue.operations.scene import Scene
 from filecue.rules import localtime
 from filecue.store.history import SourceRecord
+from filecue.triggers.loop import MOST_SHOWN
 
 # Up to this many rows the ledger is counted; past it, the last pass's count is near enough.
 _COUNTED = 2000
 _BY_WEIGHT: Sequence[TriggerState] = ("offline", "paused", "unreachable", "checking", "sleeping", "ended")
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)
 _MOST_BUCKETS = 100
-_WAITING_SHOWN = 10
 
 
 class _BySource(NamedTuple):
@@ -158,7 +158,7 @@ def _source(
         "problem": told.get("problem"),
         "problem_since": optional_time(told.get("problem_since")),
         "unreadable": told.get("unreadable", {}),
-        "waiting": dict(islice(waiting.items(), _WAITING_SHOWN)),
+        "waiting": dict(islice(waiting.items(), MOST_SHOWN)),
         "value": told.get("value"),
         "replica": known.watchers.get(key),
     }

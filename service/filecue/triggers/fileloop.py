@@ -13,12 +13,11 @@ from filecue.store.database import StateError
 from filecue.store.news import Release
 from filecue.triggers.context import Context
 from filecue.triggers.files import FileTracker
-from filecue.triggers.loop import PollLoop, Shared
+from filecue.triggers.loop import MOST_SHOWN, PollLoop, Shared
 from filecue.triggers.scanner import Scanner
 from filecue.triggers.standing import Standing
 
 _HINTS_AT_ONCE = 1024
-_WAITING_SHOWN = 10
 _SLACK = 0.5
 
 
@@ -62,7 +61,7 @@ class FileLoop(PollLoop):
     def status(self) -> dict[str, Any]:
         status = super().status()
         with suppress(StateError):
-            status["waiting"] = self.tracker.settling.waiting(_WAITING_SHOWN)
+            status["waiting"] = self.tracker.settling.waiting(MOST_SHOWN)
         return status
 
     def change_of(self, path: str) -> Change | None:

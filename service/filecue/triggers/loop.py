@@ -18,6 +18,9 @@ from filecue.triggers.account import Account
 from filecue.triggers.context import Context
 from filecue.triggers.standing import Standing
 
+# How many waiting files, and how many unreadable folders, a source's status names.
+MOST_SHOWN = 10
+
 
 @dataclass
 class Shared:
@@ -195,7 +198,7 @@ class PollLoop(ABC):
             "settling": self.settling,
             "open_files": source.open_files(),
             "problem": self.problem,
-            "unreadable": dict(islice(self.unread.items(), 10)),
+            "unreadable": dict(islice(self.unread.items(), MOST_SHOWN)),
             **({"next_pass": upcoming, "next_pass_reason": why} if upcoming < math.inf else {}),
         }
 

@@ -12,13 +12,12 @@ from typing import NamedTuple
 from filecue.rules import names
 from filecue.sources.local import packed
 from filecue.sources.local.tree import Tree
+from filecue.sources.local.versions import TICK
 from filecue.system import mounts
 
 # For a larger folder, the saving is not worth the memory.
 MOST_ENTRIES = 16
 _TRUSTED = frozenset({"ext2", "ext3", "ext4", "xfs", "btrfs", "tmpfs"})
-# For so long, they may go on giving the same time.
-_TICK = 0.05
 # Then all is read again, and the folders that have gone are forgotten.
 _LIFETIME = 3600.0
 # In bytes, for one source. Folders past it are read each time.
@@ -72,7 +71,7 @@ class SteadyFolders:
         if seen != stamp and (seen is not None or self._has_room()):
             self._sighted[folder] = stamp, now
         # Its age by the wall clock would say nothing after a jump.
-        return stamp if seen == stamp and now - since > _TICK else None
+        return stamp if seen == stamp and now - since > TICK else None
 
     def end_sighting(self, folder: str) -> None:
         self._sighted.pop(folder, None)

@@ -13,6 +13,8 @@ from filecue.sources.local.overlap import Helpers
 
 # Stands for a version that can't be read, and equals none that can; a closer look finds the reason.
 UNREADABLE = (-1, 0, 0)
+# For so many seconds, a file system with exact times may go on giving the same one.
+TICK = 0.05
 
 # Names joined by `/`, and their versions. It is plain data, which can be hashed and marshalled.
 Batch = tuple[str, bytes | tuple[Triple, ...]]

@@ -14,6 +14,7 @@ from filecue.rules.selection import Selection
 from filecue.sources.hints import Hints
 from filecue.sources.local import syscalls
 from filecue.sources.local.calls import Call
+from filecue.sources.local.versions import TICK
 from filecue.sources.local.writers import Writers
 from filecue.system import logs
 from filecue.system.mounts import Mount
@@ -118,7 +119,7 @@ class Watcher:
         """A folder's time is coarse, so a change just after a listing may not move it. List it once more."""
         now = time.monotonic()
         mtime = stamp[2]
-        tick = 0.05 if mtime % 10**9 else 2.05
+        tick = TICK if mtime % 10**9 else 2 + TICK
         seen, since = self._unsteady.pop(folder, (None, now))
         if seen == stamp:
             steady = now - since > tick
