@@ -63,7 +63,7 @@ async def one_pass(source, detail="versions"):
 
 async def steadied(source):
     await one_pass(source)
-    await asyncio.sleep(2 * steady._TICK)
+    await asyncio.sleep(2 * steady.TICK)
     await one_pass(source)
     return source
 
