@@ -1,13 +1,14 @@
 import hashlib
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.service import HOLD, wait_for
+from tests.support.service import HOLD, has_ended, wait_for
 
 
 def overlap(filecue):
@@ -148,11 +149,60 @@ def test_a_background_process_never_writes_into_a_later_run(filecue):
     assert [run["output"] == run["run_id"] + "\n" for run in filecue.wait_log("run_succeeded", 2)] == [True, True]
 
 
+def test_output_survives_a_script_that_opens_it_anew(filecue):
+    script = "echo one; echo two >/dev/stderr; echo three | tee /dev/stderr >/dev/null; echo four >&2"
+    filecue.deliver("a", "b")
+    assert filecue.configure({"command": ["sh", "-c", script]}).once() == 0
+    assert [run["output"] for run in filecue.log("run_succeeded")] == ["one\ntwo\nthree\nfour\n"] * 2
+
+
+def parent_of(pid):
+    return int(subprocess.check_output(["ps", "-o", "ppid=", str(pid)]))
+
+
+def test_a_background_process_can_write_on_after_the_service_has_stopped(filecue):
+    script = f"echo $PPID >launcher; ({HOLD}; head -c 5000000 /dev/zero && touch written) &"
+    filecue.deliver("a")
+    assert filecue.configure({"command": ["sh", "-c", script]}).once() == 0
+    filecue.release()
+    wait_for((filecue.home / "written").exists)
+    wait_for(lambda: has_ended((filecue.home / "launcher").read_text().strip()))
+    assert sum(path.stat().st_size for path in filecue.home.glob("filecue.db-work/*.out")) == 0
+
+
+@pytest.mark.parametrize("with_launcher", [False, True])
+def test_what_a_command_writes_after_a_crash_is_kept(filecue, with_launcher):
+    script = f"echo $PPID >launcher; echo before; {HOLD}; seq 30000; echo after; touch written"
+    filecue.deliver("a")
+    filecue.configure({"command": ["sh", "-c", script], "on_interrupt": "fail", "max_output": "1MiB"}).start()
+    wait_for(lambda: any(path.stat().st_size for path in filecue.home.glob("filecue.db-work/*.out")))
+    filecue.kill()
+    if with_launcher:
+        os.kill(int((filecue.home / "launcher").read_text()), signal.SIGKILL)
+    filecue.release()
+    if not with_launcher:
+        wait_for((filecue.home / "written").exists)
+    assert filecue.once() == 1
+    ((output,),) = filecue.query("SELECT output FROM attempts WHERE number = 1")
+    assert output.decode().split() == ["before", *map(str, range(1, 30001)), "after"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process adopt its descendants")
+def test_the_launcher_itself_waits_for_what_a_command_leaves(filecue):
+    script = f"echo $PPID >launcher; ({HOLD}) & echo $! >child"
+    filecue.deliver("a")
+    filecue.configure({"command": ["sh", "-c", script]}).start().wait_log("run_succeeded")
+    launcher, child = (int((filecue.home / name).read_text()) for name in ("launcher", "child"))
+    assert parent_of(child) == launcher
+    filecue.release()
+    wait_for(lambda: not Path(f"/proc/{child}").exists())
+
+
 def test_spool_files_do_not_pile_up_over_restarts(filecue):
     for name in "abc":
         filecue.deliver(name)
         assert filecue.once() == 0
-    assert len(list(filecue.home.glob("filecue.db-work/*.out"))) <= 1
+    assert len({path.name.partition(".")[0] for path in filecue.home.glob("filecue.db-work/*.out*")}) <= 1
 
 
 def test_a_program_that_cannot_start_keeps_its_runs_waiting(filecue):
@@ -256,12 +306,10 @@ def test_a_queued_file_that_is_removed_and_delivered_again_runs_once(filecue):
     assert [name for _, name, _ in filecue.seen()] == ["a", "b"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_killed_launcher_is_replaced_and_its_attempt_is_waited_for(filecue):
     filecue.deliver("a")
     (first,) = filecue.configure(filecue.recorder(HOLD)).start().wait_attempts(1)
-    launcher = int(Path(f"/proc/{first['pid']}/stat").read_text().rpartition(")")[2].split()[1])
-    os.kill(launcher, signal.SIGKILL)
+    os.kill(parent_of(first["pid"]), signal.SIGKILL)
     filecue.wait_log("run_started")
     filecue.release()
     filecue.wait_log("run_succeeded")

@@ -10,16 +10,12 @@ from itertools import cycle
 
 from tests.support.remotes import fill
 from tests.support.replicas import marking
-from tests.support.service import HOLD, wait_for
+from tests.support.service import HOLD, has_ended, wait_for
 
 pytest_plugins = ["tests.support.remotes"]
 
 # It fails if another attempt still runs.
 ALONE = f"exec 9>lock; flock -n 9 || exit 1; {HOLD}"
-
-
-def has_ended(pid):
-    return subprocess.run(["ps", "-o", "stat=", pid], capture_output=True).stdout[:1] in (b"", b"Z")
 
 
 def test_ten_thousand_files_while_replicas_are_killed_and_frozen_and_the_database_crashes(shaky_fleet):

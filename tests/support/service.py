@@ -55,6 +55,10 @@ def json_lines(path):
     return [json.loads(line) for line in text[: text.rfind("\n") + 1].splitlines()]
 
 
+def has_ended(pid):
+    return subprocess.run(["ps", "-o", "stat=", pid], capture_output=True).stdout[:1] in (b"", b"Z")
+
+
 def shell(script, **keys):
     """A job that starts much faster than the recorder. It runs in the installation's home."""
     return {"command": ["sh", "-c", script]} | keys

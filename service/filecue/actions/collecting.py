@@ -33,7 +33,7 @@ class Collector:
         with suppress(OSError):
             length, offset = spool.tail()
             if length + offset:
-                async with aiofiles.open(spool.descriptor, "rb", closefd=False) as file:
+                async with aiofiles.open(spool.file, "rb", closefd=False) as file:
                     await file.seek(offset)
                     spool.keep(await file.read(length), offset)
         spool.release()

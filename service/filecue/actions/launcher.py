@@ -2,8 +2,8 @@
 
 The service sends the launcher one socket for each job, and it forks to serve that: a program on a mount
 that hangs holds up no other job. A socket's first message sets the job up. After that come `start` and
-`cancel`, and back goes each run's id with its result. They end with the service, and
-leave running commands to the next one. There may be many of them, so they import little.
+`cancel`, and back goes each run's id with its result. When the service ends, they
+leave running commands to the next one, and only pour their output. There may be many of them, so they import little.
 """
 
 import ctypes
@@ -19,12 +19,14 @@ from contextlib import suppress
 
 from filecue.actions import groups
 from filecue.actions.frames import frame, take_frames
+from filecue.actions.pipes import Pipes
 from filecue.actions.spawning import Spawner
 from filecue.actions.spool import TRIM_SECONDS, Spool
 from filecue.actions.spools import Spools, no_room
 
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _RESET_ON_FORK = 1
+_SET_CHILD_SUBREAPER = 36
 _SLICE_NANOSECONDS = 100_000
 
 
@@ -42,26 +44,33 @@ class _Job:
         self._attempts: dict[int, _Attempt] = {}
         self._exits: dict[int, int] = {}
         self._spools: Spools | None = None
+        self._events = select.poll()
+        self._pipes = Pipes(self._events)
 
     def serve(self) -> None:
         signals, wake_up = os.pipe()
         os.set_blocking(wake_up, False)
         signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        events = select.poll()
-        events.register(self._channel, select.POLLIN)
-        events.register(signals, select.POLLIN)
+        for each in self._channel, signals:
+            self._events.register(each, select.POLLIN)
+        with suppress(ConnectionError):
+            self._follow_orders(signals)
+        for each in self._channel, signals:
+            self._events.unregister(each)
+        self._see_the_rest_out()
+
+    def _follow_orders(self, signals: int) -> None:
         received = bytearray()
         next_trim = 0.0
         while True:
             patience = groups.POLL_SECONDS if self._exits else TRIM_SECONDS
-            for descriptor, _ in events.poll(patience * 1000 if self._attempts else None):
-                data = os.read(descriptor, 1 << 16)
-                if not data:
-                    if self._spools:
-                        self._spools.close()
+            for descriptor, _ in self._events.poll(patience * 1000 if self._attempts else None):
+                if descriptor in self._pipes.by_reader:
+                    self._pipes.pour(descriptor)
+                elif not (data := os.read(descriptor, 1 << 16)):
                     return
-                if descriptor != signals:
+                elif descriptor != signals:
                     received += data
             self._reap()
             for verb, *arguments in take_frames(received):
@@ -71,8 +80,23 @@ class _Job:
                 for attempt in self._attempts.values():
                     attempt.spool.trim()
 
+    def _see_the_rest_out(self) -> None:
+        """The service has gone. What still runs has its locks to itself, and needs its output poured."""
+        self._channel.close()
+        for attempt in self._attempts.values():
+            os.close(attempt.spool.descriptor)
+        if self._spools:
+            self._spools.close()
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        os.chdir("/")
+        while self._pipes.by_reader:
+            for reader, _ in self._events.poll():
+                self._pipes.pour(reader)
+
     def set_up(self, cwd: str, environment: dict[str, str], spool_folder: str, limit: int) -> None:
-        self._spool_folder, self._spools = spool_folder, Spools(spool_folder, limit)
+        # Elsewhere `/dev/stderr` is the descriptor itself, and a pipe takes no lock.
+        pipes = self._pipes if sys.platform == "linux" else None
+        self._spool_folder, self._spools = spool_folder, Spools(spool_folder, limit, pipes)
         self._spawner = Spawner(cwd, environment)
 
     def start(self, run_id: str, words: list[str], environment: dict[str, str], run: bytes) -> None:
@@ -84,7 +108,7 @@ class _Job:
                 # If the service has died, the next may already have looked for this lock and found none.
                 if self._hang_up.poll(0):
                     spool.release()
-                    raise SystemExit
+                    raise ConnectionResetError
                 try:
                     pid = self._spawner.spawn(words, environment, stdin, spool.descriptor)
                 except (OSError, ValueError) as error:
@@ -103,8 +127,10 @@ class _Job:
                 attempt.group.cancel(force=force)
 
     def _reap(self) -> None:
-        while len(self._exits) < len(self._attempts) and (waited := os.waitpid(-1, os.WNOHANG))[0]:
-            self._exits[waited[0]] = os.waitstatus_to_exitcode(waited[1])
+        with suppress(ChildProcessError):
+            while (waited := os.waitpid(-1, os.WNOHANG))[0]:
+                if waited[0] in self._attempts:
+                    self._exits[waited[0]] = os.waitstatus_to_exitcode(waited[1])
         replies, ended = b"", []
         for pid, status in list(self._exits.items()):
             attempt = self._attempts[pid]
@@ -118,11 +144,13 @@ class _Job:
             outcome = ("failed", groups.describe_exit(status)) if status else ("succeeded", "")
             replies += frame(attempt.run_id, *outcome, spool.output())
             ended.append(spool)
-        if replies:
-            self._channel.sendall(replies)
-        # While the service commits.
-        for spool in ended:
-            spool.release()
+        try:
+            if replies:
+                self._channel.sendall(replies)
+        finally:
+            # While the service commits.
+            for spool in ended:
+                spool.release()
 
 
 def _input_file(folder: str, content: bytes) -> int:
@@ -165,6 +193,12 @@ def _ask_for_short_slices() -> None:
         ctypes.CDLL(None).syscall(number, 0, attributes, 0)
 
 
+def _adopt_descendants() -> None:
+    """A process group isn't gone until its dead have been waited for, which not every init does at once."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
 def main() -> None:
     # A supervisor may signal all of the service's processes; these must outlast the draining.
     signal.signal(signal.SIGTERM, lambda *_: None)
@@ -176,6 +210,7 @@ def main() -> None:
                     control.close()
                     channel.set_inheritable(False)
                     _ask_for_short_slices()
+                    _adopt_descendants()
                     return _Job(channel).serve()
     return None
 

@@ -2,17 +2,22 @@
 
 import asyncio
 import os
+import time
 from contextlib import suppress
 from glob import glob
 
 from filecue.actions import spools
 from filecue.actions.collecting import Collector
-from filecue.actions.groups import signal_group
-from filecue.actions.spool import Spool, lock, open_file
+from filecue.actions.groups import POLL_SECONDS, signal_group
+from filecue.actions.locks import lock, open_file
+from filecue.actions.pipes import Pipe, pipe_of
+from filecue.actions.spool import Spool
 from filecue.rules.runs import Result
 from filecue.system.threads import in_thread
 
 _CHECK_SECONDS = 0.1
+# For the earlier launcher to pour the last of the output.
+_POUR_SECONDS = 1.0
 
 
 class Orphan:
@@ -31,8 +36,7 @@ class Orphan:
     def _is_locked(self) -> bool:
         try:
             if not self._spool:
-                path = spools.find(self._folder, self._run_id)
-                self._spool = Spool(path, open_file(path), self._limit)
+                self._spool = _open(spools.find(self._folder, self._run_id), self._limit)
             return not lock(self._spool.descriptor)
         except OSError as error:
             return not isinstance(error, FileNotFoundError)
@@ -40,9 +44,10 @@ class Orphan:
     def holders(self) -> list[int]:
         """Its command and those that have the lock, as far as /proc shows them. Reading the output doesn't count."""
         found = set(self._leaders())
-        for link in glob("/proc/[0-9]*/fd/*") if self._spool else ():
+        locked = self._spool and (self._spool.pipe or self._spool).path
+        for link in glob("/proc/[0-9]*/fd/*") if locked else ():
             with suppress(OSError):
-                if self._spool and os.readlink(link) == self._spool.path:
+                if os.readlink(link) == locked:
                     with open(link.replace("/fd/", "/fdinfo/")) as details:
                         if "FLOCK" in details.read():
                             found.add(int(link.split("/")[2]))
@@ -63,7 +68,13 @@ class Orphan:
     async def wait(self) -> Result:
         while self._is_locked() and not self._spool:  # noqa: ASYNC110
             await asyncio.sleep(_CHECK_SECONDS)
-        output = (await Collector().collect(self._spool, self._ended()))[1] if self._spool else b""
+        spool, output = self._spool, b""
+        try:
+            if spool:
+                _, output = await Collector().collect(spool, self._ended(spool.pipe))
+        finally:
+            if spool and spool.pipe:
+                os.close(spool.file)
         return Result("interrupted", "the service ended while it ran", output)
 
     def cancel(self, *, force: bool) -> None:
@@ -74,6 +85,24 @@ class Orphan:
 
         in_thread(signal)
 
-    async def _ended(self) -> None:
-        while await self.lives():  # noqa: ASYNC110 (a blocking flock couldn't be cancelled)
+    async def _ended(self, pipe: Pipe | None) -> None:
+        # A blocking flock couldn't be cancelled.
+        while await self.lives():
+            if pipe:
+                pipe.pour()
             await asyncio.sleep(_CHECK_SECONDS)
+        until = time.monotonic() + _POUR_SECONDS
+        while pipe and pipe.pour() and time.monotonic() < until:  # noqa: ASYNC110
+            await asyncio.sleep(POLL_SECONDS)
+
+
+def _open(path: str, limit: int) -> Spool:
+    file = open_file(path)
+    try:
+        pipe = Pipe(pipe_of(path), file)
+    except FileNotFoundError:
+        return Spool(path, file, limit)
+    except OSError:
+        os.close(file)
+        raise
+    return Spool(path, pipe.reader, limit, pipe=pipe)

@@ -1,14 +1,15 @@
 """An attempt's file: it takes the job's output, and its lock shows that the attempt still lives.
 
 The lock is taken before the job starts and is inherited, so it outlasts a `kill -9` of the service for
-exactly as long as the job's processes do. Output goes to a file, not a pipe, so that they can go on.
+exactly as long as the job's processes do. Where a pipe leads to the file, the job has that, and the lock is on it.
 """
 
 import ctypes
-import fcntl
 import os
 from collections.abc import Callable
 from contextlib import suppress
+
+from filecue.actions.pipes import Pipe, pipe_of
 
 TRIM_SECONDS = 0.1
 _SLACK = 1024**2
@@ -16,21 +17,10 @@ _PUNCH_HOLE_KEEP_SIZE = 0x3
 _libc = ctypes.CDLL(None)
 
 
-def open_file(path: str, flags: int = 0) -> int:
-    return os.open(path, os.O_RDWR | os.O_APPEND | flags, 0o600)
-
-
-def lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def discard(path: str) -> None:
-    with suppress(OSError):
-        os.unlink(path)
+    for each in pipe_of(path), path:
+        with suppress(OSError):
+            os.unlink(each)
 
 
 def _punch_hole(descriptor: int, length: int) -> bool:
@@ -41,9 +31,14 @@ def _punch_hole(descriptor: int, length: int) -> bool:
 
 
 class Spool:
-    def __init__(self, path: str, descriptor: int, limit: int, release: Callable[[str], None] = discard) -> None:
+    def __init__(
+        self, path: str, descriptor: int, limit: int, release: Callable[[str], None] = discard, pipe: Pipe | None = None
+    ) -> None:
+        """`descriptor` is the one for the lock: of the pipe if there is one, and otherwise of the file."""
         self.path = path
         self.descriptor = descriptor
+        self.pipe = pipe
+        self.file = pipe.file if pipe else descriptor
         self._limit = limit
         self._release = release
         self._kept = b""
@@ -51,7 +46,7 @@ class Spool:
 
     def tail(self) -> tuple[int, int]:
         """The length and the offset of the part that is worth keeping."""
-        size = os.fstat(self.descriptor).st_size
+        size = os.fstat(self.file).st_size
         return min(size, self._limit), max(size - self._limit, 0)
 
     def keep(self, tail: bytes, offset: int) -> None:
@@ -63,16 +58,18 @@ class Spool:
         with suppress(OSError):
             _, offset = self.tail()
             # Emptying the file loses what the job writes at that moment, so it is the last resort.
-            if offset > _SLACK and not _punch_hole(self.descriptor, offset):
+            if offset > _SLACK and not _punch_hole(self.file, offset):
                 self.empty()
 
     def empty(self) -> None:
         """Take the output's end into memory."""
         with suppress(OSError):
+            if self.pipe:
+                self.pipe.pour()
             length, offset = self.tail()
             if length + offset:
-                self.keep(os.pread(self.descriptor, length, offset), offset)
-                os.ftruncate(self.descriptor, 0)
+                self.keep(os.pread(self.file, length, offset), offset)
+                os.ftruncate(self.file, 0)
 
     def release(self) -> None:
         """The attempt is over."""

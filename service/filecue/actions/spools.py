@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from filecue.actions.spool import Spool, discard, lock, open_file
+from filecue.actions.locks import open_locked
+from filecue.actions.pipes import Pipe, Pipes
+from filecue.actions.spool import Spool, discard
 
 _INDEX = ".runs"
 _ID_LENGTH = 36
@@ -23,18 +25,19 @@ def no_room(folder: str, error: OSError) -> str:
 
 
 class Spools:
-    def __init__(self, folder: str, limit: int) -> None:
+    def __init__(self, folder: str, limit: int, pipes: Pipes | None = None) -> None:
         self._name = f"{folder}/{os.urandom(8).hex()}"
         self._limit = limit
+        self._pipes = pipes
         self._index: int | None = None
         # Numbers that no attempt has. Those in `_idle` have an empty file, which is open and locked.
-        self._idle: dict[int, int] = {}
+        self._idle: dict[int, tuple[int, Pipe | None]] = {}
         self._free = [0]
         self._numbers = 1
 
     def take(self, run_id: str) -> Spool:
-        number, descriptor = self._idle.popitem() if self._idle else self._make()
-        spool = Spool(_path(self._name, number), descriptor, self._limit, partial(self._give_back, number))
+        number, (descriptor, pipe) = self._idle.popitem() if self._idle else self._make()
+        spool = Spool(_path(self._name, number), descriptor, self._limit, partial(self._give_back, number, pipe), pipe)
         try:
             self._label(number, run_id)
         except OSError:
@@ -45,7 +48,7 @@ class Spools:
     def close(self) -> None:
         is_unused = len(self._idle) + len(self._free) == self._numbers
         while self._idle:
-            number, descriptor = self._idle.popitem()
+            number, (descriptor, _) = self._idle.popitem()
             Spool(_path(self._name, number), descriptor, 0).release()
         if self._index is not None:
             os.close(self._index)
@@ -53,39 +56,41 @@ class Spools:
             if is_unused:
                 discard(self._name + _INDEX)
 
-    def _make(self) -> tuple[int, int]:
+    def _make(self) -> tuple[int, tuple[int, Pipe | None]]:
         if not self._free:
             self._free.append(self._numbers)
             self._numbers += 1
-        descriptor = open_file(_path(self._name, self._free[-1]), os.O_CREAT | os.O_TRUNC)
-        if not lock(descriptor):
-            os.close(descriptor)
-            raise BlockingIOError(0, "an earlier attempt still holds them")
-        return self._free.pop(), descriptor
+        path = _path(self._name, self._free[-1])
+        discard(path)
+        file = open_locked(path, os.O_CREAT | os.O_TRUNC)
+        return self._free.pop(), (self._pipes and self._pipes.make(path, file)) or (file, None)
 
     def _label(self, number: int, run_id: str) -> None:
         if self._index is None:
             self._index = os.open(self._name + _INDEX, os.O_WRONLY | os.O_CREAT, 0o600)
         os.pwrite(self._index, f"{run_id:{_ID_LENGTH}}\n".encode(), number * (_ID_LENGTH + 1))
 
-    def _give_back(self, number: int, path: str) -> None:
+    def _give_back(self, number: int, pipe: Pipe | None, path: str) -> None:
         with suppress(OSError):
             self._label(number, "")
             if len(self._idle) < _MOST_IDLE:
-                self._idle[number] = _reopen(path)
+                self._idle[number] = _reopen(path, pipe), pipe
                 return
+        if pipe:
+            pipe.is_kept = False
         discard(path)
         self._free.append(number)
 
 
-def _reopen(path: str) -> int:
-    """Raises if a job's background process still has the file, and might write to it."""
-    descriptor = open_file(path)
+def _reopen(path: str, pipe: Pipe | None) -> int:
+    """Raises if a job's background process still has it."""
+    if pipe and pipe.pour():
+        raise BlockingIOError
+    descriptor = open_locked(pipe.path if pipe else path)
+    file = pipe.file if pipe else descriptor
     try:
-        if not lock(descriptor):
-            raise BlockingIOError
-        if os.lseek(descriptor, 0, os.SEEK_END):
-            os.ftruncate(descriptor, 0)
+        if os.lseek(file, 0, os.SEEK_END):
+            os.ftruncate(file, 0)
     except OSError:
         os.close(descriptor)
         raise
