@@ -1,14 +1,13 @@
 import hashlib
 import os
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.service import HOLD, has_ended, wait_for
+from tests.support.service import HOLD, has_ended, parent_of, wait_for
 
 
 def overlap(filecue):
@@ -154,10 +153,6 @@ def test_output_survives_a_script_that_opens_it_anew(filecue):
     filecue.deliver("a", "b")
     assert filecue.configure({"command": ["sh", "-c", script]}).once() == 0
     assert [run["output"] for run in filecue.log("run_succeeded")] == ["one\ntwo\nthree\nfour\n"] * 2
-
-
-def parent_of(pid):
-    return int(subprocess.check_output(["ps", "-o", "ppid=", str(pid)]))
 
 
 def test_a_background_process_can_write_on_after_the_service_has_stopped(filecue):

@@ -10,7 +10,7 @@ from itertools import cycle
 
 from tests.support.remotes import fill
 from tests.support.replicas import marking
-from tests.support.service import HOLD, has_ended, wait_for
+from tests.support.service import HOLD, has_ended, parent_of, wait_for
 
 pytest_plugins = ["tests.support.remotes"]
 
@@ -195,6 +195,47 @@ def test_a_replica_that_is_cut_off_ends_its_job_first_and_joins_again(fleet):
     assert len(a.log("lease_in_doubt")) == len(a.log("lease_lost")) == 1
 
 
+def test_a_frozen_replicas_jobs_have_ended_before_another_takes_them_over(fleet):
+    command = marking(f"trap '' TERM; {ALONE}")
+    call = f"subprocess.run({command['command']!r}, cwd='apart', check=True)"
+    (fleet.home.home / "tasks.py").write_text(f"import subprocess\ndef job(run): {call}")
+    apart = fleet.home.home / "apart"
+    apart.mkdir()
+    for name in "marks", "go":
+        (apart / name).symlink_to(f"../{name}")
+    triggers = {"t": {"job": "j"}, "u": {"job": "k"}}
+    home = fleet.home.configure_each(triggers, {"j": command, "k": {"python": "tasks:job"}})
+    (a,) = fleet.start("a")
+    home.put("t/1", "u/1")
+    fleet.wait_marks(2)
+    fleet.start("b")
+    a.process.send_signal(signal.SIGSTOP)
+    fleet.wait_marks(4)
+    home.release()
+    fleet.wait_done(2)
+    assert len(fleet.marks("-")) == 2
+
+
+def test_a_job_that_was_ended_in_a_freeze_is_interrupted_and_one_that_had_finished_stands(fleet):
+    (fleet.home.home / "tasks.py").write_text(
+        "import os, time\ndef job(run):\n    print('+', run.id, os.getpid(), file=open('marks', 'a'), flush=True)\n"
+        "    time.sleep(600 if run.attempt == 1 else 0)"
+    )
+    stubborn = marking("trap 'exit 0' TERM; [ $TRIGGER_ATTEMPT = 2 ] || sleep 600")
+    jobs = {"quick": marking(HOLD), "stubborn": stubborn, "function": {"python": "tasks:job"}}
+    home = fleet.home.configure_each({name: {"job": name} for name in jobs}, jobs)
+    (a,) = fleet.start("a")
+    home.put(*(f"{name}/1" for name in jobs))
+    pids = [mark[1] for mark in fleet.wait_marks(3)]
+    a.process.send_signal(signal.SIGSTOP)
+    home.release()
+    wait_for(lambda: all(map(has_ended, pids)) or time.sleep(0.1))
+    a.process.send_signal(signal.SIGCONT)
+    fleet.wait_done(3)
+    assert sorted(line["job"] for line in a.log("attempt_interrupted")) == ["function", "stubborn"]
+    assert len(a.log("run_succeeded")) == 3
+
+
 def test_a_replica_that_wakes_without_its_lease_kills_its_job_and_logs_only_json(fleet):
     script = f"if [ $REPLICA = a ]; then trap '' TERM; while :; do sleep 0.1; done; fi; {HOLD}"
     home = fleet.home.configure_each({"t": {}}, {"j": marking(script)})
@@ -202,6 +243,8 @@ def test_a_replica_that_wakes_without_its_lease_kills_its_job_and_logs_only_json
     home.put("t/1")
     ((_, pid, _, _),) = fleet.wait_marks(1)
     fleet.start("b")
+    # So that it can't end the job either. The replica kills it with the job.
+    os.kill(parent_of(pid), signal.SIGSTOP)
     a.process.send_signal(signal.SIGSTOP)
     fleet.wait_marks(2)
     a.process.send_signal(signal.SIGCONT)

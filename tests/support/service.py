@@ -59,6 +59,10 @@ def has_ended(pid):
     return subprocess.run(["ps", "-o", "stat=", pid], capture_output=True).stdout[:1] in (b"", b"Z")
 
 
+def parent_of(pid):
+    return int(subprocess.check_output(["ps", "-o", "ppid=", str(pid)]))
+
+
 def shell(script, **keys):
     """A job that starts much faster than the recorder. It runs in the installation's home."""
     return {"command": ["sh", "-c", script]} | keys

@@ -17,7 +17,7 @@ import sys
 import time
 from contextlib import suppress
 
-from filecue.actions import groups
+from filecue.actions import groups, lease
 from filecue.actions.frames import frame, take_frames
 from filecue.actions.pipes import Pipes
 from filecue.actions.spawning import Spawner
@@ -33,6 +33,7 @@ _SLICE_NANOSECONDS = 100_000
 class _Attempt:
     def __init__(self, run_id: str, group: groups.Group, spool: Spool) -> None:
         self.run_id, self.group, self.spool = run_id, group, spool
+        self.has_lapsed = False
 
 
 class _Job:
@@ -44,6 +45,7 @@ class _Job:
         self._attempts: dict[int, _Attempt] = {}
         self._exits: dict[int, int] = {}
         self._spools: Spools | None = None
+        self._is_leased = False
         self._events = select.poll()
         self._pipes = Pipes(self._events)
 
@@ -77,8 +79,19 @@ class _Job:
                 getattr(self, verb)(*arguments)
             if time.monotonic() >= next_trim:
                 next_trim = time.monotonic() + TRIM_SECONDS
-                for attempt in self._attempts.values():
-                    attempt.spool.trim()
+                self._tend()
+
+    def _tend(self) -> None:
+        overdue = self._overdue()
+        for pid, attempt in self._attempts.items():
+            attempt.spool.trim()
+            if overdue > 0:
+                attempt.has_lapsed = attempt.has_lapsed or not (pid in self._exits or attempt.group.cancelled)
+                if overdue > groups.KILL_AFTER or not attempt.group.cancelled:
+                    attempt.group.cancel(force=overdue > groups.KILL_AFTER)
+
+    def _overdue(self) -> float:
+        return lease.overdue(self._spool_folder) if self._is_leased else -1.0
 
     def _see_the_rest_out(self) -> None:
         """The service has gone. What still runs has its locks to itself, and needs its output poured."""
@@ -97,10 +110,13 @@ class _Job:
         # Elsewhere `/dev/stderr` is the descriptor itself, and a pipe takes no lock.
         pipes = self._pipes if sys.platform == "linux" else None
         self._spool_folder, self._spools = spool_folder, Spools(spool_folder, limit, pipes)
+        self._is_leased = lease.exists(spool_folder)
         self._spawner = Spawner(cwd, environment)
 
     def start(self, run_id: str, words: list[str], environment: dict[str, str], run: bytes) -> None:
         assert self._spools
+        if self._overdue() > 0:
+            return self._channel.sendall(frame(run_id, "unreachable", lease.LAPSED))
         try:
             stdin = _input_file(self._spool_folder, run)
             try:
@@ -142,6 +158,8 @@ class _Job:
             del self._exits[pid], self._attempts[pid]
             spool.empty()
             outcome = ("failed", groups.describe_exit(status)) if status else ("succeeded", "")
+            if attempt.has_lapsed:
+                outcome = "interrupted", lease.LAPSED
             replies += frame(attempt.run_id, *outcome, spool.output())
             ended.append(spool)
         try:

@@ -7,7 +7,7 @@ import struct
 import subprocess
 from contextlib import suppress
 
-from filecue.actions import groups, processes
+from filecue.actions import groups, lease, processes
 from filecue.actions.collecting import Collector
 from filecue.actions.protocol import Action, Execution
 from filecue.actions.spool import Spool
@@ -22,6 +22,10 @@ _DESCRIPTOR = struct.Struct("i")
 
 
 class _WorkerDied(Exception):
+    pass
+
+
+class _Lapsed(Exception):
     pass
 
 
@@ -49,6 +53,8 @@ class _Worker(processes.Child):
         line, self._received = self._received, b""
         if not line.endswith(b"\n"):
             raise _WorkerDied(f"its worker process ended: {groups.describe_exit(await asyncio.shield(self.exit))}")
+        if line == b"false\n":
+            raise _Lapsed
         answer: str | None = None if line == b"null\n" else json.loads(line)
         return answer
 
@@ -115,6 +121,9 @@ class _Call:
         except _WorkerDied as error:
             failure = str(error)
             self._group.wind_down()
+        except _Lapsed:
+            await worker.stop()
+            return Result("interrupted", lease.LAPSED)
         if self._group.cancelled or worker.exit.done():
             await worker.stop()
             while self._group.lingers():  # noqa: ASYNC110
@@ -180,4 +189,4 @@ class Python(Action):
         job = self._job
         fixed = {name: text for name, text in job.env.items() if name not in self._templated}
         environment = self._environment | fixed
-        return await _Worker.start("worker", str(job.python), cwd=job.cwd, environment=environment)
+        return await _Worker.start("worker", str(job.python), self._spool_folder, cwd=job.cwd, environment=environment)

@@ -8,6 +8,7 @@ from typing import Any
 
 import anyio
 
+from filecue.actions import lease
 from filecue.actions.reaper import end_attempts
 from filecue.app.parts import Parts
 from filecue.app.scout import Scout
@@ -22,7 +23,6 @@ from filecue.store.store import Store
 from filecue.system import logs
 from filecue.system.wakeup import Wakeup
 
-_IN_DOUBT = "the replica couldn't renew its lease"
 _GUARD_SECONDS = 0.1
 _NEWS_PAUSE = 0.02
 _PRUNE_SECONDS = 10.0
@@ -63,6 +63,8 @@ class Sharing:
         self._is_draining = False
         self._answers: dict[str, asyncio.Future[str]] = {}
         dispatcher.start_only_while(lambda: replica.is_sure)
+        replica.on_renewed = lambda: lease.publish(folder, replica.sure_until)
+        replica.on_renewed()
         store.listeners.remembered = self._remembered
 
     async def offer(self) -> None:
@@ -195,8 +197,11 @@ class Sharing:
         was_sure = True
         while True:
             await asyncio.sleep(max(self._replica.sure_until - time.monotonic(), _GUARD_SECONDS))
+            if was_sure and not self._replica.is_sure:
+                # After a freeze, the outcomes of the jobs that have ended meanwhile wait to be read.
+                await asyncio.sleep(_GUARD_SECONDS)
             if not (is_sure := self._replica.is_sure):
                 if was_sure:
                     self._log.error("lease_in_doubt", reason="it couldn't be renewed, so running jobs are ended")
-                self._dispatcher.interrupt_running(_IN_DOUBT)
+                self._dispatcher.interrupt_running(lease.LAPSED)
             was_sure = is_sure

@@ -43,6 +43,7 @@ class Replica(PostgresDatabase):
         self._renewed = asyncio.Event()
         # Monotonic: until then, jobs may run.
         self.sure_until = 0.0
+        self.on_renewed: Callable[[], None] = lambda: None
         self.sees_expired = False
         # For the API, unless one is configured.
         self.token = ""
@@ -120,6 +121,7 @@ class Replica(PostgresDatabase):
             if self._in_touch_since is None or not self.is_sure:
                 self._in_touch_since = time.monotonic()
             self.sure_until, self.sees_expired = began + self._trusted, found[0]
+            self.on_renewed()
             self._renewed.set()
             await asyncio.sleep(self.beat)
 

@@ -1,0 +1,45 @@
+"""A replica's lease as its launcher and workers see it, so that they end their attempts even if it is frozen.
+
+It is a file in the work folder with a monotonic time, until which jobs may run. On SQLite there is none.
+"""
+
+import math
+import os
+import struct
+import time
+from contextlib import suppress
+
+LAPSED = "the replica couldn't renew its lease"
+# A replica that isn't frozen goes first.
+_PATIENCE = 0.25
+_TIME = struct.Struct("d")
+
+
+def publish(folder: str, until: float) -> None:
+    with suppress(OSError):
+        descriptor = os.open(_path(folder), os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.write(descriptor, _TIME.pack(until))
+        except OSError:
+            # An old time would end all jobs.
+            os.ftruncate(descriptor, 0)
+        finally:
+            os.close(descriptor)
+
+
+def exists(folder: str) -> bool:
+    return os.path.exists(_path(folder))
+
+
+def overdue(folder: str) -> float:
+    """The seconds since attempts should have been told to end. Negative while they may run."""
+    try:
+        with open(_path(folder), "rb", buffering=0) as file:
+            until: float = _TIME.unpack(file.read(_TIME.size))[0]
+    except (OSError, struct.error):
+        return -math.inf
+    return time.monotonic() - until - _PATIENCE
+
+
+def _path(folder: str) -> str:
+    return f"{folder}/lease"
