@@ -4,7 +4,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from multidict import CIMultiDict
@@ -17,6 +16,7 @@ from filecue.rules import messages, names
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, RenderError, template
 from filecue.system.jsontext import compact
+from filecue.system.proxies import proxy_for
 
 _NOT_NOW = (408, 429, 502, 503, 504)
 _LONGEST_WAIT = 3600.0
@@ -32,9 +32,7 @@ class Webhook(Caller[aiohttp.ClientSession]):
         start = URL(template(job.webhook.url).fixed_start)
         # The rest of the URL may be a secret.
         self._server = f"{start.host}:{start.port}"
-        is_direct = start.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(start.host or "")
-        proxy = None if is_direct else getproxies().get(start.scheme)
-        self._proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
+        self._proxy = proxy_for(start.scheme, start.host or "")
         self._is_secure = start.scheme == "https"
         self._fixed_url = start if template(job.webhook.url).fixed_start == job.webhook.url else None
 
