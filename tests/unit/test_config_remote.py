@@ -9,6 +9,7 @@ from tests.support.service import toml
 SFTP = {"path": "sftp://user@127.0.0.1/in"}
 KEYS = {"endpoint": "http://127.0.0.1:9", "access_key_id": "id", "secret_access_key": "hunter22"}
 S3 = {"path": "s3://bucket/in", "s3": KEYS}
+CONTROL = {"type": "control", "working_folder": "work"}
 FOLDER = {"unit": "folder", "patterns": "END"}
 
 
@@ -86,7 +87,14 @@ def test_unusable_login_is_refused_before_any_connection(read, monkeypatch, keys
 
 @pytest.mark.parametrize(
     ("keys", "settle"),
-    [(S3, 0), (S3 | {"settle": 3}, 3), (S3 | FOLDER, 10), (SFTP, 10), (SFTP | {"settle": 0}, 1)],
+    [
+        (S3, 0),
+        (S3 | {"settle": 3}, 3),
+        (S3 | FOLDER, 10),
+        (SFTP, 10),
+        (SFTP | {"settle": 0}, 1),
+        (S3 | CONTROL | {"settle": 0}, 1),
+    ],
 )
 def test_settle_suits_the_source(read, keys, settle):
     assert read(keys).at_source(keys["path"]).rule.settle == settle

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from filecue.config import times
 from filecue.config.disposals import Disposal
 from filecue.config.remotes import S3, Sftp
-from filecue.config.trigger_keys import CONTROL_SETTLE, TriggerKeys
+from filecue.config.trigger_keys import TriggerKeys
 from filecue.rules import companions, dated, delays, places
 from filecue.rules.changes import FileRule
 from filecue.rules.conditions import Condition, When
@@ -28,10 +28,10 @@ class Trigger(TriggerKeys):
             return self
         values = {key: getattr(self, key) for key in type(self).model_fields}
         values["compare"] = self.compare if "compare" in self.model_fields_set else "metadata"
-        if url.scheme == "sftp":
-            # Its times are whole seconds, so a shorter window could miss a write.
+        if url.scheme == "sftp" or self.type == "control":
+            # Its times are whole seconds, so a shorter window could miss a write, or take the next signal for this one.
             values["settle"] = max(self.settle, 1.0)
-        elif "settle" not in self.model_fields_set or (self.type == "control" and self.settle == CONTROL_SETTLE):
+        elif "settle" not in self.model_fields_set:
             # An object is whole when it is listed, though a folder of them isn't.
             values["settle"] = self.settle if self.unit == "folder" else 0.0
         return Trigger.model_construct(self.model_fields_set, **values)
