@@ -10,32 +10,33 @@ from uuid import uuid4
 
 import pytest
 
-from tests.support.service import shell, wait_for
+from tests.support.service import Filecue, shell, wait_for
 
 
 class Stored(NamedTuple):
     content: bytes
     tag: str
     time: int
+    metadata: dict
 
 
-def stored(content, age=0):
-    return Stored(content, uuid4().hex, int(time.time()) - age)
+def stored(content, age=0, metadata=()):
+    return Stored(content, uuid4().hex, int(time.time()) - age, dict(metadata))
 
 
 class Encrypting(BaseHTTPRequestHandler):
-    """Serves `server.objects`. `server.before(method, key)` is called first, and may say to drop the request."""
+    """Serves `server.objects`. `server.before(method, key)` may drop a request, or give its status."""
 
     def serve(self):
         objects, address = self.server.objects, urlsplit(self.path)
         key, query = unquote(address.path).removeprefix("/b/"), parse_qs(address.query)
-        if self.server.before(self.command, key):
-            return None
+        if verdict := self.server.before(self.command, key):
+            return None if verdict is True else self._reply(verdict, stored(b""))
         if "list-type" in query:
             entries = (
                 f"<Contents><Key>{name}</Key><Size>{len(content)}</Size><ETag>{tag}</ETag>"
                 f"<LastModified>{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime(when))}</LastModified></Contents>"
-                for name, (content, tag, when) in objects.copy().items()
+                for name, (content, tag, when, _) in objects.copy().items()
                 if name.startswith(query["prefix"][0])
             )
             return self._reply(200, stored(f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()))
@@ -44,7 +45,10 @@ class Encrypting(BaseHTTPRequestHandler):
         if self.command == "PUT":
             if self.headers["If-None-Match"] == "*" and key in objects:
                 return self._reply(412, stored(b""))
-            objects[key] = stored(objects[unquote(self.headers["x-amz-copy-source"]).partition("b/")[2]].content)
+            original = objects[unquote(self.headers["x-amz-copy-source"]).partition("b/")[2]]
+            given = [each for each in self.headers.items() if each[0].startswith("x-amz-meta-")]
+            replaces = self.headers["x-amz-metadata-directive"] == "REPLACE"
+            objects[key] = stored(original.content, metadata=given if replaces else original.metadata)
         elif self.command == "DELETE":
             if (tag := self.headers["If-Match"]) and tag != f'"{objects[key].tag}"':
                 return self._reply(412, stored(b""))
@@ -60,6 +64,8 @@ class Encrypting(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(found.content)))
         self.send_header("Last-Modified", formatdate(found.time, usegmt=True))
         self.send_header("ETag", f'"{found.tag}"')
+        for header in found.metadata.items():
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else found.content)
 
@@ -97,7 +103,7 @@ def kill_before(filecue, store, method, start):
 
 
 def held(store):
-    return sorted((key.partition("/")[0], each.content) for key, each in store.objects.items())
+    return sorted((key.partition("/")[0], each.content) for key, each in store.objects.copy().items())
 
 
 def test_copy_that_was_published_before_a_crash_is_not_made_again(filecue, store):
@@ -137,6 +143,71 @@ def test_object_that_is_put_at_the_destination_during_the_move_stays(filecue, st
     filecue.start().wait_log("file_moved")
     assert store.objects["done/a"].content == b"else"
     assert held(store) == [("done", b"else"), ("done", b"ours")]
+
+
+def stages(store, **consumer):
+    """`in` is moved to `next`, where another trigger takes it."""
+    common = {"s3": store.keys, "job": "j", "poll": "50ms"}
+    return {
+        "first": common | {"path": "s3://b/in", "on_success": {"move": "/next"}},
+        "second": common | {"path": "s3://b/next", "on_success": {"move": "/done"}} | consumer,
+    }
+
+
+def runs_of(filecue, trigger):
+    return len([line for line in filecue.log("run_succeeded") if line["trigger"] == trigger])
+
+
+CONTROL = {"type": "control", "working_folder": "/work"}
+
+
+@pytest.mark.parametrize("consumer", [CONTROL, {}], ids=["control", "files"])
+def test_copy_is_not_taken_by_the_next_stage_before_a_crashed_move_has_ended(filecue, store, consumer):
+    triggers = stages(store, **consumer)
+    filecue.configure(shell("true"), top={"triggers": triggers})
+    kill_before(filecue, store, "DELETE", "in/.filecue-")
+    # With a state of its own, the next stage gets there first.
+    (filecue.home / "other").mkdir()
+    other, looks = Filecue(filecue.home / "other"), []
+    store.before = lambda method, key: key.startswith("in/.filecue-") and looks.append(method)
+    try:
+        other.configure(shell("true"), top={"triggers": {"second": triggers["second"]}}).start()
+        wait_for(lambda: looks or other.log("file_moved"))
+        assert not other.log("run_succeeded")
+        triggers["second"]["patterns"] = "nothing"
+        assert filecue.configure(shell("true"), top={"triggers": triggers}).once() == 0
+        other.wait_log("file_moved")
+    finally:
+        other.close()
+    assert (runs_of(filecue, "second"), runs_of(other, "second"), held(store)) == (0, 1, [("done", b"ours")])
+
+
+@pytest.mark.parametrize(
+    ("method", "key", "signals"), [("PUT", "next/", 2), ("DELETE", "in/.filecue-", 1)], ids=["like one", "its own"]
+)
+def test_signal_at_the_destination_of_a_crashed_move_is_told_from_its_copy(filecue, store, method, key, signals):
+    filecue.configure(shell("true"), top={"triggers": stages(store, **CONTROL)})
+    kill_before(filecue, store, method, key)
+    store.objects.setdefault("next/a", stored(b"ours"))
+    filecue.start()
+    wait_for(lambda: all(folder == "done" for folder, _ in held(store)))
+    filecue.wait_idle()
+    assert (runs_of(filecue, "second"), held(store)) == (signals, [("done", b"ours")] * signals)
+
+
+def test_deletion_that_is_put_off_keeps_its_condition(filecue, store):
+    uploads = [{"in/a": stored(b"newer")}]
+
+    def before(*request):
+        if request == ("DELETE", "in/a") and uploads:
+            store.objects.update(uploads.pop())
+            return 429
+        return False
+
+    store.before = before
+    filecue.configure(shell("true"), path="s3://b/in", s3=store.keys, poll="50ms", on_success="delete").start()
+    wait_for(lambda: not store.objects)
+    filecue.wait_log("run_succeeded", 2, timeout=5)
 
 
 def test_store_that_refuses_conditional_requests_gets_plain_ones(filecue, store):

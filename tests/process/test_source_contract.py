@@ -2,7 +2,9 @@
 
 import asyncio
 import hashlib
+import os
 import re
+import shutil
 import time
 from contextlib import asynccontextmanager
 from itertools import count
@@ -15,6 +17,7 @@ from filecue.rules.runs import RunFile
 from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Fingerprint, Place
 from filecue.sources import kinds
+from filecue.sources.remote.s3 import copying
 from tests.support.remotes import fill
 from tests.support.service import HOLD, Filecue, wait_for
 
@@ -260,9 +263,9 @@ class Move:
 
 
 @asynccontextmanager
-async def move_of(server, request, kind="move", number=0):
+async def move_of(server, request, kind="move", number=0, content="old", **upload):
     folder = re.sub(r"\W", "_", f"{request.node.name}{number}")
-    fill(server, folder, {"a": "old"})
+    server.put(f"{folder}/a", content, **upload)
     login = {table: {key: str(value) for key, value in keys.items()} for table, keys in server.keys.items()}
     trigger = Trigger.model_validate({"path": server.url(folder), "job": "j"} | login)
     source = kinds.unwatched(server.url(folder), Selection(Spec()), trigger)
@@ -370,6 +373,17 @@ async def test_crash_between_copy_and_deletion_leaves_one_object(minio, request,
         assert move.left() == left
 
 
+async def test_resumed_move_of_a_multipart_upload_spares_a_like_delivery(minio, request):
+    async with move_of(minio, request) as move:
+        minio.begin_upload(f"{move.folder}/a", "old")()
+        (sight,) = await move.source.look(["a"])
+        move.intent = move.intent._replace(file=RunFile("a", "created", Fingerprint(sight.version, None)))
+        await move.step()
+        await asyncio.sleep(1)
+        move.put("a", "old")
+        assert (await move.finish(), move.left()) == ("done", {"a": "old", "done/a": "old"})
+
+
 async def test_crash_between_publishing_and_deletion_leaves_one_object(minio, request):
     async with move_of(minio, request) as move:
         destination = (await move.step()).destination
@@ -382,8 +396,68 @@ async def test_control_file_waits_for_a_like_one_that_took_its_destination(minio
     async with move_of(minio, request) as move:
         destination = (await move.step(exact=True)).destination
         move.put("done/a", "old")
-        assert (await move.step(exact=True, taken=True, destination=destination)).state == "waits"
+        assert (await move.step(exact=True, watched=True, taken=True, destination=destination)).state == "waits"
         assert len(move.left()) == 2
+
+
+@pytest.mark.parametrize(
+    ("link", "left"),
+    [("a", {"done/a": "old"}), ("done/a", {"done/a": "old"}), ("back", {"a": "old"})],
+    ids=["taking", "publishing", "putting back"],
+)
+async def test_rename_that_the_servers_death_has_cut_off_leaves_one_file(sshd, request, link, left):
+    async with move_of(sshd, request) as move:
+        destination, folder = (await move.step()).destination, sshd.root / move.folder
+        os.link(folder / ".filecue-1", folder / link.replace("back", "a"))
+        recorded = {"done/a": {"taken": True, "destination": destination}, "back": {"undo": True}}
+        move.intent = move.intent._replace(**recorded.get(link, {}))
+        await move.finish()
+        assert move.left() == left
+
+
+async def test_resumed_move_spares_a_new_delivery_with_the_same_bytes_and_time(sshd, request):
+    async with move_of(sshd, request) as move:
+        await move.step()
+        shutil.copy2(sshd.root / move.folder / ".filecue-1", sshd.root / move.folder / "a")
+        assert (await move.finish(), move.left()) == ("done", {"a": "old", "done/a": "old"})
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+async def test_marked_or_very_large_object_keeps_its_content_and_metadata(minio, request, monkeypatch, in_parts):
+    content = hashlib.shake_128().hexdigest(3 * 1024**2 if in_parts else 1)
+    headers = {"content-type": "text/csv", "cache-control": "no-store", "x-amz-meta-batch": "7 of 9"}
+    if in_parts:
+        monkeypatch.setattr(copying, "_LARGEST_WHOLE", 0)
+        monkeypatch.setattr(copying, "_SMALLEST_PART", 5 * 1024**2)
+    async with move_of(minio, request, content=content, headers=headers) as move:
+        move.intent = move.intent._replace(watched=True)
+        assert (await move.finish(), move.left() == {"done/a": content}) == ("done", True)
+        found = minio.headers(f"{move.folder}/done/a")
+        assert {name: found[name] for name in headers} == headers
+        assert found["x-amz-meta-filecue-from"] == f"{move.folder}/.filecue-1"
+        assert found["etag"].endswith('-2"') == in_parts
+
+
+async def test_copy_in_parts_overwrites_nothing_and_leaves_no_upload_open(minio, request, monkeypatch):
+    monkeypatch.setattr(copying, "_LARGEST_WHOLE", 0)
+    async with move_of(minio, request) as move:
+        destination, complete = (await move.step()).destination, copying.Copier._complete
+
+        def overtaken(*arguments, **options):
+            move.put("done/a", "not")
+            return complete(*arguments, **options)
+
+        monkeypatch.setattr(copying.Copier, "_complete", overtaken)
+        assert (await move.step(taken=True, destination=destination)).reason.endswith("done/a is taken")
+        assert move.left() == {".filecue-1": "old", "done/a": "not"}
+        assert minio.open_uploads(f"{move.folder}/done/a") == 0
+
+
+async def test_object_with_no_room_for_a_mark_is_moved_without(minio, request):
+    async with move_of(minio, request, headers={"x-amz-meta-note": "x" * 2000}) as move:
+        move.intent = move.intent._replace(watched=True)
+        assert (await move.finish(), move.left()) == ("done", {"done/a": "old"})
+        assert "x-amz-meta-filecue-from" not in minio.headers(f"{move.folder}/done/a")
 
 
 async def test_object_that_is_replaced_after_the_last_look_is_not_moved(minio, request, monkeypatch):

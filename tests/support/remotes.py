@@ -169,8 +169,14 @@ class Minio:
     def make_folder(self, path):
         pass
 
-    def put(self, path, content):
-        self._ask("PUT", path, body=as_bytes(content))
+    def put(self, path, content, headers=None):
+        self._ask("PUT", path, body=as_bytes(content), more=headers)
+
+    def headers(self, path):
+        return self._send("HEAD", path)[0].headers
+
+    def open_uploads(self, path):
+        return len(ElementTree.fromstring(self._ask("GET", "", {"uploads": "", "prefix": path})).findall("{*}Upload"))
 
     def put_many(self, paths):
         """Straight onto MinIO's disk, where a small object is one file that doesn't hold its key."""
@@ -201,16 +207,17 @@ class Minio:
     def contents(self, folder):
         return {name: self._ask("GET", f"{folder}/{name}").decode() for name in self.names(folder)}
 
-    def _ask(self, method, path, query=None, body=b""):
-        reply, content = self._send(method, path, query, body)
+    def _ask(self, method, path, query=None, body=b"", more=None):
+        reply, content = self._send(method, path, query, body, more)
         assert reply.status < 300, content
         return content
 
-    def _send(self, method, path, query=None, body=b""):
+    def _send(self, method, path, query=None, body=b"", more=None):
         target = quote(f"/{self.bucket}/{path}" if path else f"/{self.bucket}")
         search = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted((query or {}).items()))
         now, payload = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), hashlib.sha256(body).hexdigest()
         headers = {"host": f"127.0.0.1:{self.port}", "x-amz-content-sha256": payload, "x-amz-date": now}
+        headers = dict(sorted((headers | (more or {})).items()))
         lines = [method, target, search, *map(":".join, headers.items()), "", ";".join(headers), payload]
         scope, request = f"{now[:8]}/us-east-1/s3/aws4_request", hashlib.sha256("\n".join(lines).encode()).hexdigest()
         signature = f"AWS4{self.secret}".encode()

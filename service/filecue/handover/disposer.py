@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 
 from filecue.handover.route import Route
-from filecue.rules import delays, names
+from filecue.rules import delays, names, places
 from filecue.rules.intents import Intent
 from filecue.sources.protocol import Progress, Unreachable, lost_mount
 from filecue.store.intents import Done, Placed, Retry, Step, Taken
@@ -87,7 +87,7 @@ class Disposer:
         steps: list[Step] = [await self._place(intent, mounts) for intent in intents if intent.unplaced]
         by_root: dict[str | None, list[Intent]] = {}
         for intent in await self._mark_exact([intent for intent in intents if not intent.unplaced]):
-            by_root.setdefault(intent.file.root, []).append(intent)
+            by_root.setdefault(intent.file.root, []).append(self._mark_watched(intent))
         for root, group in by_root.items():
             steps += map(self._next, group, await self._move(root, group, mounts))
         await store.intents.advance(route.key, steps)
@@ -179,6 +179,14 @@ class Disposer:
             return intent._replace(exact=True, waits_in_vain=not is_freed)
 
         return list(map(mark, intents))
+
+    def _mark_watched(self, intent: Intent) -> Intent:
+        if not (intent.destination and places.url(intent.destination)):
+            return intent
+        folder = os.path.dirname(intent.destination)
+        others = (route for route in self._routes if route.name != self._route.name)
+        is_watched = any(each.trigger.type != "condition" and each.looks_into(folder) is not None for each in others)
+        return intent._replace(watched=is_watched)
 
     def _next(self, intent: Intent, progress: Progress) -> Step:
         state, reason, file = progress.state, progress.reason, intent.file

@@ -1,5 +1,6 @@
 """A claim or a disposal that has been decided on and not finished."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -38,6 +39,8 @@ class Intent(NamedTuple):
     exact: bool = False
     # And no trigger there takes a file of that name away.
     waits_in_vain: bool = False
+    # Another trigger looks at its destination on a server, where a file can appear before its move has ended.
+    watched: bool = False
 
     @property
     def given(self) -> Fingerprint:
@@ -69,6 +72,17 @@ class Intent(NamedTuple):
     @property
     def private_path(self) -> str:
         return names.join(names.split(self.path)[0], self.private_name)
+
+    def target(self, root: str) -> str:
+        """The folder that it is bound for, out of this source or working folder."""
+        whole = posixpath.join(self.folder, self.keeps) if self.folder else posixpath.join(root, self.path)
+        return posixpath.dirname(whole)
+
+    def final_names(self) -> Iterator[str]:
+        """Those that it may get there, the best first."""
+        if self.kind == "move":
+            yield names.split(self.keeps)[1]
+        yield from self.stamped_names()
 
     def stamped_names(self) -> Iterator[str]:
         return names.stamped_names(names.split(self.keeps)[1], datetime.fromtimestamp(self.created, UTC))

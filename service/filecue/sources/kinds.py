@@ -28,11 +28,11 @@ def _shared(url: places.Url, trigger: Trigger) -> Backend:
     key = url.origin, settings
     if key not in _backends:
         if isinstance(settings, Sftp):
-            from filecue.sources.remote import sftp
+            from filecue.sources.remote.sftp import backend as sftp
 
             _backends[key] = sftp.Sftp(url, settings)
         else:
-            from filecue.sources.remote import s3
+            from filecue.sources.remote.s3 import backend as s3
 
             _backends[key] = s3.S3(url, settings)
     return _backends[key]

@@ -35,6 +35,13 @@ class Unreadable(Exception):
     """A file's content can't be had just now."""
 
 
+class NameTaken(Exception):
+    """A mover must wait for this destination."""
+
+    def __init__(self, destination: str) -> None:
+        super().__init__(f"{destination} is still there")
+
+
 class Space(NamedTuple):
     """Bytes on the file system that holds a source, as `df` counts them: without those reserved for root."""
 

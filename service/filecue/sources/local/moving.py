@@ -23,15 +23,11 @@ from filecue.sources.local.content import version_of
 from filecue.sources.local.entries import exists
 from filecue.sources.local.looking import Looker
 from filecue.sources.local.tree import NOT_THERE, Tree, describe, opened
-from filecue.sources.protocol import Progress, lost_mount
+from filecue.sources.protocol import NameTaken, Progress, lost_mount
 from filecue.system.mounts import is_mounted, mount_of
 
 # Added to the private name, in the source: until it has been verified, and once all that remains is to remove it.
 _CANDIDATE, _SPENT = ".new", ".copied"
-
-
-class _NameTaken(Exception):
-    pass
 
 
 class Mover:
@@ -65,12 +61,12 @@ class Mover:
                 progress = self._undo(intent)
             else:
                 progress = self._finish(intent) if intent.taken else self._take(intent)
-        except _NameTaken as taken:
-            return Progress("waits", f"{taken} is still there")
+        except NameTaken as taken:
+            return Progress("waits", str(taken))
         except OSError as error:
             return Progress("failed", _explain(error))
         if intent.folder and (intent.undo or not intent.taken) and progress.state not in ("taken", "failed"):
-            with suppress(OSError), opened(self._target(intent)) as target:
+            with suppress(OSError), opened(intent.target(self._tree.root)) as target:
                 copies.discard(intent, target)
         return progress
 
@@ -190,11 +186,6 @@ class Mover:
                 return syscalls.rename_new(descriptor, intent.private_name + suffix, descriptor, free)
         return None
 
-    def _target(self, intent: Intent) -> str:
-        if intent.folder:
-            return os.path.dirname(os.path.join(intent.folder, intent.keeps))
-        return os.path.dirname(os.path.join(self._tree.root, intent.path))
-
     def _needs_copy(self, intent: Intent) -> bool:
         """A link would lead nowhere from another folder, so what it leads to is copied too."""
         if intent.kind != "move":
@@ -208,7 +199,7 @@ class Mover:
 
     def _prepare_target(self, intent: Intent) -> str:
         """The folder that the file is bound for, with its links resolved, once it is fit to take it."""
-        target = self._target(intent)
+        target = intent.target(self._tree.root)
         if target not in self._targets:
             real = os.path.realpath(target)
             if intent.kind == "move":
@@ -225,13 +216,12 @@ class Mover:
         if intent.kind == "delete":
             return None
         target = self._prepare_target(intent)
-        plain = [names.split(intent.keeps)[1]] if intent.kind == "move" else []
+        paths = (os.path.join(target, name) for name in intent.final_names())
         if intent.exact:
-            path = os.path.join(target, *plain)
+            path = next(paths)
             if wait and exists(path):
-                raise _NameTaken(path)
+                raise NameTaken(path)
             return path
-        paths = (os.path.join(target, name) for name in chain(plain, intent.stamped_names()))
         own = self._tree.real(intent.path)
         return next(path for path in paths if path != own and not exists(path))
 

@@ -1,12 +1,15 @@
 """The little that a kind of server has to provide. Paths are absolute on that server, and have no `/` at the end."""
 
+import asyncio
 import hashlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Iterable, Sequence
 from contextlib import aclosing
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
-from filecue.rules.values import Version
+from filecue.rules.values import Sight, Version
 from filecue.sources.protocol import Space
+
+T = TypeVar("T")
 
 UNUSABLE = 'has an empty or "." or ".." part, or a control character; rename or remove it'
 
@@ -46,16 +49,33 @@ class Backend(Protocol):
     async def version(self, path: str) -> Version | None:
         """None for anything but a file."""
 
+    async def inspect(self, path: str) -> Sight:
+        """Also whether it is being written, as far as that can be told."""
+
     async def exists(self, path: str) -> bool: ...
 
     def read(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
         """Raises Denied, at the latest at the end, if it isn't this version throughout."""
 
-    async def rename(self, old: str, new: str, version: Version | None = None) -> None:
-        """Raises Denied if the name is taken. A backend that copies also does if the file isn't this version."""
+    async def take(self, path: str, private: str, version: Version) -> None:
+        """Rename it to a name that has just been found free. Raises Denied if the server finds it taken.
 
-    def is_copy(self, one: Version, other: Version) -> bool:
-        """Whether their versions alone show that two files hold the same."""
+        A backend that copies also does if the file isn't this version.
+        """
+
+    async def publish(self, private: str, path: str, size: int, *, marked: bool = False) -> None:
+        """Likewise, the other way. A `marked` copy can be told from any other, and is inspected as unfinished."""
+
+    # A rename that is cut off can leave both names. These three say whether the private one can go.
+
+    async def is_spare(self, private: str, path: str, given: Version) -> bool:
+        """After `take`: it only doubles what is in place, so the step has to start anew."""
+
+    async def is_published(self, private: str, path: str, *, marked: bool) -> bool:
+        """After `publish`: what is at its destination has come from it."""
+
+    async def is_back(self, private: str, path: str, given: Version) -> bool:
+        """After either, when it is to be put back: this name never lost it, or has got it again."""
 
     async def make_folders(self, path: str) -> None: ...
 
@@ -67,6 +87,14 @@ class Backend(Protocol):
     async def space(self, path: str) -> Space: ...
 
     async def close(self) -> None: ...
+
+
+async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """All at once. None is left running when one fails."""
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for failure in (each for each in results if isinstance(each, BaseException)):
+        raise failure
+    return results  # type: ignore[return-value]
 
 
 async def digest_of(backend: Backend, path: str, version: Version, algorithm: str = "sha256") -> str:

@@ -1,11 +1,9 @@
 """A folder on a server, which is only ever polled."""
 
-import asyncio
 import hashlib
 import math
-from collections.abc import AsyncGenerator, Awaitable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
-from typing import TypeVar
 
 from filecue.rules import names, places
 from filecue.rules.intents import Intent
@@ -13,24 +11,14 @@ from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Place, Sight, Version
 from filecue.sources.hints import Hints
 from filecue.sources.protocol import SWAPPED, Detail, Listing, Page, Progress, Space, Survey, Unreachable, Unreadable
-from filecue.sources.remote.backend import UNUSABLE, Backend, Denied, Folder, digest_of
+from filecue.sources.remote.backend import UNUSABLE, Backend, Denied, Folder, digest_of, together
 from filecue.sources.remote.moving import Mover
 from filecue.system import logs
-
-T = TypeVar("T")
 
 _FOLDERS_AT_ONCE = 64
 _NAMED_AT_ONCE = 10
 # With this many files in each, top folders that are listed side by side take few more requests than the whole tree.
 _FILES_TO_SPLIT = 500
-
-
-async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """All at once. None is left running when one fails."""
-    results = await asyncio.gather(*calls, return_exceptions=True)
-    for failure in (each for each in results if isinstance(each, BaseException)):
-        raise failure
-    return results  # type: ignore[return-value]
 
 
 class RemoteSource:
@@ -80,18 +68,12 @@ class RemoteSource:
         return listings
 
     async def look(self, paths: Sequence[str], *, trusting: bool = False) -> list[Sight]:
-        sights = await together(map(self._look, paths))
-        misses_some = any(sight.absent for sight in sights)
-        if misses_some or not paths:
-            await self._backend.confirm(self._root)
-        if misses_some and not trusting and await self._is_swapped():
-            return [Sight(problem=SWAPPED) if sight.absent else sight for sight in sights]
-        return sights
+        return await self._checked(await together(map(self._look, paths)), trusting=trusting)
 
     async def inspect(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
-        sights = await self.look([path for path, _, _ in files])
+        sights = await self._checked(await together(self._look(path, closely=True) for path, _, _ in files))
         for number, ((path, version, wants_hash), sight) in enumerate(zip(files, sights, strict=True)):
-            if wants_hash and version and sight.version == version and not sight.sha256:
+            if wants_hash and version and sight == Sight(version):
                 try:
                     sights[number] = sight._replace(sha256=await self._hash(path, version, "sha256"))
                 except Unreadable as error:
@@ -159,8 +141,7 @@ class RemoteSource:
 
     async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
         await self._backend.confirm(self._root)
-        mover = Mover(self.url, self._backend, self._look, self._is_swapped)
-        return await together(map(mover.step, intents))
+        return await Mover(self.url, self._backend, self._look).advance(intents, self._is_swapped)
 
     def _at(self, path: str) -> str:
         return f"{self._root}/{path}".rstrip("/")
@@ -214,10 +195,19 @@ class RemoteSource:
             raise Denied(reason)
         return await self._backend.list_folder(self._at(folder))
 
-    async def _look(self, path: str) -> Sight:
+    async def _checked(self, sights: list[Sight], *, trusting: bool = False) -> list[Sight]:
+        misses_some = any(sight.absent for sight in sights)
+        if misses_some or not sights:
+            await self._backend.confirm(self._root)
+        if misses_some and not trusting and await self._is_swapped():
+            return [Sight(problem=SWAPPED) if sight.absent else sight for sight in sights]
+        return sights
+
+    async def _look(self, path: str, *, closely: bool = False) -> Sight:
         try:
             if not path.endswith("/"):
-                return Sight(await self._backend.version(self._at(path)))
+                at = self._at(path)
+                return await self._backend.inspect(at) if closely else Sight(await self._backend.version(at))
             files = await self._contents(path.rstrip("/"))
         except Denied as error:
             return Sight(problem=str(error))

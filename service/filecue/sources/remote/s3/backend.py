@@ -1,0 +1,163 @@
+"""The objects of a bucket. An ETag says that one has changed, and nothing about its content."""
+
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from urllib.parse import quote, unquote
+
+import obstore
+
+from filecue.config.remotes import S3 as Settings  # noqa: N811
+from filecue.rules import names
+from filecue.rules.places import Url
+from filecue.rules.values import Sight, Version
+from filecue.sources.protocol import Space, Unreachable
+from filecue.sources.remote.backend import Denied, Folder, digest_of
+from filecue.sources.remote.s3.client import SECOND, Client, RefusalError, version_of
+from filecue.sources.remote.s3.copying import Copier
+from filecue.sources.remote.s3.listing import Lister
+
+_BLOCK = 4 * 1024**2
+# In the metadata of a marked copy: the private key that it was made from.
+_MARK = "filecue-from"
+# How stores say that a deletion can't have a condition.
+_NO_CONDITIONS = (400, 403, 405, 501)
+
+
+def _key(path: str) -> str:
+    return path.strip("/")
+
+
+def _origin(found: "obstore.GetResult") -> str:
+    return unquote(found.attributes.get(_MARK, ""))
+
+
+def _same_tag(one: Version, other: Version) -> bool:
+    return (one.size, one.mtime % SECOND) == (other.size, other.mtime % SECOND)
+
+
+class S3:
+    renames = has_folders = False
+
+    def __init__(self, url: Url, settings: Settings) -> None:
+        self._client = Client(url.server, settings)
+        self._lister = Lister(self._client)
+        self._copier = Copier(self._client)
+
+    def vet(self) -> None:
+        self._client.store  # noqa: B018
+
+    async def list_folder(self, path: str) -> Folder:
+        return await self._lister.list_folder(_key(path))
+
+    async def list_tree(self, path: str) -> dict[str, Folder]:
+        return await self._lister.list_tree(_key(path))
+
+    async def confirm(self, path: str) -> None:
+        async with self._client.call(of_root=True):
+            # A listing that has nothing to list.
+            await obstore.list_with_delimiter_async(self._client.store, names.join(_key(path), names.PRIVATE_PREFIX))
+
+    async def identity(self, path: str) -> str:
+        return "remote"
+
+    async def version(self, path: str) -> Version | None:
+        return await self._client.version(_key(path))
+
+    async def inspect(self, path: str) -> Sight:
+        """A marked copy is being written for as long as its original exists: taken away, it would be made again."""
+        found = await self._client.head(_key(path))
+        if not found:
+            return Sight()
+        sight, origin = Sight(version_of(found.meta)), _origin(found)
+        if names.split(origin)[1].startswith(names.PRIVATE_PREFIX):
+            with suppress(Denied):
+                return sight._replace(writing=await self.exists(origin))
+        return sight
+
+    async def exists(self, path: str) -> bool:
+        return await self.version(path) is not None
+
+    async def read(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
+        async with self._client.call():
+            found = await obstore.get_async(self._client.store, _key(path))
+        # One GET is of one version throughout.
+        if version_of(found.meta) != version:
+            raise Denied("it has changed")
+        blocks = found.stream(min_chunk_size=_BLOCK)
+        while True:
+            async with self._client.call():
+                block = await anext(blocks, None)
+            if block is None:
+                return
+            yield bytes(block)
+
+    async def take(self, path: str, private: str, version: Version) -> None:
+        await self._copier.copy(_key(path), _key(private), version.size)
+        if not await self.remove(path, version):
+            await self.remove(private)
+            raise Denied("it changed as it was being copied")
+
+    async def publish(self, private: str, path: str, size: int, *, marked: bool = False) -> None:
+        await self._copier.copy(_key(private), _key(path), size, {_MARK: quote(_key(private))} if marked else None)
+        await self.remove(private)
+
+    async def is_spare(self, private: str, path: str, given: Version) -> bool:
+        ours, present = await self.version(private), await self.version(path)
+        # A copy of the given version stays, even if the next one is like it.
+        if not (ours and present) or present == given or _same_tag(ours, given):
+            return False
+        age = await self._age_of_twin(private, path)
+        return age is not None and (age > 0 or (age == 0 and _same_tag(ours, present)))
+
+    async def is_published(self, private: str, path: str, *, marked: bool) -> bool:
+        if marked:
+            found = await self._client.head(_key(path))
+            return found is not None and _origin(found) == _key(private)
+        age = await self._age_of_twin(private, path)
+        # An earlier object with that content is older.
+        return age is not None and age <= 0
+
+    async def is_back(self, private: str, path: str, given: Version) -> bool:
+        return await self.version(path) == given or await self._age_of_twin(private, path) is not None
+
+    async def make_folders(self, path: str) -> None:
+        pass
+
+    async def remove(self, path: str, version: Version | None = None) -> bool:
+        client, key, tag = self._client, _key(path), None
+        if version:
+            found = await client.head(key)
+            if not (found and version_of(found.meta) == version):
+                return not found
+            tag = found.meta["e_tag"]
+        async with client.call():
+            if tag:
+                try:
+                    await client.send("DELETE", key, headers={"If-Match": tag})
+                    return True
+                except RefusalError as refusal:
+                    if refusal.status in (404, 409, 412):
+                        return refusal.status == 404
+                    if refusal.status not in _NO_CONDITIONS:
+                        raise
+            await obstore.delete_async(client.store, key)
+        return True
+
+    async def remove_folder(self, path: str, *, with_all: bool) -> None:
+        pass
+
+    async def space(self, path: str) -> Space:
+        raise Unreachable("a bucket has no size")
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _age_of_twin(self, path: str, other: str) -> int | None:
+        """By how many seconds the other is older, if it holds the same."""
+        ours, theirs = await self.version(path), await self.version(other)
+        if not (ours and theirs and ours.size == theirs.size):
+            return None
+        # A copy gets a new ETag under SSE-KMS, and if it or its original was written in parts.
+        if _same_tag(ours, theirs) or await digest_of(self, path, ours) == await digest_of(self, other, theirs):
+            return ours.mtime // SECOND - theirs.mtime // SECOND
+        return None
