@@ -14,6 +14,7 @@ Manifest = dict[str, Any]
 
 # Only Jobs whose outcome has yet to be recorded have this label, so the watch stays small.
 OPEN_LABEL = "filecue/open"
+_RUN_LABEL = "filecue/run-id"
 # The time to live that it gets once its outcome is on record. Before that, its removal would lose the outcome.
 TTL_ANNOTATION = "filecue/ttl-seconds"
 _TTL = 86400
@@ -30,6 +31,13 @@ def job_name(job: str, run_id: str, attempt: int) -> str:
     """At most 63 characters, as it is also a label's value."""
     tail = f"-{run_id.replace('-', '')}-{attempt}"
     return job.replace("_", "-")[: 63 - len(tail)].rstrip("-") + tail
+
+
+def attempt_of(job: Mapping[str, Any]) -> tuple[str, int] | None:
+    """The run's id and the attempt's number. None for a Job that filecue didn't name, such as a copy of one."""
+    run_id = job["metadata"].get("labels", {}).get(_RUN_LABEL, "")
+    found = re.search(rf"-{re.escape(run_id.replace('-', ''))}-([0-9]{{1,9}})$", job["metadata"]["name"])
+    return (run_id, int(found[1])) if found else None
 
 
 def check(manifest: Manifest) -> Manifest:
@@ -167,7 +175,7 @@ def for_run(job: Manifest, name: str, run: Mapping[str, Any], environment: Mappi
         # First, so that the container's own variables can refer to them.
         container["env"] = ours + [each for each in container.get("env", ()) if each.get("name") not in environment]
     metadata = {key: value for key, value in job.get("metadata", {}).items() if key not in _NOT_PASSED_ON}
-    labels = {"app.kubernetes.io/managed-by": "filecue", "filecue/run-id": run["id"], OPEN_LABEL: "true"}
+    labels = {"app.kubernetes.io/managed-by": "filecue", _RUN_LABEL: run["id"], OPEN_LABEL: "true"}
     annotations = {TTL_ANNOTATION: str(job["spec"].pop("ttlSecondsAfterFinished", _TTL))}
     metadata |= {
         "name": name,

@@ -125,6 +125,18 @@ class Runs(FiringVerbs):
         tx.execute(f"UPDATE runs SET detail = ? WHERE {_OWNED}", json.dumps(run.detail), run.key, self.database.owner)
 
     @writes
+    def explain(self, tx: Transaction, run: Run, reason: str | None) -> None:
+        """What is in the way of an attempt that has begun."""
+        shown = reason and names.printable(reason)
+        tx.execute(f"UPDATE runs SET reason = ? WHERE {_OWNED}", shown, run.key, self.database.owner)
+
+    @reads
+    def has_ended(self, tx: Transaction, run_id: str, attempt: int) -> bool:
+        """The attempt is on record, or the run has ended while it was on that attempt."""
+        found = tx.row("SELECT attempts, ended FROM runs WHERE id = ? AND instance = ?", run_id, self.database.instance)
+        return bool(found and attempt <= found[0] + (found[1] is not None))
+
+    @writes
     def postpone(
         self, tx: Transaction, run: Run, delay: float, reason: str | None, held_for: str | None = None
     ) -> None:
