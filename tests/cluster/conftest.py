@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.apiproxy import ApiProxy
 from tests.support.cluster import Cluster
 
 
@@ -25,3 +26,10 @@ def cluster(tmp_path_factory):
         yield servers
     finally:
         servers.close()
+
+
+@pytest.fixture
+def proxy(cluster):
+    started = ApiProxy(cluster)
+    yield started
+    started.close()

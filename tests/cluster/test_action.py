@@ -2,24 +2,15 @@
 
 import json
 import os
-import re
 import signal
 import threading
-import tomllib
-from contextlib import closing
 
 import pytest
 
+from tests.cluster.sites import RIGHTS, Site, as_started, job, make_cronjob
 from tests.support import apiproxy
 from tests.support.service import Filecue, wait_for
 
-# As docs/kubernetes-jobs.md lists them.
-RIGHTS = [
-    {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create", "get", "list", "watch", "patch", "delete"]},
-    {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]},
-    {"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]},
-    {"apiGroups": ["batch"], "resources": ["cronjobs"], "resourceNames": ["nightly"], "verbs": ["get"]},
-]
 MANIFEST = """
 spec:
   ttlSecondsAfterFinished: 600
@@ -31,112 +22,6 @@ spec:
           args: ["{{ file.name }}", "$(OWN)"]
           env: [{name: OWN, value: "for {{ file.name }}"}]
 """
-
-
-def job(pod=None, **keys):
-    spec = {"containers": [{"name": "main", "image": "load:1"}]} | (pod or {})
-    return {"kubernetes": {"manifest": {"spec": {"template": {"spec": spec}}}}} | keys
-
-
-def expand(text, variables):
-    """As a kubelet does."""
-    return re.sub(r"\$\$|\$\(([^)]*)\)", lambda found: variables.get(found[1], found[0]) if found[1] else "$", text)
-
-
-def as_started(made):
-    """The arguments and the variables that a Job's container would get."""
-    container, variables = made["spec"]["template"]["spec"]["containers"][0], {}
-    for each in container["env"]:
-        variables[each["name"]] = expand(each.get("value", ""), variables)
-    return [expand(word, variables) for word in container.get("args", ())], variables
-
-
-class Site:
-    """A service with a namespace of its own, and only the documented rights there. Each job has its own folder."""
-
-    def __init__(self, cluster, filecue, proxy=None):
-        self.cluster, self.filecue, self.proxy = cluster, filecue, proxy
-        self.namespace = cluster.namespace()
-        self.batch = f"/apis/batch/v1/namespaces/{self.namespace}"
-        self.grant("documented", RIGHTS)
-        self.kubeconfig = self._direct = cluster.kubeconfig_for(self.namespace, "default")
-        if proxy:
-            self.kubeconfig = proxy.kubeconfig(self.kubeconfig, filecue.home / "kubeconfig")
-        filecue.env = {name: value for name, value in filecue.env.items() if not name.lower().endswith("_proxy")}
-
-    def grant(self, name, rules):
-        rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{self.namespace}"
-        self.cluster.request("POST", f"{rbac}/roles", {"metadata": {"name": name}, "rules": rules})
-        binding = {
-            "metadata": {"name": name},
-            "roleRef": {"kind": "Role", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": "default"}],
-        }
-        self.cluster.request("POST", f"{rbac}/rolebindings", binding)
-
-    def with_token(self, token):
-        """The path of a second kubeconfig, which bypasses the proxy and has this token or else the right one."""
-        settings, path = json.loads(self._direct.read_text()), self.filecue.home / "second-kubeconfig"
-        settings["users"][0]["user"] |= {"token": token} if token else {}
-        path.write_text(json.dumps(settings))
-        return path
-
-    def configure(self, **jobs):
-        triggers = {}
-        for name, settings in jobs.items():
-            settings["kubernetes"].setdefault("kubeconfig", self.kubeconfig)
-            (self.filecue.home / name).mkdir(exist_ok=True)
-            disposals = {"on_success": {"move": "done"}, "on_failure": {"move": "failed"}}
-            triggers[name] = {"path": name, "job": name, "settle": 0.05} | disposals
-        return self.filecue.configure(top={"triggers": triggers, "jobs": jobs})
-
-    def deliver(self, name, *files):
-        for file in files:
-            (self.filecue.home / name / file).touch()
-
-    def jobs(self, name):
-        return [each for each in self.cluster.jobs(self.namespace) if each["metadata"]["name"].startswith(f"{name}-")]
-
-    def wait_job(self, name, file, attempt=1):
-        def find():
-            for each in self.jobs(name):
-                variables = as_started(each)[1]
-                if (os.path.basename(variables["FileName"]), variables["TRIGGER_ATTEMPT"]) == (file, str(attempt)):
-                    return each
-            return None
-
-        return wait_for(find)
-
-    def read(self, made):
-        return self.cluster.request("GET", f"{self.batch}/jobs/{made['metadata']['name']}")
-
-    def finish(self, made, succeeded=True):
-        self.cluster.finish(self.namespace, made["metadata"]["name"], succeeded)
-
-    def wait_ended(self, made):
-        wait_for(lambda: self.read(made)["status"].get("completionTime"))
-
-    def delete(self, made):
-        self.cluster.request("DELETE", f"{self.batch}/jobs/{made['metadata']['name']}?propagationPolicy=Background")
-
-    def wait_pod(self, made):
-        pods = wait_for(lambda: self.cluster.pods(self.namespace, f"job-name={made['metadata']['name']}"))
-        return f"/api/v1/namespaces/{self.namespace}/pods/{pods[0]['metadata']['name']}"
-
-    def log(self, event, name):
-        return [line for line in self.filecue.log(event) if line.get("trigger") == name]
-
-    def wait_log(self, event, name, count=1):
-        wait_for(lambda: len(self.log(event, name)) >= count)
-        return self.log(event, name)
-
-    def wait_moved(self, folder, file, timeout=30):
-        wait_for((self.filecue.home / folder / file).exists, timeout)
-
-    def wait_looks_at_pods(self, made):
-        """Until the service has looked for this Job's pods often enough to show that it waits for them."""
-        query = {"labelSelector": f"job-name={made['metadata']['name']}"}
-        wait_for(lambda: [request.query for request in self.proxy.seen("list pods")].count(query) >= 3)
 
 
 @pytest.fixture(scope="module")
@@ -168,20 +53,6 @@ def site(shared):
     yield shared
     shared.proxy.faults.clear()
     print(*shared.filecue.log()[-15:], sep="\n")
-
-
-@pytest.fixture
-def proxy(cluster):
-    started = apiproxy.ApiProxy(cluster)
-    yield started
-    started.close()
-
-
-def make_cronjob(site, name):
-    pod = {"restartPolicy": "OnFailure", "containers": [{"name": "main", "image": "report:2", "args": ["{{ as is }}"]}]}
-    template = {"metadata": {"labels": {"team": "billing"}}, "spec": {"template": {"spec": pod}}}
-    spec = {"schedule": "0 0 * * *", "suspend": True, "jobTemplate": template}
-    site.cluster.request("POST", f"{site.batch}/cronjobs", {"metadata": {"name": name}, "spec": spec})
 
 
 def test_a_run_keeps_its_place_until_its_job_ends_which_only_then_gets_its_time_to_live(site):
@@ -332,78 +203,6 @@ def test_a_bad_token_stays_out_of_the_log_and_a_new_one_needs_no_restart(site):
     assert "s3cret" not in str(site.filecue.log())
 
 
-def test_jobs_outlive_a_reload_a_stop_and_a_kill_and_are_adopted_under_the_same_attempt(cluster, filecue, proxy):
-    site = Site(cluster, filecue, proxy)
-    site.configure(j=job(concurrency=3), bound=job({"nodeName": "nowhere"})).start()
-    site.deliver("j", "stopped", "killed", "running")
-    site.deliver("bound", "deleted")
-    stopped, killed, running = (site.wait_job("j", file) for file in ("stopped", "killed", "running"))
-    deleted = site.wait_job("bound", "deleted")
-    site.configure(j=job(concurrency=3, retries=1, backoff=0), bound=job({"nodeName": "nowhere"}))
-    filecue.process.send_signal(signal.SIGHUP)
-    filecue.wait_log("reloaded")
-    site.finish(stopped, succeeded=False)
-    site.wait_job("j", "stopped", attempt=2)
-
-    filecue.stop()
-    site.finish(site.wait_job("j", "stopped", attempt=2))
-    filecue.start()
-    site.wait_moved("done", "stopped")
-    site.deliver("j", "next", "queued")
-    wait_for(lambda: filecue.metric("runs_open", job="j") == 4 and len(site.jobs("j")) == 5)
-
-    filecue.kill()
-    site.finish(killed)
-    pod = site.wait_pod(deleted)
-    site.delete(deleted)
-    # By now this has passed, but the attempt didn't end by it.
-    site.configure(j=job(concurrency=2), bound=job(timeout="2s")).start()
-    site.wait_moved("done", "killed")
-    site.wait_looks_at_pods(deleted)
-    assert (len(site.jobs("j")), site.jobs("bound")) == (5, [])
-    cluster.request("DELETE", f"{pod}?gracePeriodSeconds=0")
-    site.finish(running)
-    site.wait_job("bound", "deleted", attempt=2)
-    site.wait_moved("done", "running")
-    assert [line["attempt"] for line in site.wait_log("run_succeeded", "j", 3)] == [2, 1, 1]
-    assert [line["job"] for line in filecue.log("attempt_interrupted")] == ["bound"]
-
-
-def test_another_replica_adopts_the_jobs_of_one_that_drains_or_dies(cluster, filecue, postgres):
-    site = Site(cluster, filecue.use(postgres.new_database()))
-    site.configure(j=job(concurrency=2)).start()
-    site.deliver("j", "a", "b")
-    jobs = [site.wait_job("j", file) for file in "ab"]
-    with closing(filecue.replica("second").start()) as second:
-        filecue.stop()
-        site.finish(jobs[0])
-        site.wait_moved("done", "a")
-        filecue.start()
-        second.kill()
-        site.finish(jobs[1])
-        site.wait_moved("done", "b")
-    assert len(site.jobs("j")) == 2
-    assert filecue.query("SELECT number, outcome FROM attempts") == [(1, "succeeded")] * 2
-
-
-def test_a_job_that_is_renamed_during_a_restart_waits_for_its_job_from_before(cluster, filecue):
-    site = Site(cluster, filecue)
-    site.configure(old=job()).start()
-    site.deliver("old", "a")
-    earlier = site.wait_job("old", "a")
-    filecue.kill()
-    settings = tomllib.loads(filecue.config.read_text())
-    settings["triggers"]["old"]["job"], settings["jobs"] = "new", {"new": settings["jobs"]["old"]}
-    filecue.configure(top=settings).start()
-    site.deliver("old", "b")
-    site.finish(site.wait_job("new", "b"))
-    site.wait_moved("done", "b")
-    assert len(site.jobs("new")) == 1
-    site.finish(earlier)
-    site.wait_job("new", "a")
-    wait_for(lambda: "ttlSecondsAfterFinished" in site.read(earlier)["spec"])
-
-
 def test_runs_wait_out_a_restart_of_the_api_server(cluster, site):
     filecue = site.filecue
     site.with_token(None)
@@ -420,6 +219,7 @@ def test_runs_wait_out_a_restart_of_the_api_server(cluster, site):
         site.deliver("direct", "during")
         wait_for(lambda: any(line["path"].endswith("during") for line in site.log("run_waiting", "direct")))
         assert filecue.get("/readyz")[0] == 200
+        assert filecue.metric("destination_up", job="direct") == 0
     finally:
         try:
             cluster.start_api()
@@ -429,3 +229,4 @@ def test_runs_wait_out_a_restart_of_the_api_server(cluster, site):
     site.wait_job("direct", "during", attempt=1)
     site.wait_moved("done", "before", timeout=90)
     assert len(site.jobs("direct")) == jobs + 1
+    assert filecue.metric("destination_up", job="direct") == 1

@@ -117,9 +117,9 @@ class Cluster:
             raise ApiError(status, text)
         return json.loads(text)
 
-    def namespace(self, labels=None):
+    def namespace(self, labels=None, name=None):
         """The name of a new one, in which pods can be made."""
-        name = f"test-{next(self._numbers)}"
+        name = name or f"test-{next(self._numbers)}"
         self.request("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels or {}}})
         # This also waits for the controller manager, which `start` doesn't.
         self._wait(lambda: self._send("GET", f"/api/v1/namespaces/{name}/serviceaccounts/default")[0] == 200)

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from filecue.app.holding import store_for, work_folder
 from filecue.app.parts import open_parts
+from filecue.dispatch.remotes import Remotes
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import OutsideWindows, Runner
 from filecue.dispatch.supervision import Supervisor
@@ -67,7 +68,9 @@ class Service:
         self.loop, self.disposer = self.loops[0], self.parts.disposers[self.loops[0].context.key]
         reporter = Reporter(self.parts.routes, metrics)
         actions = dict.fromkeys(config.jobs, self.job)
-        self.runner = Runner(self.store, config.jobs, actions, Supervisor(), reporter, self.clock)
+        supervisor = Supervisor()
+        remotes = Remotes(self.store, None, supervisor)
+        self.runner = Runner(self.store, config.jobs, actions, supervisor, remotes, reporter, self.clock)
         self.store.listeners.claimed = self.claimed.append
         self.store.listeners.jobs = dict.fromkeys(config.jobs, 2)
         for run, _ in await self.store.runs.adopt_orphans():

@@ -92,9 +92,6 @@ class Machine(RuleBasedStateMachine):
             self.processed.append(content)
         return Result("succeeded")
 
-    def release(self, run_id, attempt):
-        pass
-
     def note(self, path, content):
         """Also for the same bytes again: once the name has been absent, they are a new delivery."""
         if content is None:

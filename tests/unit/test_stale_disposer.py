@@ -22,9 +22,6 @@ class Job:
     async def start(self, context):
         return Result("succeeded")
 
-    def release(self, run_id, attempt):
-        pass
-
 
 @asynccontextmanager
 async def serving(home, **keys):

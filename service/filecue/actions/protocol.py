@@ -1,16 +1,22 @@
 """What the dispatcher needs of an action."""
 
-from typing import ClassVar, Protocol
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, ClassVar, Protocol
 
 from filecue.config.jobs import Job
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
 
+# Where an attempt runs, if not on this machine. It is fit for JSON, and holds no secret.
+Whereabouts = Mapping[str, Any]
+# Says whether this attempt of the run with this id is certainly over.
+HasEnded = Callable[[str, int], Awaitable[bool]]
+
 
 class Execution(Protocol):
     """An attempt that is under way."""
 
-    # It runs elsewhere and keeps its outcome, so a service that stops leaves it to the next.
+    # It is a `Remote`, so a service that stops leaves it to the next.
     outlives_service: bool
 
     async def wait(self) -> Result:
@@ -20,6 +26,30 @@ class Execution(Protocol):
         """Ask it to end or, with `force`, make it. `wait` returns when it has."""
 
 
+class Record(Protocol):
+    """What is stored of an attempt that runs elsewhere."""
+
+    @property
+    def is_cancelled(self) -> bool:
+        """By an operator."""
+
+    async def keep(self, whereabouts: Whereabouts | None) -> None:
+        """Durably, before anything is begun there. None once it is certain that nothing is there."""
+
+    def explain(self, trouble: str | None) -> None:
+        """Show operators why it can't be followed just now."""
+
+
+class Remote(Execution, Protocol):
+    """An attempt that runs elsewhere, and keeps its outcome there."""
+
+    # It is set before `wait`.
+    record: Record
+
+    def release(self) -> None:
+        """Its outcome is on record."""
+
+
 class Action(Protocol):
     # All its runs go to one destination, so while that can't be reached, one probes it and the others wait.
     gated: ClassVar[bool]
@@ -27,17 +57,9 @@ class Action(Protocol):
     async def start(self, context: Context) -> Execution | Result:
         """Begin an attempt that has been committed. A result says why it couldn't begin."""
 
-    def recover(self, run_id: str, attempt: int) -> Execution | None:
-        """An attempt that an earlier service began elsewhere. None if it would be a process on this machine."""
-        return None
-
-    def as_named(self, name: str) -> "Action | None":
-        """For finding the attempts from before a job was renamed. None if it has no `recover`."""
-        return None
-
-    def release(self, run_id: str, attempt: int) -> None:
-        """The attempt's outcome is on record."""
-        return
+    def is_cut_off(self) -> bool:
+        """Its destination doesn't answer. The gate knows that for one that is `gated`."""
+        return False
 
     async def check(self) -> str | None:
         """What would keep every attempt from beginning, as `key: cause; way out`."""

@@ -71,7 +71,7 @@ class Term:
         self._once = parts.shared.once
         self._folder = presence.work_folder(host.settings.state)
         self.dispatcher = Dispatcher(
-            host.settings, store, parts.routes, actions, self._folder, host.clock, host.metrics
+            host.settings, store, parts.routes, maker, actions, self._folder, host.clock, host.metrics
         )
         self._steward = Steward(store, parts, self.dispatcher)
         self._sharing = None
@@ -146,12 +146,18 @@ class Term:
         )
         self.dispatcher.reporter.redact = host.scene.redact
 
+    def cut_off(self) -> list[str]:
+        """The jobs whose destinations or clusters can't be reached."""
+        return [
+            name for name, action in self._actions.items() if name in self.dispatcher.cut_off or action.is_cut_off()
+        ]
+
     def _problems(self) -> list[str]:
         unready = self._host.not_ready()
         refused = self._reloader.problems if self._reloader else []
         return [
             *([unready] if unready and self.is_started else []),
-            *(f'job "{job}" can\'t reach its destination, so its runs wait' for job in self.dispatcher.cut_off),
+            *(f'job "{job}" can\'t reach its destination, so its runs wait' for job in self.cut_off()),
             *(f"the config was not reloaded: {each}" for each in refused),
         ]
 

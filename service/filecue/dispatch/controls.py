@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from filecue.config.jobs import Job
+from filecue.dispatch.remotes import WHEREABOUTS
 from filecue.handover.route import Route
 from filecue.rules import overrides
 from filecue.rules.runs import Run
@@ -15,7 +16,7 @@ async def with_overrides(route: Route, jobs: Mapping[str, Job], store: Store, ru
     """The run with the file's `params` in its detail, or with why they are `refused`. Raises Unreadable."""
     trigger = route.trigger
     declared = {key for name in trigger.job for key in jobs[name].params} | trigger.params.keys()
-    if not declared or run.detail:
+    if not declared or run.detail.keys() - {WHEREABOUTS}:
         return run
     file = next(file for file in run.files if file.is_lead)
     try:

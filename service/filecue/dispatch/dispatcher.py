@@ -7,9 +7,12 @@ from typing import Any
 
 from filecue.actions import spools
 from filecue.actions.groups import KILL_AFTER
-from filecue.actions.orphans import Orphan
+from filecue.actions.kinds import Actions
 from filecue.actions.protocol import Action
+from filecue.config.jobs import Job
 from filecue.config.models import Settings
+from filecue.dispatch.recovery import Recovery
+from filecue.dispatch.remotes import Remotes
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import OutsideWindows, Runner
 from filecue.dispatch.supervision import CANCELLED, Supervisor
@@ -18,11 +21,10 @@ from filecue.rules.runs import Run
 from filecue.rules.units import format_duration
 from filecue.sources.protocol import Unreachable
 from filecue.store.commands import HELD_PAUSED
-from filecue.store.sources import HELD_REMOVED, HELD_RESTART
+from filecue.store.sources import HELD_REMOVED
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
-from filecue.system.threads import in_thread
 from filecue.system.wakeup import Wakeup
 
 _HELD_UNREACHABLE = "its source is unreachable"
@@ -32,7 +34,6 @@ _RECHECK_SECONDS = 1.0
 _CLOCK_CHECK_SECONDS = 60.0
 # Runs of a job that has left the config are claimed only to be passed on to their trigger's present job.
 _LEFTOVER_CONCURRENCY = 32
-_ORPHAN_OUTPUT = 64 * 1024
 # Time for an attempt that runs elsewhere to get under way, before it is left to the next service.
 _LEAVE_AFTER = 1.0
 
@@ -43,6 +44,7 @@ class Dispatcher:
         settings: Settings,
         store: Store,
         routes: Mapping[int, Route],
+        maker: Actions,
         actions: Mapping[str, Action],
         spool_folder: str,
         clock: Clock,
@@ -57,7 +59,9 @@ class Dispatcher:
         self._clock = clock
         self._supervisor = Supervisor()
         self.reporter = Reporter(self._routes, metrics)
-        self._runner = Runner(store, self._jobs, self._actions, self._supervisor, self.reporter, clock)
+        self._remotes = Remotes(store, maker, self._supervisor)
+        self._runner = Runner(store, self._jobs, self._actions, self._supervisor, self._remotes, self.reporter, clock)
+        self._recovery = Recovery(store, self._runner, self._remotes, self._supervisor, self.reporter, spool_folder)
         self._runner.routes = self._routes
         self.interrupt_running = self._supervisor.interrupt_running
         self._concurrency: dict[str, int] = {}
@@ -93,6 +97,7 @@ class Dispatcher:
             return
         await self._store.runs.release_all([_HELD_UNREACHABLE, _HELD_CLOSED])
         await self.adopt()
+        self._remotes.sweep_wanted.set()
         await self._set_limits()
 
     async def adopt(self) -> None:
@@ -179,6 +184,7 @@ class Dispatcher:
         async with asyncio.TaskGroup() as self._tasks:
             self._recover_all(self._orphans)
             self._tasks.create_task(self._end_delays())
+            self._tasks.create_task(self._remotes.keep_sweeping(self._used_jobs))
             while True:
                 run = await self._queue.get()
                 self._start(self._attempts, run, self._carry(run))
@@ -272,42 +278,14 @@ class Dispatcher:
             return await self._store.runs.release_source(route.key, _HELD_UNREACHABLE)
 
     async def _recover(self, run: Run, started: float) -> None:
-        """Wait out an attempt that an earlier service began, and only then let the run go on."""
-        job, action = self._jobs.get(run.job), self._actions.get(run.job)
-        execution, timeout = action and action.recover(run.id, run.attempt), job.time_limit if job else None
-        former = None
-        if not execution:
-            execution = orphan = Orphan(self._spool_folder, run.id, job.max_output if job else _ORPHAN_OUTPUT)
-            if await orphan.lives():
-                processes = await in_thread(orphan.holders)
-                reason = "its attempt from before the restart is still running"
-                self.reporter.log.warning("run_waiting", **self.reporter.about(run), reason=reason, processes=processes)
-            else:
-                timeout, former = None, None if action else self._former_action(run)
-                execution = (former and former.recover(run.id, run.attempt)) or orphan
-        result = await self._supervisor.wait(execution, run.key, timeout, max(self._clock.wall() - started, 0))
+        result = await self._recovery.wait_out(run, self._jobs.get(run.job), max(self._clock.wall() - started, 0))
         if self._is_reloading and run.source not in self._routes:
             await self._rebuilt.wait()
-        route = self._routes.get(run.source)
-        if route:
-            await self._runner.clear_up(route, run)
-        if route and action and self._settings.resume_runs:
-            await self._runner.conclude(route, run, result)
-            return action.release(run.id, run.attempt)
-        held_for = HELD_REMOVED if not route else None if self._settings.resume_runs else HELD_RESTART
-        if result.final and result.outcome != "interrupted" and not former:
-            # It keeps its attempt's number, under which its outcome will be found again.
-            return await self._store.runs.postpone(run, 0, None, held_for)
-        result = result._replace(outcome="interrupted")
-        await self._store.runs.try_again(run, result, 0, held_for)
-        if former:
-            former.release(run.id, run.attempt)
-        return self.reporter.retrying(run, result, 0)
+        await self._recovery.record(self._routes.get(run.source), run, result, resume=self._settings.resume_runs)
 
-    def _former_action(self, run: Run) -> Action | None:
-        """The run's job has left the config. It may be one that its trigger now names, under another name."""
-        jobs = self._routes[run.source].trigger.job if run.source in self._routes else ()
-        return next(filter(None, (self._actions[job].as_named(run.job) for job in jobs)), None)
+    def _used_jobs(self) -> list[Job]:
+        used = self._settings.used_jobs
+        return [job for name, job in self._settings.jobs.items() if name in used]
 
     async def _end_delays(self) -> None:
         while True:

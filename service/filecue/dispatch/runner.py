@@ -10,6 +10,7 @@ from filecue.config.jobs import Job
 from filecue.dispatch.controls import with_overrides
 from filecue.dispatch.gates import Gates
 from filecue.dispatch.lastlook import last_look
+from filecue.dispatch.remotes import Remotes, whereabouts_of
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.supervision import CANCELLED, Supervisor
 from filecue.handover import disposal, downloads, keeping
@@ -35,6 +36,7 @@ class Runner:
         jobs: Mapping[str, Job],
         actions: Mapping[str, Action],
         supervisor: Supervisor,
+        remotes: Remotes,
         reporter: Reporter,
         clock: Clock,
     ) -> None:
@@ -42,6 +44,7 @@ class Runner:
         self._jobs = jobs
         self._actions = actions
         self._supervisor = supervisor
+        self._remotes = remotes
         self._reporter = reporter
         self._clock = clock
         self.draining = False
@@ -52,6 +55,10 @@ class Runner:
 
     async def attempt(self, route: Route, run: Run) -> None:
         """Raises Unreachable or OutsideWindows, with nothing recorded."""
+        if run.detail and whereabouts_of(run):
+            # The attempt has been made, and its run was held before it could take the outcome.
+            await self.conclude(route, run, await self._remotes.follow(run, self._jobs.get(run.job)))
+            return self._remotes.release(run)
         if run.job not in _jobs_of(route, run) or run.job not in self._jobs:
             return await self.end(route, run, "skipped", "its trigger no longer names this job")
         job = self._jobs[run.job]
@@ -86,7 +93,7 @@ class Runner:
 
         began, action, redact = self._clock.monotonic(), self._actions[run.job], self._reporter.redact
         try:
-            result = await self._execute(action, route, await self._as_given(route, run), job)
+            result = await self._execute(action, route, run, job)
         except Unreadable as error:
             result = None
             reason = f"it can't be downloaded: {error}"
@@ -97,6 +104,7 @@ class Runner:
         if result is None:
             return await self._postpone(run, reason)
         if result.outcome == "unreachable":
+            self._remotes.forget(run)
             if run.key in self._supervisor.cancelled:
                 return await self.end(route, run, "cancelled", CANCELLED)
             if not (result.in_doubt and job.on_interrupt == "fail"):
@@ -109,7 +117,7 @@ class Runner:
             # A reload may have taken away a secret that the job was given.
             result = result.redacted(redact)
         await self.conclude(route, run, result, self._clock.monotonic() - began)
-        return action.release(run.id, run.attempt)
+        return self._remotes.release(run)
 
     async def clear_up(self, route: Route, run: Run) -> None:
         """After an attempt."""
@@ -131,8 +139,9 @@ class Runner:
         return await self._store.runs.postpone(run, delays.give_way(unanswered, until_probe), result.detail)
 
     async def conclude(self, route: Route, run: Run, result: Result, seconds: float | None = None) -> None:
-        job, result = self._jobs[run.job], result.redacted(self._reporter.redact)
-        delay = runs.retry_in(run, result, job.retries, job.backoff, random.random())
+        job, result = self._jobs.get(run.job), result.redacted(self._reporter.redact)
+        retries, backoff = (job.retries, job.backoff) if job else (0, 0.0)
+        delay = runs.retry_in(run, result, retries, backoff, random.random())
         if run.key in self._supervisor.cancelled and (delay is not None or result.outcome == "cancelled"):
             await self.end(route, run, "cancelled", result, seconds)
         elif delay is None:
@@ -140,6 +149,14 @@ class Runner:
         else:
             await self._store.runs.try_again(run, result, delay)
             self._reporter.retrying(run, result, delay)
+
+    async def cancel(self, run: Run, result: Result | str) -> None:
+        """Nothing follows from it, so it needs no trigger."""
+        if isinstance(result, Result):
+            result = result.redacted(self._reporter.redact)
+        await self._store.runs.end(run, "cancelled", result, None)
+        self._supervisor.cancelled.discard(run.key)
+        self._reporter.ended_with_others(run, "cancelled", result, None)
 
     async def end(
         self, route: Route, run: Run, outcome: Outcome, result: Result | str, seconds: float | None = None
@@ -191,11 +208,13 @@ class Runner:
 
     async def _execute(self, action: Action, route: Route, run: Run, job: Job) -> Result:
         try:
-            started = await action.start(self._context(route, run))
+            started = await action.start(self._context(route, await self._as_given(route, run)))
         except RenderError as error:
             return Result("failed", str(error))
         if isinstance(started, Result):
             return started
+        if started.outlives_service:
+            self._remotes.enlist(run, started)
         return await self._supervisor.wait(started, run.key, job.time_limit, 0.0, partial(self._reporter.started, run))
 
     async def _postpone(self, run: Run, reason: str, path: str | None = None, least: float = 0.0) -> None:

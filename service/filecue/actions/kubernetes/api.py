@@ -96,12 +96,16 @@ def _connect(kubeconfig: str | None, context: str | None, namespace: str | None)
 class Api:
     def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
         """Raises ValueError."""
-        self._kubeconfig = kubeconfig
+        self.kubeconfig = kubeconfig
         self._client = _connect(kubeconfig, context, namespace)
         # Those with older credentials, which calls may still be using.
         self._retired: list[AsyncClient] = []
         self._not_before = self._next_renewal = 0.0
         self.namespace: str = self._client.namespace
+        self.context: str = self._client.config.context_name
+        self.server = str(httpx2.URL(self._client.config.cluster.server).copy_with(userinfo=b""))
+        # Its latest call had no answer.
+        self.is_silent = False
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def create(self, job: Manifest) -> Manifest:
@@ -163,13 +167,16 @@ class Api:
                 await asyncio.sleep(pause)
             try:
                 with _troubles():
-                    return await call()
+                    answer = await call()
             except Trouble as trouble:
+                self.is_silent = trouble.status is None
                 if trouble.status == 429:
                     self._not_before = max(self._not_before, time.monotonic() + trouble.wait)
                 elif trouble.status in (None, 401):
                     self._renew()
                 raise
+            self.is_silent = False
+            return answer
 
     def _renew(self) -> None:
         """Take up new credentials for the same server. Another server would not have the Jobs that are under way."""
@@ -177,7 +184,7 @@ class Api:
             return
         self._next_renewal, old = time.monotonic() + 1, self._client.config
         with suppress(ValueError):
-            client = _connect(self._kubeconfig, old.context_name, self.namespace)
+            client = _connect(self.kubeconfig, self.context, self.namespace)
             if client.config.user != old.user and client.config.cluster.server == old.cluster.server:
                 self._retired.append(self._client)
                 self._client = client

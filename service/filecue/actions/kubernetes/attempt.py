@@ -1,12 +1,15 @@
 """One attempt's Job, from its making or adoption to its end."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from filecue.actions.kubernetes.api import Trouble
+from filecue.actions.kubernetes.releasing import Releases
 from filecue.actions.kubernetes.watch import Follower, Watch
+from filecue.actions.protocol import Record, Whereabouts
 from filecue.rules import delays, manifests
 from filecue.rules.manifests import Manifest
 from filecue.rules.runs import Result
@@ -22,52 +25,83 @@ _LOG_PATIENCE = 10.0
 _LATE_REQUEST = 2.0
 # On top of a pod's own grace period, after which its node is taken to be lost.
 _POD_PATIENCE = 60.0
+# How long a cancel waits for an API server that may come back.
+_CANCEL_PATIENCE = 60.0
+
+
+class _Abandoned(Exception):
+    """An operator has cancelled the run, and its Job can't be reached."""
 
 
 class Attempt:
     outlives_service = True
+    record: Record
 
     def __init__(
         self,
         watch: Watch,
+        releases: Releases,
         name: str,
         limit: int,
-        build: Callable[[], Awaitable[Manifest]] | None,
-        ended: dict[str, Manifest],
+        *,
+        build: Callable[[], Awaitable[Manifest]] | None = None,
+        made_on: str | None = None,
     ) -> None:
-        """With no `build`, it adopts the Job of an earlier service. A Job that has ended is put into `ended`."""
+        """With no `build`, it adopts the Job of an earlier service, which was `made_on` that API server."""
         self._watch, self._api = watch, watch.api
+        self._releases = releases
         self._name = name
         self._limit = limit
         self._build = build
-        self._ended = ended
-        self._follower = Follower()
+        self._made_on = made_on or watch.api.server
+        self._follower = Follower(self._explain)
         self._cancelled = False
-        self._log = logs.logger(kubernetes_job=f"{watch.api.namespace}/{name}")
+        self._shown = f"{watch.api.namespace}/{name}"
+        self._log = logs.logger(kubernetes_job=self._shown)
 
     def cancel(self, *, force: bool) -> None:
         self._cancelled = True
         self._follower.wakeup.set()
 
+    def release(self) -> None:
+        if (job := self._follower.job) and manifests.outcome(job):
+            self._releases.begin(self._api, job)
+
     async def wait(self) -> Result:
-        self._follower = follower = self._watch.follow(self._name)
+        self._watch.follow(self._name, self._follower)
         try:
             if unbegun := await (self._make(self._build) if self._build else self._adopt()):
                 return unbegun
-            while not (follower.job and (result := manifests.outcome(follower.job))):
-                if follower.deleted or self._cancelled:
-                    output, _ = await self._output()
-                    await self._remove()
-                    return Result("failed", f"its Job {self._name} was deleted before it had ended", output)
-                await follower.wakeup.wait()
-                self._watch.check()
-            self._ended[self._name] = follower.job
-            output, pod = await self._output()
-            if result.outcome == "failed" and pod:
-                result = result._replace(detail="; ".join([result.detail, *manifests.failures(pod)]))
-            return result._replace(output=output, final=True)
+            self._explain(None)
+            return await self._follow()
+        except _Abandoned as trouble:
+            self._log.warning("kubernetes_job_left", reason=f"its run was cancelled, and it may still run: {trouble}")
+            reason = f"an operator has cancelled it, but its Job {self._shown} may still run: {trouble}"
+            return Result("cancelled", reason, final=True)
         finally:
             self._watch.unfollow(self._name)
+
+    def _whereabouts(self) -> Whereabouts:
+        api = self._api
+        access = {"kubeconfig": api.kubeconfig, "context": api.context, "namespace": api.namespace}
+        return {"name": self._name, "server": api.server, **access}
+
+    def _explain(self, trouble: str | None) -> None:
+        self.record.explain(trouble and f"its Job {self._shown} can't be followed: {trouble}")
+
+    async def _follow(self) -> Result:
+        follower = self._follower
+        while not (follower.job and (result := manifests.outcome(follower.job))):
+            if follower.deleted or self._cancelled:
+                output, _ = await self._output()
+                await self._remove()
+                return Result("failed", f"its Job {self._name} was deleted before it had ended", output)
+            await follower.wakeup.wait()
+            self._watch.check()
+        output, pod = await self._output()
+        if result.outcome == "failed" and pod:
+            result = result._replace(detail="; ".join([result.detail, *manifests.failures(pod)]))
+        return result._replace(output=output, final=True)
 
     async def _make(self, build: Callable[[], Awaitable[Manifest]]) -> Result | None:
         """A result says why there is no Job."""
@@ -77,6 +111,13 @@ class Attempt:
             return Result("failed", str(error))
         except Trouble as trouble:
             return Result("unreachable", f"can't read its CronJob: {trouble}", wait=trouble.wait)
+        await self.record.keep(self._whereabouts())
+        unmade = await self._create(job)
+        if unmade:
+            await self.record.keep(None)
+        return unmade
+
+    async def _create(self, job: Manifest) -> Result | None:
         began, in_doubt, told = time.monotonic(), False, ""
         while True:
             try:
@@ -93,6 +134,7 @@ class Attempt:
                 if str(trouble) != told:
                     told = str(trouble)
                     self._log.warning("kubernetes_job_unsure", reason=f"{trouble}; it will be looked for, or made")
+                self._explain(told)
                 if await self._find():
                     return None
                 if self._cancelled:
@@ -106,14 +148,24 @@ class Attempt:
             if not await self._find():
                 await self._await_pods()
                 return Result("interrupted", f"its Job {self._name} is gone, or was never made", final=True)
+        await self.record.keep(self._whereabouts())
         return None
 
     async def _find(self) -> bool:
-        job = await self._insist(lambda: self._api.job(self._name))
+        job = await self._insist(self._read)
         if job:
             self._follower.saw(job)
             self._log.info("kubernetes_job_adopted")
         return bool(job)
+
+    async def _read(self) -> Manifest:
+        try:
+            return await self._api.job(self._name)
+        except Trouble as trouble:
+            # It may be the same cluster at a new address. But another one's 404 is as little use as a refusal.
+            if trouble.status == 404 and self._made_on != self._api.server:
+                raise Trouble(f"it was made on {self._made_on}, and its kubeconfig now leads elsewhere", 403) from None
+            raise
 
     async def _remove(self) -> None:
         await self._insist(lambda: self._api.delete(self._name))
@@ -139,18 +191,27 @@ class Attempt:
             await asyncio.sleep(min(delays.retry_delay(time.monotonic() - began), 2.0))
 
     async def _insist(self, call: Callable[[], Awaitable[T]]) -> T | None:
-        """Try until there is an answer. None is 404."""
-        began, told = time.monotonic(), False
+        """Try until there is an answer. None is 404. Only an operator may give up: a retry could overlap the Job."""
+        began, told, patience = time.monotonic(), False, math.inf
         while True:
             try:
-                return await call()
+                answer = await call()
             except Trouble as trouble:
-                if trouble.status == 404:
-                    return None
-                if not told:
+                if trouble.status != 404:
+                    if self.record.is_cancelled:
+                        patience = min(patience, time.monotonic() + _CANCEL_PATIENCE)
+                        if trouble.status in (401, 403) or time.monotonic() > patience:
+                            raise _Abandoned(trouble) from None
+                    if not told:
+                        self._log.warning("kubernetes_unreachable", reason=f"{trouble}; it will be tried again")
                     told = True
-                    self._log.warning("kubernetes_unreachable", reason=f"{trouble}; it will be tried again")
-                await asyncio.sleep(max(delays.retry_delay(time.monotonic() - began), trouble.wait))
+                    self._explain(str(trouble))
+                    await asyncio.sleep(max(delays.retry_delay(time.monotonic() - began), trouble.wait))
+                    continue
+                answer = None
+            if told:
+                self._explain(None)
+            return answer
 
     async def _output(self) -> tuple[bytes, Manifest | None]:
         """The end of its last pod's logs, and that pod. What can't be had must not cost the attempt its outcome."""

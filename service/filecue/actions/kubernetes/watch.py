@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from filecue.actions.kubernetes.api import Api, Trouble
 from filecue.rules import delays, manifests
@@ -13,7 +14,9 @@ from filecue.system.wakeup import Wakeup
 class Follower:
     """What is known of one Job."""
 
-    def __init__(self) -> None:
+    def __init__(self, explain: Callable[[str | None], None]) -> None:
+        # Is told what keeps the news away, or None when it comes again.
+        self.explain = explain
         self.wakeup = Wakeup()
         self.job: Manifest | None = None
         self.deleted = False
@@ -36,12 +39,12 @@ class Watch:
         self._task: asyncio.Task[None] | None = None
         self._log = logs.logger(namespace=api.namespace)
 
-    def follow(self, name: str) -> Follower:
+    def follow(self, name: str, follower: Follower) -> None:
         """Call before the Job is made or read, so that no change falls in between."""
         if self._task is None:
             self._task = asyncio.create_task(self._run())
             self._task.add_done_callback(self._wake_all)
-        return self._followers.setdefault(name, Follower())
+        self._followers[name] = follower
 
     def unfollow(self, name: str) -> None:
         self._followers.pop(name, None)
@@ -61,6 +64,10 @@ class Watch:
         for follower in self._followers.values():
             follower.wakeup.set()
 
+    def _explain(self, trouble: str | None) -> None:
+        for follower in self._followers.values():
+            follower.explain(trouble)
+
     async def _run(self) -> None:
         troubled: float | None = None
         told = False
@@ -70,6 +77,7 @@ class Watch:
                 async with self.api.changes(version) as changes:
                     if told:
                         self._log.info("kubernetes_reachable")
+                        self._explain(None)
                     told, began = False, time.monotonic()
                     try:
                         async for kind, job in changes:
@@ -79,9 +87,11 @@ class Watch:
                 pause = 0.0
             except Trouble as trouble:
                 # A version that has expired only calls for a new listing.
-                if trouble.status != 410 and not told and self._followers:
+                if trouble.status != 410 and self._followers:
+                    if not told:
+                        self._log.warning("kubernetes_unreachable", reason=f"{trouble}; its Jobs go on meanwhile")
                     told = True
-                    self._log.warning("kubernetes_unreachable", reason=f"{trouble}; its Jobs go on meanwhile")
+                    self._explain(str(trouble))
                 pause = trouble.wait
             troubled = troubled or time.monotonic()
             await asyncio.sleep(max(delays.retry_delay(time.monotonic() - troubled), pause))

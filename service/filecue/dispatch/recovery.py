@@ -1,0 +1,65 @@
+"""Attempts that an earlier service began: waiting them out, and only then letting their runs go on."""
+
+from filecue.actions.orphans import Orphan
+from filecue.config.jobs import Job
+from filecue.dispatch.remotes import Remotes, output_limit, whereabouts_of
+from filecue.dispatch.reporter import Reporter
+from filecue.dispatch.runner import Runner
+from filecue.dispatch.supervision import Supervisor
+from filecue.handover.route import Route
+from filecue.rules.runs import Result, Run
+from filecue.store.sources import HELD_REMOVED, HELD_RESTART
+from filecue.store.store import Store
+from filecue.system.threads import in_thread
+
+
+class Recovery:
+    def __init__(
+        self,
+        store: Store,
+        runner: Runner,
+        remotes: Remotes,
+        supervisor: Supervisor,
+        reporter: Reporter,
+        spool_folder: str,
+    ) -> None:
+        self._runs = store.runs
+        self._runner = runner
+        self._remotes = remotes
+        self._supervisor = supervisor
+        self._reporter = reporter
+        self._spool_folder = spool_folder
+
+    async def wait_out(self, run: Run, job: Job | None, elapsed: float) -> Result:
+        """`job` is what the config now has under that name, which may be of another kind."""
+        if whereabouts_of(run):
+            return await self._remotes.follow(run, job, elapsed)
+        orphan = Orphan(self._spool_folder, run.id, output_limit(job))
+        if await orphan.lives():
+            processes = await in_thread(orphan.holders)
+            reason = "its attempt from before the restart is still running"
+            self._reporter.log.warning("run_waiting", **self._reporter.about(run), reason=reason, processes=processes)
+            return await self._supervisor.wait(orphan, run.key, job.time_limit if job else None, elapsed)
+        if job and job.kubernetes:
+            # A version that kept no whereabouts may have made a Job.
+            return await self._remotes.follow(run, job, elapsed)
+        return await self._supervisor.wait(orphan, run.key, None)
+
+    async def record(self, route: Route | None, run: Run, result: Result, *, resume: bool) -> None:
+        """With no `route` its trigger has been removed."""
+        has_outcome = result.final and result.outcome in ("succeeded", "failed")
+        if route:
+            await self._runner.clear_up(route, run)
+        if route and resume:
+            await self._runner.conclude(route, run, result)
+        elif has_outcome:
+            # It keeps its attempt's number, under which its outcome will be found again.
+            self._remotes.forget(run)
+            return await self._runs.postpone(run, 0, None, HELD_RESTART if route else HELD_REMOVED)
+        elif run.key in self._supervisor.cancelled and (result.final or not route):
+            await self._runner.cancel(run, result)
+        else:
+            result = result._replace(outcome="interrupted")
+            await self._runs.try_again(run, result, 0, HELD_RESTART if route else HELD_REMOVED)
+            self._reporter.retrying(run, result, 0)
+        return self._remotes.release(run)
