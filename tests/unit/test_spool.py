@@ -1,9 +1,14 @@
+import errno
+import os
+import select
 import subprocess
 import sys
 
 import pytest
 
+from filecue.actions.pipes import Pipes
 from filecue.actions.spool import Spool
+from filecue.actions.spools import Spools
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux frees the start of a file")
@@ -15,3 +20,19 @@ def test_trimming_loses_nothing_that_the_job_writes_meanwhile(tmp_path):
                 spool.trim()
         spool.empty()
     assert spool.output() == b"[100000000 earlier bytes were dropped]\nthe end\n"
+
+
+def test_a_file_system_without_pipes_gives_the_job_the_file(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EOPNOTSUPP, "no pipes here")
+
+    monkeypatch.setattr(os, "mkfifo", refuse)
+    pool = Spools(str(tmp_path), 100, Pipes(select.poll()))
+    for word in "first", "second":
+        spool = pool.take(word)
+        subprocess.run(["echo", word], stdout=spool.descriptor, check=True)
+        spool.empty()
+        spool.release()
+        assert spool.output().decode() == word + "\n"
+    pool.close()
+    assert not list(tmp_path.iterdir())
