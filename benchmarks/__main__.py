@@ -9,6 +9,7 @@ import argparse
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -69,7 +70,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; default: all")
     parser.add_argument("--quick", action="store_true", help="small sizes, to try the benchmarks themselves")
+    parser.add_argument(
+        "--mount-files",
+        type=int,
+        default=slow_mount.FILES,
+        metavar="N",
+        help="slow-mount's files; default: %(default)s",
+    )
     options = parser.parse_args()
+    if options.mount_files < 1000:
+        parser.error("--mount-files must be at least 1000")
+    benchmarks = BENCHMARKS | {"slow-mount": partial(slow_mount.run, files=options.mount_files)}
     for name in options.names:
         if name not in BENCHMARKS:
             parser.error(f'no benchmark "{name}"; choose from {", ".join(BENCHMARKS)}')
@@ -86,7 +97,7 @@ def main() -> int:
     with TemporaryDirectory(prefix="filecue-bench-", dir=parent) as root:
         workspace = Workspace(Path(root), quick=options.quick)
         steal = machine.Steal()
-        rows = [row for name in options.names or BENCHMARKS for row in BENCHMARKS[name](workspace)]
+        rows = [row for name in options.names or benchmarks for row in benchmarks[name](workspace)]
         print(report.render(rows), "", machine.describe(parent), steal.describe(), sep="\n", flush=True)
         if options.quick:
             print("\nThe targets are set for the full sizes; --quick says nothing about them.", flush=True)

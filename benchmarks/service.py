@@ -137,10 +137,10 @@ def serving(
         yield service
 
 
-def verify_tracking(service: Service, tree: Tree, recorder: Recorder) -> None:
+def verify_tracking(service: Service, tree: Tree, recorder: Recorder, patience: float = 120) -> None:
     """Check that passes look at the files: a new mtime on one starts its job, and nothing else has."""
     tree.touch()
-    recorder.wait_for(tree.marker.name, service.process, patience=120)
+    recorder.wait_for(tree.marker.name, service.process, patience)
     recorder.verify([tree.marker.name])
 
 

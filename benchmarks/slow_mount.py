@@ -1,8 +1,8 @@
 """The time of one pass over unchanged files on a mount that takes 1 ms for each request, in three shapes.
 
 The mount is bindfs with no caching of names or attributes, and drivers/delay.c holds back each of its replies.
-It needs a C compiler and the right to mount FUSE file systems. The trees have 4,000 files, as GNU find would take
-over seven minutes for 200,000, and the time for each file is the same.
+It needs a C compiler and the right to mount FUSE file systems. The trees have 4,000 files, or as many as
+--mount-files says: a thousand to a folder, all in one, and four to a folder.
 
 filecue's figure is its own count of the time in a full pass, after the first. Afterwards it must notice a new mtime
 on one file. GNU find prints each file's size, mtime and ctime. There is one round.
@@ -27,9 +27,9 @@ FILES = 4000
 PEER = "GNU find"
 
 
-def run(workspace: Workspace) -> Iterator[Row]:
-    for folders in (4, 1, 1000):
-        tree = workspace.tree(FILES, folders)
+def run(workspace: Workspace, files: int = FILES) -> Iterator[Row]:
+    for folders in (files // 1000, 1, files // 4):
+        tree = workspace.tree(files, folders)
         work = f"Time for a pass at 1 ms a call, {tree}"
         contenders = {"filecue": partial(_filecue, tree), PEER: partial(_find, tree)}
         yield interleave(workspace, work, contenders, rounds=1).row(work, TIME, PEER, Target(1 / 4))
@@ -57,7 +57,7 @@ def _filecue(tree: Tree, scratch: Path) -> Samples:
         polling(scratch, slow.root, recorder) as service,
     ):
         spent = service.seconds_per_pass(2)
-        verify_tracking(service, slow, recorder)
+        verify_tracking(service, slow, recorder, patience=120 + 3 * spent)
     return {TIME: [spent]}
 
 
