@@ -7,7 +7,7 @@
   last file is moved. Its memory is the peak of the whole round.
 
 Each file must get exactly one Job. Each figure is the median of three interleaved rounds. The servers share the
-machine, and their speed bounds both contenders. Needs the extra `test`, and what .ci/install-cluster installs.
+machine, and their speed bounds both contenders. Needs what .ci/install-cluster installs.
 """
 
 import json
@@ -19,10 +19,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from http.client import HTTPResponse, HTTPSConnection
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.processes import PATIENCE
@@ -30,6 +30,7 @@ from benchmarks.report import CPU_SHARE, MEMORY, Quantity, Row, Target, Unmeasur
 from benchmarks.rounds import Samples, interleave
 from benchmarks.service import filecue
 from benchmarks.workspace import Workspace, stage
+from tests.support.cluster import Cluster
 
 AT_ONCE = 16
 PLAIN = f"plain client, {AT_ONCE} at a time"
@@ -59,13 +60,9 @@ def run(workspace: Workspace) -> Iterator[Row]:
 
 @contextmanager
 def _cluster(home: Path) -> Iterator[Any]:
-    try:
-        pytest, support = import_module("pytest"), import_module("tests.support.cluster")
-    except ImportError as error:
-        raise Unmeasured(f"the cluster needs the extra test: {error}") from None
     with ExitStack() as stack:
         try:
-            cluster = stack.enter_context(closing(support.Cluster(home)))
+            cluster = stack.enter_context(closing(Cluster(home)))
             cluster.start()
         except (AssertionError, pytest.skip.Exception, pytest.fail.Exception) as error:
             raise Unmeasured(f"the cluster: {str(error).splitlines()[0]}") from None

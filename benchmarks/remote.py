@@ -14,7 +14,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -26,6 +25,7 @@ from benchmarks.report import TIME, Row, Target, Unmeasured
 from benchmarks.rounds import Samples, interleave
 from benchmarks.service import filecue
 from benchmarks.workspace import Workspace
+from tests.support import remotes
 
 FILES = 50_000
 FOLDERS = 50
@@ -52,14 +52,8 @@ def run(workspace: Workspace) -> Iterator[Row]:
         yield row
 
 
-def _servers() -> Any:
-    """The tests' own, which have no types."""
-    peers.python_with("pytest", "pytest")
-    return import_module("tests.support.remotes")
-
-
 def _sftp(home: Path, paths: list[str]) -> tuple[Any, str, dict[str, str]]:
-    server = _servers().Sshd(home, _servers().find_sshd() or peers.program("sshd", "openssh-server"))
+    server = remotes.Sshd(home, remotes.find_sshd() or peers.program("sshd", "openssh-server"))
     for folder in {"empty", *(path.rpartition("/")[0] for path in paths)}:
         server.make_folder(folder)
     for path in paths:
@@ -70,9 +64,9 @@ def _sftp(home: Path, paths: list[str]) -> tuple[Any, str, dict[str, str]]:
 
 
 def _s3(home: Path, paths: list[str]) -> tuple[Any, str, dict[str, str]]:
-    if not (program := _servers().find_minio()):
+    if not (program := remotes.find_minio()):
         raise Unmeasured("MinIO is not installed; run .ci/install-cluster")
-    server = _servers().Minio(home, program)
+    server = remotes.Minio(home, program)
     try:
         server.start()
         server.put_many(paths)

@@ -16,9 +16,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from benchmarks import burst, functions
 from benchmarks.recorder import Recorder, recording
@@ -26,6 +24,7 @@ from benchmarks.report import RATE, Quantity, Row, Target, Unmeasured
 from benchmarks.rounds import Samples, interleave
 from benchmarks.service import Service, serving
 from benchmarks.workspace import Workspace, stage
+from tests.support.postgres import Postgres, programs
 
 SECONDS = Quantity(" s")
 _SOURCES = 6
@@ -56,16 +55,14 @@ def run(workspace: Workspace) -> Iterator[Row]:
 
 
 @contextmanager
-def server(workspace: Workspace) -> Iterator[Any]:
-    """The tests' own, which has no types."""
-    support = import_module("tests.support.postgres")
-    if not support.programs():
+def server(workspace: Workspace) -> Iterator[Postgres]:
+    if not programs():
         raise SystemExit("these benchmarks need PostgreSQL's server (Debian's package postgresql)")
     with workspace.scratch() as scratch:
         # The server doesn't run as root.
         for folder in (scratch, scratch.parent):
             folder.chmod(0o711)
-        with closing(support.Postgres(scratch)) as postgres:
+        with closing(Postgres(scratch)) as postgres:
             yield postgres
 
 

@@ -11,7 +11,6 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from benchmarks import replicas
@@ -21,6 +20,7 @@ from benchmarks.report import CPU_SHARE, MEMORY, RATE, Quantity, Row
 from benchmarks.rounds import Samples, interleave
 from benchmarks.service import Service, filecue, verify_tracking
 from benchmarks.workspace import Tree, Workspace
+from tests.support.postgres import query
 
 BYTES = Quantity(" bytes")
 
@@ -78,7 +78,7 @@ def _ledger(url: str, tree: Tree, scratch: Path) -> Samples:
         start = partial(filecue, scratch, tree.root, recorder, top={"state": url}, recursive=True, existing="ignore")
         with start(poll="1s") as service:
             verify_tracking(service, tree, recorder)
-        ((size,),) = import_module("tests.support.postgres").query(url, "SELECT pg_total_relation_size('ledger')")
+        ((size,),) = query(url, "SELECT pg_total_relation_size('ledger')")
         began = time.monotonic()
         with start():
             seconds = time.monotonic() - began
