@@ -37,10 +37,14 @@ async def _cases(
     scene: Scene, records: Mapping[tuple[str, str], SourceRecord], routes: list[tuple[str, Route]], path: str
 ) -> list[replies.TriggerExplanation]:
     found = []
+    # One query spares one for each source.
+    ran = set() if places.is_absolute(path) else await scene.store.history.sources_with_runs(path)
     for url, route in routes:
         record, mode = records.get((route.name, url)), status.mode_of(route.name, records, route.trigger)
         case, inside = partial(Case, scene, route, record, mode), _in_source(route, path)
-        found += [await case(relative).explain() for relative in inside]
+        found += [
+            await case(relative).explain(may_have_runs=relative != path or route.key in ran) for relative in inside
+        ]
         if not places.is_absolute(path):
             continue
         moved = [below for target in route.trigger.targets if (below := names.relative_to(path, target))]

@@ -50,8 +50,8 @@ class Case:
     def told(self) -> Mapping[str, Any]:
         return self.record.status if self.record else {}
 
-    async def explain(self) -> replies.TriggerExplanation:
-        route, past = self.route, await self._past(None)
+    async def explain(self, *, may_have_runs: bool) -> replies.TriggerExplanation:
+        route, past = self.route, await self._past(None) if may_have_runs else []
         explained = await self._of_past(past)
         of_runs = explained["findings"]
         if self._is_folder(past):
@@ -105,8 +105,9 @@ class Case:
 
     async def _of_file(self, past: list[RunRecord], of_runs: list[Finding]) -> list[Finding]:
         route, store = self.route, self.scene.store
-        (row,) = await store.ledger.rows(route.key, [self.path])
         (sight,) = await route.source.look([self.path])
+        is_ignored = sight.absent and "deleted" not in self.trigger.events
+        (row,) = [None] if is_ignored else await store.ledger.rows(route.key, [self.path])
         is_open = bool(past and not past[0].ended)
         if self.trigger.type == "condition":
             measured = f"; it last measured {self.told['value']:,}" if self.told.get("value") is not None else ""
@@ -116,7 +117,7 @@ class Case:
                 *self._hindrances(),
                 *of_runs,
             ]
-        elif sight.absent and not (row and "deleted" in self.trigger.events and not row.gone):
+        elif sight.absent and (row is None or row.gone):
             absent = "there is no such file in the source now; links that leave it, pipes and folders don't count"
             found = [*(self._hindrances() if is_open else ()), *(of_runs or [_finding("absent", absent)])]
         elif not sight.problem and row and not changes.differs(row, sight.version):

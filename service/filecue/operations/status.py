@@ -29,10 +29,10 @@ class _BySource(NamedTuple):
     stuck: Mapping[int, Mapping[str, str]]
 
 
-async def records_of(scene: Scene) -> dict[tuple[str, str], SourceRecord]:
+async def records_of(scene: Scene, only: str | None = None) -> dict[tuple[str, str], SourceRecord]:
     """By trigger and path, with the service's present status where this is the service."""
     found = {}
-    for record in await scene.store.history.sources():
+    for record in await scene.store.history.sources(only):
         loop = scene.loops.get(record.key)
         found[record.trigger, record.url] = record._replace(status=loop.status()) if loop else record
     return found
@@ -45,7 +45,7 @@ def mode_of(name: str, records: Mapping[tuple[str, str], SourceRecord], trigger:
 async def status(scene: Scene, only: str | None = None) -> replies.Status:
     history = scene.store.history
     triggers = {only: scene.trigger(only)} if only else scene.settings.triggers
-    records, counts = await records_of(scene), await history.run_counts()
+    records, counts = await records_of(scene, only), await history.run_counts()
     members, stuck = await scene.store.replicas.members(), await history.stuck_files()
     watchers = {source: each.name for each in members if not each.is_expired for source in each.sources}
     small = [
@@ -192,7 +192,7 @@ def closed_until(trigger: Trigger, wall: float) -> str | None:
 
 async def sources_of(scene: Scene, trigger: str) -> list[int]:
     """Also of a trigger that has left the config, whose runs are still on record."""
-    found = [record.key for record in await scene.store.history.sources() if record.trigger == trigger]
+    found = await scene.store.history.source_keys(trigger)
     if not found:
         scene.trigger(trigger)
     return found
@@ -200,7 +200,7 @@ async def sources_of(scene: Scene, trigger: str) -> list[int]:
 
 async def activity(scene: Scene, seconds: float, trigger: str | None) -> replies.Activity:
     history = scene.store.history
-    sources = await sources_of(scene, trigger) if trigger else [record.key for record in await history.sources()]
+    sources = await sources_of(scene, trigger) if trigger else await history.source_keys()
     step = next((each for each in _STEPS if seconds / 60 / each <= _MOST_BUCKETS), _STEPS[-1])
     count = math.ceil(seconds / 60 / step)
     first = (int(scene.clock.wall() // 60 // step) - count + 1) * step

@@ -91,16 +91,23 @@ def _id_at(time: float) -> str:
 
 class History(Verbs):
     @reads
-    def sources(self, tx: Transaction) -> list[SourceRecord]:
-        """All that are or ever were configured."""
-        found = tx.rows(
-            "SELECT key, trigger_name, url, mode, status, memory FROM sources WHERE instance = ?",
-            self.database.instance,
-        )
+    def sources(self, tx: Transaction, trigger: str | None = None) -> list[SourceRecord]:
+        """All that are or ever were configured, or one trigger's."""
+        found = self._sources(tx, "key, trigger_name, url, mode, status, memory", trigger)
         return [
             SourceRecord(key, name, names.from_bytes(url), mode, json.loads(status or "{}"), Memory.parse(memory))
             for key, name, url, mode, status, memory in found
         ]
+
+    @reads
+    def source_keys(self, tx: Transaction, trigger: str | None = None) -> list[int]:
+        return [key for (key,) in self._sources(tx, "key", trigger)]
+
+    def _sources(self, tx: Transaction, columns: str, trigger: str | None) -> list[Any]:
+        sql, instance = f"SELECT {columns} FROM sources WHERE instance = ?", self.database.instance
+        if trigger is None:
+            return tx.rows(sql, instance)
+        return tx.rows(f"{sql} AND trigger_name = ?", instance, names.printable(trigger))
 
     @reads
     def run_counts(self, tx: Transaction) -> dict[tuple[int, str], int]:
@@ -212,12 +219,25 @@ class History(Verbs):
             ORDER BY firing DESC LIMIT ?3""",
             *(exact, source, _MOST_BY_PATH),
         )
-        found += tx.rows(
-            """SELECT firing FROM (SELECT * FROM files INDEXED BY files_by_path WHERE path > ?1 AND path < ?2 LIMIT ?4)
-            AS below WHERE role = 'folder' AND coalesce(?3, source) = source""",
-            *(exact + b"/", exact + b"0", source, _MOST_BY_PATH),
+        return [firing for (firing,) in found] + [
+            firing for firing, its_source in self._as_folder(tx, exact) if source in (None, its_source)
+        ]
+
+    def _as_folder(self, tx: Transaction, path: bytes) -> list[tuple[int, int]]:
+        """The firings that had it as their folder, each with its source."""
+        return tx.rows(
+            """SELECT firing, source FROM
+            (SELECT * FROM files INDEXED BY files_by_path WHERE path > ? AND path < ? LIMIT ?) AS below
+            WHERE role = 'folder'""",
+            *(path + b"/", path + b"0", _MOST_BY_PATH),
         )
-        return [firing for (firing,) in found]
+
+    @reads
+    def sources_with_runs(self, tx: Transaction, path: str) -> set[int]:
+        """Those that have had a file or a folder of this relative path."""
+        exact = names.to_bytes(path)
+        found = tx.rows("SELECT DISTINCT source FROM files INDEXED BY files_by_path WHERE path = ?", exact)
+        return {row[-1] for row in (*found, *self._as_folder(tx, exact))}
 
     def _ways_in(self, tx: Transaction, wanted: Filter) -> list[tuple[Any, ...]]:
         """Indexes that lead to few other runs, each with its condition and values. They don't overlap."""
