@@ -1,9 +1,13 @@
 """The HTTP API: its document, its token, bad requests and secrets."""
 
+import gzip
 import json
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
+import pytest
 from jsonschema import Draft202012Validator
 
 from filecue.web import api
@@ -88,6 +92,31 @@ def test_the_server_does_just_what_its_document_says_and_refuses_bad_input(filec
     call("POST", "/runs/retry", 413, body=b" " * 70_000)
     assert filecue.api("GET", "/none", status=404)["error"]
     assert filecue.api("PUT", "/runs", status=405)["error"]
+
+
+def test_a_long_reply_is_compressed_for_a_client_that_takes_that(filecue):
+    filecue.configure_each({f"t{number}": {} for number in range(120)}, {"j": shell("true")}).start()
+    with closing(HTTPConnection(filecue.log("started")[0]["listen"], timeout=10)) as connection:
+        connection.request("GET", f"{PREFIX}/triggers", headers=bearer(filecue.token) | {"Accept-Encoding": "gzip"})
+        packed = connection.getresponse().read()
+    assert len(packed) < 10_000
+    assert (
+        len(json.loads(gzip.decompress(packed))["triggers"]) == len(filecue.api("GET", "/triggers")["triggers"]) == 120
+    )
+
+
+@pytest.mark.each_store
+def test_a_bare_name_is_explained_with_the_runs_of_each_source_that_has_had_it(filecue):
+    triggers = {
+        "file": {"on_success": "delete"},
+        "folder": {"unit": "folder", "patterns": ["done"], "on_success": "delete"},
+        "other": {},
+    }
+    filecue.configure_each(triggers, {"j": shell("true")}).put("file/x", "folder/x/done", "other/y")
+    filecue.start()
+    runs = {name: [run["id"] for run in filecue.wait_runs(name, "succeeded")] for name in ("file", "folder")}
+    found = filecue.api("GET", "/explain", path="x")["triggers"]
+    assert {each["trigger"]: [run["id"] for run in each["runs"]] for each in found} == runs
 
 
 def test_the_token_is_private_and_the_cookie_serves_only_its_own_page(filecue):

@@ -1,4 +1,4 @@
-"""JSON for what is written once a run, where the standard encoder is five times as slow."""
+"""JSON for what is written once a run or is long, where the standard encoder is five times as slow."""
 
 import json
 

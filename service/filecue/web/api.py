@@ -11,11 +11,14 @@ from aiohttp import web
 from filecue.operations.endpoints import ENDPOINTS, Endpoint
 from filecue.operations.scene import Refused, Scene
 from filecue.store.database import Database, StateError
+from filecue.system import jsontext
 from filecue.system.clock import Clock
 from filecue.web import auth, openapi
 from filecue.web.openapi import PREFIX
 
 MOST_BODY_BYTES = 64 * 1024
+# Longer ones are compressed, on a thread. An open dashboard fetches 800 bytes a trigger every two seconds.
+_LONG_REPLY_BYTES = 64 * 1024
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
@@ -29,6 +32,14 @@ def _refusal(status: int, reason: str) -> web.Response:
     return web.json_response(
         {"error": reason}, status=status, headers={"WWW-Authenticate": "Bearer"} if status == 401 else None
     )
+
+
+def _answer(reply: object) -> web.Response:
+    body = jsontext.compact(reply)
+    response = web.Response(body=body, content_type="application/json", zlib_executor_size=_LONG_REPLY_BYTES)
+    if len(body) > _LONG_REPLY_BYTES:
+        response.enable_compression()
+    return response
 
 
 async def _unless_away(database: Database, reply: Awaitable[object]) -> object:
@@ -72,7 +83,7 @@ def application(service: Operated) -> web.Application:
                 raise Refused(503, f"the state can't be written: {database.trouble}")
             subject = next(iter(request.match_info.values()), "")
             reply = endpoint.call(scene, _actor(request), subject, await _parameters(request))
-            return web.json_response(await (_unless_away(database, reply) if database.is_shared else reply))
+            return _answer(await (_unless_away(database, reply) if database.is_shared else reply))
 
         return web.route(endpoint.method, endpoint.path, handler)
 
