@@ -185,7 +185,7 @@ def test_no_reply_and_no_log_holds_a_secret_even_if_a_job_prints_it(filecue):
 
 
 def test_secret_stays_hidden_after_it_has_left_the_config(filecue):
-    script = 'echo "is $PASSWORD"; [ "$FileName" = "$PWD/in/ended" ] || until [ -e go ]; do sleep 0.05; done'
+    script = f'echo "is $PASSWORD"; [ "$FileName" = "$PWD/in/ended" ] || {HOLD}'
     filecue.configure(shell(script, env={"PASSWORD": "hush-hush"})).start().deliver("ended")
     filecue.wait_log("run_succeeded")
     filecue.deliver("running")

@@ -5,20 +5,16 @@ import ssl
 import pytest
 
 from tests.support.brokers import PASSWORD, add_stream, channel, stored, taken
-from tests.support.receivers import HOST, kept, lay_out, lines, put, reason
+from tests.support.receivers import HOST, ended, kept, lay_out, lines, put, reason
 from tests.support.service import free_port, wait_for
 
 BURST = [f"{number}.csv" for number in range(200)]
 
 
-def succeed(filecue, job, count):
-    wait_for(lambda: filecue.metric("runs_total", job=job, outcome="succeeded") == count)
-
-
 def kill_in_a_burst(filecue, server, job):
     """Half of the burst is acknowledged, and some of the rest is sent but never answered."""
     put(filecue, job, *BURST[:100])
-    succeed(filecue, job, 100)
+    ended(filecue, job, count=100)
     server.signal(signal.SIGSTOP)
     put(filecue, job, *BURST[100:])
     earlier = {line["run_id"] for line in lines(filecue, "run_succeeded", job)}
@@ -35,7 +31,7 @@ def test_nats_stores_each_run_once_across_a_crash_of_the_server(filecue, nats_se
     lay_out(filecue, {"j": {"nats": {"url": urls, "subject": "files.{{ trigger }}"}, "concurrency": 8}}).start()
     kill_in_a_burst(filecue, server, "j")
     server.start()
-    succeed(filecue, "j", len(BURST))
+    ended(filecue, "j", count=len(BURST))
     found = stored(server, "files")
     assert sorted(json.loads(each.data)["files"][0]["relative"] for each in found) == sorted(BURST)
     assert all(
@@ -85,18 +81,17 @@ def test_nats_tells_refusals_from_outages_and_drops_a_repeat(filecue, nats_serve
     # A subject that no stream takes holds back no run of another subject.
     assert "later.x" in reason(filecue, "run_waiting", "mixed")
     put(filecue, "mixed", "files.csv")
-    succeed(filecue, "mixed", 1)
+    ended(filecue, "mixed")
     add_stream(server, "later", token=PASSWORD)
     for name, count in {"mixed": 2, "early": 1, "named": 1, "repeat": 1}.items():
-        succeed(filecue, name, count)
+        ended(filecue, name, count=count)
 
     server.signal(signal.SIGSTOP)
     before = len(lines(filecue, "destination_unreachable", "repeat"))
     put(filecue, "repeat", "b")
     wait_for(lambda: lines(filecue, "destination_unreachable", "repeat")[before:])
     server.signal(signal.SIGCONT)
-    wait_for(lambda: lines(filecue, "run_succeeded", "repeat")[1:])
-    assert "from before" in lines(filecue, "run_succeeded", "repeat")[1]["reason"]
+    assert "from before" in ended(filecue, "repeat", count=2)[1]["reason"]
     subjects = sorted(each.subject for each in stored(server, "files", token=PASSWORD))
     assert subjects == ["files.a%2Eb%20%2A%3E%0D%0APUB%20x", *["files.x"] * 3]
     filecue.stop()
@@ -119,8 +114,8 @@ def test_nats_verifies_tls_and_logs_in(filecue, nats_server, certificate):
     lay_out(filecue, jobs).start()
     for name in jobs:
         put(filecue, name, "a")
-    succeed(filecue, "trusting", 1)
-    succeed(filecue, "in_url", 1)
+    ended(filecue, "trusting")
+    ended(filecue, "in_url")
     assert "certificate verify failed" in reason(filecue, "destination_unreachable", "wary")
     filecue.stop()
     assert PASSWORD.encode() not in kept(filecue)
@@ -163,15 +158,15 @@ def test_amqp_counts_only_what_is_routed_and_confirmed_and_loses_nothing_in_a_cr
     assert "ACCESS_REFUSED" in reason(filecue, "destination_unreachable", "stranger")
     assert "certificate verify failed" in reason(filecue, "destination_unreachable", "wary")
     assert "virtual host" in reason(filecue, "destination_unreachable", "no_vhost")
-    succeed(filecue, "named", 1)
-    succeed(filecue, "trusting", 1)
+    ended(filecue, "named")
+    ended(filecue, "trusting")
 
     kill_in_a_burst(filecue, rabbitmq, "burst")
     rabbitmq.start()
-    succeed(filecue, "burst", len(BURST))
+    ended(filecue, "burst", count=len(BURST))
     # This job's connection broke while it was idle.
     put(filecue, "named", "b")
-    succeed(filecue, "named", 2)
+    ended(filecue, "named", count=2)
     found = taken(rabbitmq, "burst")
     runs = {each.message_id: json.loads(each.body) for each in found}
     assert sorted(run["files"][0]["relative"] for run in runs.values()) == sorted(BURST)
@@ -208,7 +203,7 @@ def test_nats_fails_only_the_attempts_that_lack_a_permission(filecue, nats_serve
     put(filecue, "accent", "a")
     put(filecue, "deaf", "a")
     filecue.start().wait_log("run_failed", 4, timeout=8)
-    succeed(filecue, "mixed", 3)
+    ended(filecue, "mixed", count=3)
     assert [line["reason"] for line in lines(filecue, "run_failed", "mixed")] == [
         'the user may not publish to "files.Secret"'
     ] * 2

@@ -60,7 +60,8 @@ def test_tables_of_keys_are_current_and_hold_every_key_once():
 
 def test_every_metric_is_documented():
     metrics = [family.name for family in Metrics().registry.collect() if family.name.startswith("filecue_")]
-    assert [name for name in metrics if f"`{name}" not in PAGES["operating"].read_text()] == []
+    documented = re.findall(r"`(filecue_\w+?)(?:_total)?[`{]", PAGES["operating"].read_text())
+    assert set(metrics) == set(documented)
 
 
 def test_every_warning_and_error_of_the_log_is_documented():
@@ -356,7 +357,9 @@ def test_variables_example_is_enough_on_its_own(stage):
 def commands(page, start):
     """Each line of its shell examples that starts so, without its comment."""
     lines = "".join(blocks(page, "sh")).splitlines()
-    return [line.partition("  #")[0].strip() for line in lines if line.startswith(start)]
+    found = [line.partition("  #")[0].strip() for line in lines if line.startswith(start)]
+    assert found
+    return found
 
 
 def test_readmes_watch_counts_the_sample_files(stage):

@@ -1,13 +1,11 @@
 import signal
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiohttp import web
 
 from tests.support.receivers import MailServer, lay_out, lines, put
-from tests.support.service import wait_for
+from tests.support.service import HOLD, shell, wait_for
 
 OPS, OWNER = "ops@example.com", "owner@example.com"
 FAILS = ["sh", "-c", "echo no good; exit 3"]
@@ -129,15 +127,14 @@ def test_notices_of_a_source_are_sent_once_across_outages_and_restarts(filecue, 
 
 
 def test_a_notice_goes_out_while_its_trigger_is_paused(filecue, receiver):
-    held = ["sh", "-c", "while [ ! -e go ]; do sleep 0.02; done; exit 1"]
     jobs = {
-        "j": {"command": held, "notify": {"jobs": "hook", "digest": 0}},
+        "j": shell(f"{HOLD}; exit 1", notify={"jobs": "hook", "digest": 0}),
         "hook": {"webhook": f"{receiver.url}/hook"},
     }
     lay_out(filecue, jobs, hook=None).start()
     put(filecue, "j", "a")
     filecue.wait_log("run_started")
-    assert filecue.cli("pause", "j", "--config", filecue.config).returncode == 0
+    filecue.operate("pause", "j")
     filecue.wait_log("trigger_steered")
     filecue.release()
     (request,) = wait_for(lambda: receiver.at("hook"))
@@ -153,8 +150,7 @@ def test_a_notice_never_joins_another_audience_after_pruning(filecue, serve):
     lay_out(filecue, jobs, {"smtp": server.settings, "history": "100ms"}).start()
     put(filecue, "ours", "a")
     wait_for(lambda: server.mails)
-    with closing(sqlite3.connect(f"file:{filecue.state}?mode=ro", uri=True)) as state:
-        wait_for(lambda: not state.execute("SELECT 1 FROM firings").fetchall())
+    wait_for(lambda: not filecue.query("SELECT 1 FROM firings"))
     put(filecue, "theirs", "a")
     wait_for(lambda: lines(filecue, "run_succeeded", "theirs"))
     put(filecue, "ours", "b")

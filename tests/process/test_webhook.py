@@ -13,17 +13,11 @@ from aiohttp import web
 from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from standardwebhooks import Webhook
 
-from tests.support.receivers import HOST, Receiver, hang_up, in_turn, kept, lay_out, lines, put
+from tests.support.receivers import HOST, Receiver, ended, hang_up, in_turn, kept, lay_out, lines, put
 from tests.support.service import wait_for
 
 SECRET = "whsec_" + base64.b64encode(b"a secret of thirty-two bytes....").decode()
 ODD = 'a"\\ <b>&x=1?#%2F+é\r\nX-Evil: 1'
-
-
-def ended(filecue, job, outcome="succeeded", count=1):
-    wait_for(lambda: filecue.metric("runs_total", job=job, outcome=outcome) >= count)
-    wait_for(lambda: len(lines(filecue, f"run_{outcome}", job)) >= count)
-    return lines(filecue, f"run_{outcome}", job)
 
 
 async def hang(_request):
@@ -92,7 +86,7 @@ def test_a_run_is_a_signed_cloud_event_and_values_stay_in_their_places(filecue, 
     assert ElementTree.fromstring(receiver.at("xml")[0].body).get("name") == ODD.replace("\r\n", r"\r\n")
     assert (receiver.at("get")[0].method, receiver.at("get")[0].body) == ("GET", b"")
     assert "would lead the URL elsewhere" in ended(filecue, "dots", "failed")[0]["reason"]
-    assert not receiver.at("x")
+    assert receiver.at("dots") == receiver.at("x") == []
 
 
 def test_each_kind_of_answer_succeeds_fails_or_waits(filecue, receiver):

@@ -40,6 +40,12 @@ def lines(filecue, event, job):
     return [line for line in filecue.log(event) if line.get("job") == job]
 
 
+def ended(filecue, job, outcome="succeeded", count=1):
+    wait_for(lambda: filecue.metric("runs_total", job=job, outcome=outcome) >= count)
+    wait_for(lambda: len(lines(filecue, f"run_{outcome}", job)) >= count)
+    return lines(filecue, f"run_{outcome}", job)
+
+
 def reason(filecue, event, job):
     return wait_for(lambda: lines(filecue, event, job))[0]["reason"]
 
