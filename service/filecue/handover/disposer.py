@@ -1,12 +1,11 @@
 """Seeing each intent through: claims before a run, and disposals after it."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
-from itertools import chain
 
+from filecue.handover import targets
 from filecue.handover.route import Route
-from filecue.rules import delays, names, places
+from filecue.rules import delays, names
 from filecue.rules.intents import Intent
 from filecue.sources.protocol import Progress, Unreachable, lost_mount
 from filecue.store.intents import Done, Placed, Retry, Step, Taken
@@ -86,8 +85,8 @@ class Disposer:
         mounts = await self._learn_mounts([intent.folder for intent in intents if intent.folder and not intent.taken])
         steps: list[Step] = [await self._place(intent, mounts) for intent in intents if intent.unplaced]
         by_root: dict[str | None, list[Intent]] = {}
-        for intent in await self._mark_exact([intent for intent in intents if not intent.unplaced]):
-            by_root.setdefault(intent.file.root, []).append(self._mark_watched(intent))
+        for intent in await targets.mark([intent for intent in intents if not intent.unplaced], route, self._routes):
+            by_root.setdefault(intent.file.root, []).append(intent)
         for root, group in by_root.items():
             steps += map(self._next, group, await self._move(root, group, mounts))
         await store.intents.advance(route.key, steps)
@@ -161,37 +160,11 @@ class Disposer:
         (present,) = await source.target_mounts([real])
         return next((point for point in holding if not names.within(present, point)), None)
 
-    async def _mark_exact(self, intents: list[Intent]) -> list[Intent]:
-        """Under another name, a control file might not start the trigger that it is moved to."""
-        controls = [route for route in self._routes if route.trigger.type == "control"]
-        folders = list({intent.folder for intent in intents if intent.folder and not intent.claim})
-        if not (controls and folders):
-            return intents
-        real = dict(zip(folders, await self._route.source.resolve(folders), strict=True))
-
-        def mark(intent: Intent) -> Intent:
-            if intent.claim or not intent.folder:
-                return intent
-            targets = [os.path.split(f"{each}/{intent.keeps}") for each in (intent.folder, real[intent.folder])]
-            if all(route.looks_into(folder) is None for route in controls for folder, _ in targets):
-                return intent
-            is_freed = any(route.takes_away(*target) for route in chain(controls, self._routes) for target in targets)
-            return intent._replace(exact=True, waits_in_vain=not is_freed)
-
-        return list(map(mark, intents))
-
-    def _mark_watched(self, intent: Intent) -> Intent:
-        if not (intent.destination and places.url(intent.destination)):
-            return intent
-        folder = os.path.dirname(intent.destination)
-        others = (route for route in self._routes if route.name != self._route.name)
-        is_watched = any(each.trigger.type != "condition" and each.looks_into(folder) is not None for each in others)
-        return intent._replace(watched=is_watched)
-
     def _next(self, intent: Intent, progress: Progress) -> Step:
         state, reason, file = progress.state, progress.reason, intent.file
         if state == "taken":
-            return Taken(intent, progress.destination, self._reservation(intent, progress.destination))
+            to = progress.destination
+            return Taken(intent, to, targets.reservation(intent, to, self._route, self._routes) if to else None)
         if state == "waits" and intent.waits_in_vain:
             state, reason = "failed" if intent.taken else "blocked", f"{reason}, and no trigger there takes it away"
         now = self._clock.wall()
@@ -240,15 +213,3 @@ class Disposer:
             self._log.info("disposal_skipped", **about, reason=_SKIPPED[outcome])
         else:
             self._log.info(f"file_{outcome}", **about, **({"to": destination} if destination else {}))
-
-    def _reservation(self, intent: Intent, destination: str | None) -> tuple[int, str] | None:
-        """The ledger row by which this trigger will know its own file, if it is to land where the trigger looks."""
-        if destination is None:
-            return None
-        folder, name = (
-            (destination, names.split(intent.file.relative)[1]) if intent.is_folder else os.path.split(destination)
-        )
-        for route in self._routes:
-            if route.name == self._route.name and (below := route.looks_into(folder)) is not None:
-                return route.key, names.join(below, name)
-        return None
