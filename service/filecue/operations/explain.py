@@ -48,7 +48,7 @@ async def _cases(
         if not places.is_absolute(path):
             continue
         moved = [below for target in route.trigger.targets if (below := names.relative_to(path, target))]
-        is_own = any(row and row.own for row in await scene.store.ledger.rows(route.key, inside))
+        is_own = bool(inside) and any(row and row.own for row in await scene.store.ledger.rows(route.key, inside))
         if (moved or is_own) and (
             origin := await scene.store.history.origin(route.key, path, route.trigger.working_folder)
         ):
