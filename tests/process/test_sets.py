@@ -168,6 +168,15 @@ def test_checksum_lines_are_paired_with_their_files(filecue, compare):
     assert len({line["path"] for line in filecue.log("file_waiting")}) == 4
 
 
+def test_a_member_that_its_checksum_lists_in_another_case_is_verified(filecue):
+    for stem, content in (("a", "a_1.pdf"), ("b", "what was sent")):
+        filecue.deliver(f"{stem}.xml", f"{stem}_1.pdf")
+        lines = checksum(f"{stem}.xml", f"{stem}.xml") + checksum(content, f"{stem}_1.PDF")
+        (filecue.inbox / f"{stem}.xml.sum").write_text(lines)
+    filecue.configure(patterns="*.xml", requires=PARTS[0], checksum=SUM).once()
+    assert sets(filecue) == [("a.xml", "a.xml.sum", "a_1.pdf")]
+
+
 def test_set_waits_for_a_companion_that_its_checksum_lists(filecue):
     members = ["a.xml", "a_1.pdf", "a_2.pdf"]
     (filecue.inbox / "a.xml.sum").write_text("".join(checksum(name, name) for name in [*members, "b_1.pdf"]))

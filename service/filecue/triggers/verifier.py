@@ -72,13 +72,17 @@ class Verifier:
             raise ValueError(f"{path} has the {expected.algorithm} checksum {found}, not {expected.digest}")
 
 
+def _loosely(name: str) -> str:
+    return selection.fold(name).casefold()
+
+
 def _check_all_came(listed: Sequence[Checksum], sums: str, members: Sequence[Judged], wants: Sequence[Wanted]) -> None:
     """One match satisfies a glob. Only the checksum file tells that more are on their way."""
     home = names.split(sums)[0]
-    came = {selection.fold(names.split(each.change.path)[1]).casefold() for each in members}
+    came = {_loosely(names.split(each.change.path)[1]) for each in members}
     for each in listed:
         name = checksums.last_part(each.name)
-        if name and selection.fold(name).casefold() not in came:
+        if name and _loosely(name) not in came:
             for path in names.join(home, each.name), names.join(home, name):
                 if any(wanted.particular and wanted.matches(path) for wanted in wants):
                     raise ValueError(f"{path} is listed, and hasn't been delivered")
@@ -96,13 +100,16 @@ def _subjects(
         # `sha256sum * > SUMS` may list the file that it is writing.
         paths = [(names.join(home, each.name), each) for each in listed]
         return [(path, each) for path, each in paths if path != sums]
-    # A sender lists a file by the path that it had there.
-    by_name = {names.split(path)[1]: path for path in members}
     found = [(names.join(home, each.name), each) for each in listed if names.join(home, each.name) in members]
-    exact = dict(found)
-    found += [
-        (path, each) for each in listed if (path := by_name.get(checksums.last_part(each.name))) and path not in exact
-    ]
+    # A sender lists a file by the path that it had there, where case and Unicode form may not count.
+    for spell in (str, _loosely):
+        paired, used = {path for path, _ in found}, {each for _, each in found}
+        by_name = {spell(names.split(path)[1]): path for path in members if path not in paired}
+        found += [
+            (path, each)
+            for each in listed
+            if each not in used and (path := by_name.get(spell(checksums.last_part(each.name))))
+        ]
     if not found and len(listed) == 1:
         return [(lead, listed[0])]
     if not found:
