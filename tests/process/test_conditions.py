@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.support.mounts import fill, paused
-from tests.support.service import HOLD, wait_for
+from tests.support.service import HOLD, shell, wait_for
 
 NONE = {"check": "file_count", "when": "== 0"}
 SOME = {"check": "file_count", "when": ">= 1"}
@@ -212,6 +212,22 @@ def test_changed_count_takes_a_removed_subfolder_as_a_change(filecue):
     assert given(filecue.wait_attempts(1)[0]) == ["a"]
     wait_checks(filecue, "false")
     assert firings(filecue) == 1
+
+
+def test_changed_sees_a_huge_folder_become_empty_again(filecue):
+    huge = filecue.home / "huge"
+    huge.mkdir()
+    for number in range(8200):
+        (huge / str(number)).touch()
+    (filecue.inbox / "sub").mkdir()
+    configure(filecue, shell(":"), check="file_count", when=">= 0", changed=True, recursive=True).start()
+    wait_checks(filecue, "false", 1)
+    huge.rename(filecue.inbox / "sub")
+    filecue.wait_log("run_succeeded")
+    with paused(filecue.process):
+        (filecue.inbox / "sub").rename(huge)
+        (filecue.inbox / "sub").mkdir()
+    filecue.wait_log("condition_met", 2, timeout=10)
 
 
 def test_change_before_a_delayed_first_check_counts(filecue):

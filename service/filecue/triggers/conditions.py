@@ -52,8 +52,7 @@ class ConditionLoop(PollLoop):
         if context.trigger.first_check == "after_interval" and not shared.once:
             wait = memory.activated + self._poll_interval(0) - context.clock.wall()
             self._first_check = context.clock.monotonic() + min(wait, self._poll_interval(0))
-        if memory.ended:
-            context.log.info("trigger_ended", path=context.source.url, reason=f'repeat is "{condition.repeat}"')
+        self._log_if_ended()
 
     @property
     def unread(self) -> Mapping[str, str]:
@@ -86,13 +85,14 @@ class ConditionLoop(PollLoop):
             self._gauge.begin_afresh()
         # What a check finds would have to wait for a window, and be stale by then.
         if even_if_closed and not self._is_open:
-            return self._answered
+            return self._requests.answered
         return super().request_pass(reason, pace=pace)
 
     async def step(self) -> None:
         now = self.context.clock.monotonic()
         if self._memory.ended:
-            self.tried, self._answered, self._served = True, self._requested, self._requested
+            self.tried = True
+            self._requests.serve(self._requests.last)
             self._after_step()
         elif now < self._first_check:
             await self._record(self._memory)
@@ -163,11 +163,13 @@ class ConditionLoop(PollLoop):
                 memory = after._replace(sizes=reading.sizes) if fires else after
                 alarm = self._alarm(reading) if fires else None
         await self._record(memory, alarm)
-        if memory.ended:
-            self.context.log.info(
-                "trigger_ended", path=self.context.source.url, reason=f'repeat is "{condition.repeat}"'
-            )
+        self._log_if_ended()
         return reading
+
+    def _log_if_ended(self) -> None:
+        if self._memory.ended:
+            reason = f'repeat is "{self._condition.repeat}"'
+            self.context.log.info("trigger_ended", path=self.context.source.url, reason=reason)
 
     def _alarm(self, reading: Reading) -> Alarm:
         condition, value = self._condition, reading.value or 0
@@ -189,12 +191,10 @@ class ConditionLoop(PollLoop):
         self._memory = self._recorded = memory
         if alarm:
             self._fired += 1
-            self._gauge.ledger_changed()
+            self._gauge.drift.ledger_changed()
 
     def _note_trouble(self, unread: dict[str, str]) -> None:
-        log, locate = self.context.log, self.context.locate
-        for folder, problem in unread.items() - self._unread.items():
-            log.warning("folder_unreachable", path=locate(folder), reason=problem)
-        for folder in self._unread.keys() - unread.keys():
-            log.info("folder_reachable", path=locate(folder))
+        for folder in self._unread | unread:
+            if unread.get(folder) != self._unread.get(folder):
+                self.context.log_folder(folder, unread.get(folder))
         self._unread = unread

@@ -15,3 +15,10 @@ class Context(Route):
     clock: Clock
     log: Logger
     folders: Folders = field(default_factory=Folders)
+
+    def log_folder(self, folder: str, problem: str | None) -> None:
+        """A subfolder can no longer be read, or can be again."""
+        if problem:
+            self.log.warning("folder_unreachable", path=self.locate(folder), reason=problem)
+        else:
+            self.log.info("folder_reachable", path=self.locate(folder))

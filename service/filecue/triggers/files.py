@@ -142,12 +142,12 @@ class FileTracker:
         ]
         await context.store.ledger.commit(self.plan, decisions, last=False)
 
-    async def settle_some(self) -> bool:
-        """Decide some of the changes that are due. Says whether there were any."""
+    async def settle_some(self) -> None:
+        """Decide some of the changes that are due."""
         context = self._context
         wave = self.waves.first_due(context.clock.monotonic())
         if wave is None:
-            return False
+            return
         due = self.settling.first(wave, _AT_ONCE)
         judged = await self._judge(due) if due else []
         outcomes = await self._decide(judged)
@@ -164,7 +164,6 @@ class FileTracker:
         self._keep_waiting(waiting)
         if last:
             self.waves.end(wave)
-        return True
 
     def changes(self) -> Iterator[list[Change]]:
         """All that are being followed, some at a time."""

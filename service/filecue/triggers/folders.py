@@ -16,6 +16,12 @@ class Folder:
         self.listed = False
         self.subfolders: set[str] | None = None
 
+    def digests_for(self, *, sharded: bool) -> dict[int | None, int]:
+        """Those of the whole folder and those of its shards don't keep each other up to date."""
+        if sharded == (None in self.digests):
+            self.digests.clear()
+        return self.digests
+
 
 class Folders:
     def __init__(self) -> None:

@@ -10,6 +10,7 @@ from filecue.rules.conditions import MOST_FILES, OF_EACH_FILE, Stillness
 from filecue.rules.values import Triple, Version
 from filecue.sources.protocol import Detail, Listing, Page, walk
 from filecue.triggers.context import Context
+from filecue.triggers.drift import Drift
 from filecue.triggers.standing import Standing
 
 # A file's place among those that match, its path and its version.
@@ -48,8 +49,7 @@ class Gauge:
         self._stillness = Stillness(self._condition.stable_for or 0.0)
         self._of_each = self._condition.check in OF_EACH_FILE
         self._still_each = self._of_each and not self._condition.every_file and bool(self._condition.stable_for)
-        # The folders that have ledger rows.
-        self._recorded: dict[str, bool] | None = None
+        self.drift = Drift(context, standing)
 
     @property
     def can_tally(self) -> bool:
@@ -107,17 +107,11 @@ class Gauge:
                 for page in listing.pages:
                     await self._take_in(reading, listing, page)
         if self._condition.changed and not reading.unread:
-            for folder in (await self._recorded_folders()).keys() - seen:
-                if context.selection.enters(folder):
-                    await self._changed_names(reading, folder, Page(None, 0, dict), {})
+            self._note_gone(reading, await self.drift.gone_with_folders(seen))
 
-    async def _recorded_folders(self) -> dict[str, bool]:
-        if self._recorded is None:
-            self._recorded = await self._context.store.ledger.folders(self._context.key)
-        return self._recorded
-
-    def ledger_changed(self) -> None:
-        self._recorded = None
+    def _note_gone(self, reading: Reading, gone: list[str]) -> None:
+        reading.changes += [(path, None) for path in gone]
+        reading.is_changed = reading.is_changed or (bool(gone) and not self._of_each)
 
     async def _take_in(self, reading: Reading, listing: Listing, page: Page) -> None:
         condition, folder, entries = self._condition, listing.folder, page.entries()
@@ -126,7 +120,8 @@ class Gauge:
             reading.unread[folder] = "one of its files can't be read"
             return
         reading.used += sum(sizes)
-        changed = await self._changed_names(reading, folder, page, entries) if condition.changed else {}
+        changed, gone = await self.drift.of_page(folder, page, entries) if condition.changed else ({}, [])
+        self._note_gone(reading, gone)
         if condition.stable_for and not self._still_each:
             described = (f"{folder}/{name}\0{size}" for name, size in zip(entries, sizes, strict=True))
             reading.sizes += sum(map(crc32, map(names.to_bytes, described)))
@@ -148,9 +143,10 @@ class Gauge:
         values: list[float] = list(sizes)
         if condition.check == "file_age":
             values = [max(wall - version[1] / 1e9, 0.0) for version in entries.values()]
+        furthest = min if when.direction > 0 else max
         if not reading.matches:
             known = [] if reading.value is None else [reading.value]
-            reading.value = (min if when.direction > 0 else max)(values + known)
+            reading.value = furthest(values + known)
         matching = {name: value for name, value in zip(entries, values, strict=True) if when.holds(value)}
         if self._still_each:
             still = {name: self._stillness.is_still(f"{folder}/{name}", entries[name][0], now) for name in matching}
@@ -158,7 +154,7 @@ class Gauge:
             matching = {name: value for name, value in matching.items() if still[name]}
         if matching:
             known = [reading.value] if reading.matches and reading.value is not None else []
-            reading.value = (min if when.direction > 0 else max)([*matching.values(), *known])
+            reading.value = furthest([*matching.values(), *known])
         reading.matches += len(matching)
         self._list(
             reading,
@@ -170,33 +166,3 @@ class Gauge:
         reading.listed += matches
         if len(reading.listed) > 2 * MOST_FILES:
             reading.listed = heapq.nsmallest(MOST_FILES, reading.listed)
-
-    async def _changed_names(
-        self, reading: Reading, folder: str, page: Page, entries: dict[str, Triple]
-    ) -> dict[str, tuple[str, Version]]:
-        """Those that differ in size or mtime from what was there at activation, or at the last firing."""
-        context, baselines = self._context, self._standing.baselines
-        digests = context.folders[folder].digests
-        if digests.get(page.shard) == page.digest:
-            return {}
-        known = await context.store.ledger.page(context.key, folder, page.shard)
-        changed, existing, wall = {}, [], context.clock.wall()
-        for name, triple in entries.items():
-            if known.get(name, ())[:2] != triple[:2]:
-                file = names.join(folder, name), Version._make(triple)
-                if name not in known and baselines.open and baselines.existed(*file, wall):
-                    existing.append(file)
-                else:
-                    changed[name] = file
-        if existing:
-            await context.store.ledger.record_existing(context.key, existing)
-            self.ledger_changed()
-        gone = [
-            path for name in known.keys() - entries.keys() if context.selection.wants(path := names.join(folder, name))
-        ]
-        reading.changes += [(path, None) for path in gone]
-        reading.is_changed = reading.is_changed or (bool(gone) and not self._of_each)
-        digests.pop(page.shard, None)
-        if not (changed or gone):
-            digests[page.shard] = page.digest
-        return changed

@@ -16,6 +16,7 @@ from filecue.store.firings import Plan
 from filecue.system.metrics import Metrics
 from filecue.triggers.account import Account
 from filecue.triggers.context import Context
+from filecue.triggers.requests import Requests
 from filecue.triggers.standing import Standing
 
 # How many waiting files, and how many unreadable folders, a source's status names.
@@ -58,12 +59,11 @@ class PollLoop(ABC):
         self._in_pass = False
         self._after_step: Callable[[], None] = lambda: None
         self._reason: str | None = None
-        # Tickets: the last request, the last that can't wait, the last that holds while closed, and the last that a
-        # pass has tried and served.
-        self._requested = self._urgent = self._forced = self._answered = self._served = 0
+        self._requests = Requests()
         # The interval of the last request that can wait; and the last pass's end, duration and passes under way.
         self._pace = math.inf
         self._effort = 0.0, 0.0, 0
+        # When the last pass that had been asked for ended.
         self._served_at = 0.0
         # How many full passes have begun, and the number of the last that could read everything.
         self.passes_begun = self.whole_passes = 0
@@ -141,23 +141,21 @@ class PollLoop(ABC):
 
     def rest(self) -> None:
         """Unless a pass has been asked for, the start has nothing to wait for."""
-        self.tried = self.tried or not self._requested
+        self.tried = self.tried or not self._requests.last
 
     def request_pass(self, reason: str, *, even_if_closed: bool = False, pace: float | None = None) -> int:
         """Returns a ticket. A pass that fails is tried again, for as long as the loop is open.
 
         One that is asked for at a `pace` waits out the adaptive delay, if the last took longer than that.
         """
-        self._requested += 1
-        self._forced = self._requested if even_if_closed else self._forced
         self._reason = reason
         if pace:
             self._pace = pace
             self._next_pass = min(self._next_pass, self._end_of_rest())
         else:
-            self._urgent, self._next_pass = self._requested, 0.0
+            self._next_pass = 0.0
         self.context.source.hints.wakeup.set()
-        return self._requested
+        return self._requests.add(urgent=not pace, even_if_closed=even_if_closed)
 
     def _end_of_rest(self) -> float:
         end, duration, running = self._effort
@@ -167,14 +165,14 @@ class PollLoop(ABC):
 
     def has_answered(self, ticket: int) -> bool:
         """That pass has ended, one way or the other."""
-        return self._answered >= ticket
+        return self._requests.answered >= ticket
 
     def is_through(self, ticket: int) -> bool:
         """That pass is complete, and what it found has had its guard window."""
-        return self._served >= ticket
+        return self._requests.served >= ticket
 
     def _owes_pass(self) -> bool:
-        return not self.mode and self._answered < (self._urgent if self._is_open else self._forced)
+        return not self.mode and self._requests.is_owed(is_open=self._is_open)
 
     def recall(self, status: Mapping[str, Any]) -> None:
         """What it said of itself before a restart or a reload."""
@@ -242,14 +240,15 @@ class PollLoop(ABC):
 
     async def step(self) -> None:
         """Do what is due."""
-        ticket, before = self._answered, (self.passes_begun, self.settling, self.problem)
+        requests = self._requests
+        ticket, before = requests.answered, (self.passes_begun, self.settling, self.problem)
         self._working = True
         try:
             if self._is_pass_due():
-                ticket = self._requested
+                ticket = requests.last
                 await self._full_pass()
-                self._answered = self._served = ticket
-                if ticket < self._requested:
+                requests.serve(ticket)
+                if ticket < requests.last:
                     self._next_pass = min(self._next_pass, self._end_of_rest())
             if self._is_open and not self._down:
                 await self._between_passes()
@@ -257,7 +256,7 @@ class PollLoop(ABC):
             self._next_pass = 0.0
             self.context.folders.touch_all()
         except (Unreachable, StateError) as error:
-            self._answered = ticket
+            requests.answered = ticket
             self._go_down(str(error))
         self._working = False
         if (self.passes_begun, self.settling, self.problem) != before:
@@ -266,9 +265,11 @@ class PollLoop(ABC):
 
     def _is_pass_due(self) -> bool:
         now = self.context.clock.monotonic()
-        if not self._is_open or self._owes_pass() or now >= self._next_pass:
-            return self._is_open or self._owes_pass()
-        return not self._down and ((self._polls and now >= self._next_poll) or self._is_pass_hinted())
+        if self._owes_pass() or (self._is_open and now >= self._next_pass):
+            return True
+        if not self._is_open or self._down:
+            return False
+        return (self._polls and now >= self._next_poll) or self._is_pass_hinted()
 
     @abstractmethod
     async def _scan(self) -> Mapping[str, object]:
@@ -316,7 +317,7 @@ class PollLoop(ABC):
         self._set_problem(SWAPPED if self.standing.swapped else None)
         if not self.unread:
             self._troubled_since, self.whole_passes = None, self.passes_begun
-        if self._served < self._requested:
+        if self._requests.served < self._requests.last:
             self._served_at = now
         self.tried = True
         self._account.pass_ended(reason, found, now - began)

@@ -95,15 +95,13 @@ class Scanner:
         folder, problem = listing.folder, listing.problem
         if problem == self.unread.get(folder):
             return
-        path = self._context.locate(folder)
+        self._context.log_folder(folder, problem)
         if problem:
             # It stays known, so that its parent's next listing still leads to it.
             self._context.folders[folder].digests.clear()
             self.unread[folder] = problem
-            self._context.log.warning("folder_unreachable", path=path, reason=problem)
             return
         del self.unread[folder]
-        self._context.log.info("folder_reachable", path=path)
         if self._standing.baselines.open:
             self._context.source.hints.everything("a folder can be read for the first time")
 
@@ -111,12 +109,11 @@ class Scanner:
 def _changed_pages(listing: Listing, known: Folder) -> list[Page]:
     pages = listing.pages
     sharded = pages[0].shard is not None
-    if sharded == (None in known.digests):
-        known.digests.clear()
+    digests = known.digests_for(sharded=sharded)
     if known.huge and not sharded:
         pages = _split(pages[0])
     known.huge = known.huge or sharded
-    return [page for page in pages if known.digests.get(page.shard) != page.digest]
+    return [page for page in pages if digests.get(page.shard) != page.digest]
 
 
 def _split(page: Page) -> Sequence[Page]:

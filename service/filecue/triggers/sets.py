@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from filecue.rules import changes, names
-from filecue.rules.changes import FileRule, Wait, Write
+from filecue.rules.changes import Change, FileRule, Wait, Write
 from filecue.rules.companions import Pairing, Wanted
 from filecue.rules.templates import RenderError
 from filecue.rules.units import format_duration
@@ -85,7 +85,7 @@ class SetTracker(FileTracker):
         if (self._stirred or self._waits.ended) and self.waves.next_due() > 0:
             self.waves.at(0.0)
 
-    def _basis(self, change: changes.Change, row: Row | None) -> tuple[FileRule, Row | None, str | None]:
+    def _basis(self, change: Change, row: Row | None) -> tuple[FileRule, Row | None, str | None]:
         is_lead = self._context.selection.is_lead(change.path)
         parked = self._parked.get(change.path)
         known_hash = parked.sight.sha256 if parked and parked.change.version == change.version else None
@@ -148,7 +148,7 @@ class SetTracker(FileTracker):
         wants = (wanted for lead in self._pairing.wanting(companion) for wanted in self._pairing.wants_of(lead) or ())
         return any(wanted.matches(companion) for wanted in wants)
 
-    def _whole_set(self, change: changes.Change) -> Collection[changes.Change]:
+    def _whole_set(self, change: Change) -> Collection[Change]:
         path = change.path
         if not self._context.selection.is_lead(path) or (self._by_folder and "/" not in path):
             return []
