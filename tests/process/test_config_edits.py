@@ -293,3 +293,20 @@ def test_every_replica_follows_a_late_tree(fleet):
     home.inbox.rename(home.home / "new")
     home.wait_attempts(3, timeout=10)
     assert ran(home) == ["a", "b", "c"]
+
+
+@pytest.mark.each_store
+def test_late_trees_of_a_trigger_with_times_keep_a_run_that_outlasts_the_reload(filecue):
+    def configure(root):
+        keys = {"path": [f"{root}/x", f"{root}/y"], "windows": {}, "on_success": {"move": "done"}, "poll": "50ms"}
+        return filecue.configure(filecue.recorder(HOLD), **keys)
+
+    filecue.put("in/x/a", "in/y/b")
+    configure("in").start().wait_attempts(1)
+    wait_for(lambda: filecue.metric("runs_open") == 2)
+    configure("new").reload()
+    filecue.inbox.rename(filecue.home / "new")
+    filecue.wait_log("source_moved", 2)
+    filecue.release()
+    filecue.wait_log("file_moved", 2)
+    assert ran(filecue) == sorted(each.name for each in (filecue.home / "done").iterdir()) == ["a", "b"]
