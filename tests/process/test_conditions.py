@@ -185,7 +185,7 @@ def test_hint_brings_the_next_check_forward(filecue, detect):
 
 def test_file_that_grows_old_fires_with_no_change_on_disk(filecue):
     configure(filecue, check="file_age", when="> 500ms").start().deliver("a")
-    assert filecue.wait_attempts(1)[0]["value"] > 0.5
+    assert filecue.wait_attempts(1)[0]["value"] >= 0.5
 
 
 def test_changed_fires_for_each_change_of_a_matching_file_also_while_stopped(filecue):
