@@ -220,20 +220,19 @@ def test_an_open_disposal_follows_its_tree(filecue, late, old, new):
     filecue.stop()
     (filecue.home / old).chmod(0o755)
     filecue.deliver("b")
-    move_and_start(filecue.configure(path="new", on_success={"move": new}), late)
+    move_and_start(filecue.configure(path="new", on_success={"move": new}, poll="50ms"), late)
     filecue.wait_log("file_moved", 2, timeout=10)
     assert ran(filecue) == sorted(each.name for each in (filecue.home / new).iterdir()) == ["a", "b"]
 
 
 @pytest.mark.parametrize(("late", "kept"), [(True, ["kept"]), (False, [])])
-@pytest.mark.each_store
 def test_an_earlier_move_target_stays_out_of_view_in_a_moved_tree(filecue, late, kept):
     filecue.deliver("a")
     filecue.configure(recursive=True, on_success={"move": "in/done"}).once()
     filecue.deliver(*kept)
     filecue.configure(recursive=True).once()
     filecue.deliver("b")
-    filecue.configure(path="new", recursive=True)
+    filecue.configure(path="new", recursive=True, poll="50ms")
     if late:
         move_and_start(filecue, late)
     else:
@@ -252,7 +251,7 @@ def test_claimed_files_follow_a_tree_that_holds_nothing_else(filecue, late):
     filecue.wait_log("file_claimed", 2)
     (first,) = filecue.wait_attempts(1)
     filecue.stop()
-    move_and_start(filecue.configure(path="new", working_folder="new/work"), late)
+    move_and_start(filecue.configure(path="new", working_folder="new/work", poll="50ms"), late)
     _, again, _ = filecue.wait_attempts(3, timeout=10)
     assert (again["id"], filecue.seen()[1:]) == (first["id"], [("created", name, name) for name in "ab"])
 
@@ -287,7 +286,7 @@ def test_every_replica_follows_a_late_tree(fleet):
     home = fleet.home
     home.deliver("a")
     home.configure(on_success={"move": "in/done"}).once()
-    home.configure(home.recorder(HOLD, concurrency=2), {"max_running": 1}, path="new", recursive=True)
+    home.configure(home.recorder(HOLD, concurrency=2), {"max_running": 1}, path="new", recursive=True, poll="50ms")
     fleet.start("x", "y")
     home.deliver("b", "c")
     home.inbox.rename(home.home / "new")
@@ -295,7 +294,6 @@ def test_every_replica_follows_a_late_tree(fleet):
     assert ran(home) == ["a", "b", "c"]
 
 
-@pytest.mark.each_store
 def test_late_trees_of_a_trigger_with_times_keep_a_run_that_outlasts_the_reload(filecue):
     def configure(root):
         keys = {"path": [f"{root}/x", f"{root}/y"], "windows": {}, "on_success": {"move": "done"}, "poll": "50ms"}

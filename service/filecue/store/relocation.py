@@ -1,6 +1,6 @@
 """The verbs for a tree that has moved to another path of its trigger. Its source keeps its key, and so all it has."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from filecue.rules import names
 from filecue.rules.baselines import MOVED
@@ -41,16 +41,24 @@ class Relocation(Verbs):
 
     @writes
     def relocate(
-        self, tx: Transaction, source: int, url: str, folders: Mapping[str, str], stand_in: int | None
+        self,
+        tx: Transaction,
+        source: int,
+        url: str,
+        folders: Mapping[str, str],
+        stand_in: int | None,
+        announce: Callable[[], object],
     ) -> None:
         """The source's tree is now at `url`, and `folders` have moved with it.
 
         `stand_in` is the source that was made for `url` before the tree came. It gets the URL that is dropped.
+        `announce` is called after the commit, which the caller may not outlast.
         """
         (dropped,) = tx.row("SELECT url FROM sources WHERE key = ?", source)
         if stand_in is not None:
             tx.execute("UPDATE sources SET url = ? WHERE key = ?", b"", stand_in)
         _set_url(tx, source, names.to_bytes(url))
+        tx.then(announce)
         for old, new in folders.items():
             _follow_folder(tx, source, old, new)
         if stand_in is not None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 from filecue.config.triggers import Trigger
 from filecue.rules import dated, names
@@ -28,8 +29,8 @@ async def follow_tree(store: Store, name: str, trigger: Trigger, path: str, sour
                 raise Unreachable(f"it now holds the tree of {old}, which waits for the runs of the claimed files")
             inside = {target: names.relative_to(target, new) for target in trigger.targets}
             folders = {f"{old.rstrip('/')}/{below}": target for target, below in inside.items() if below}
-            await store.relocation.relocate(former, path, folders, stand_in)
-            logs.logger(trigger=name).info("source_moved", path=path)
+            announce = partial(logs.logger(trigger=name).info, "source_moved", path=path)
+            await store.relocation.relocate(former, path, folders, stand_in, announce)
             return True
     return False
 
