@@ -48,6 +48,7 @@ class Steward:
                     elif verb == "scan":
                         loop.request_pass("an operator has asked", even_if_closed=True)
             self._dispatcher.cancel(news.cancelling)
+            await self._dispatcher.take_retried()
 
     async def publish(self, *, everything: bool = False) -> None:
         loops, changed = self._parts.loops, self._parts.shared.changed

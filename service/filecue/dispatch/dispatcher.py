@@ -133,6 +133,11 @@ class Dispatcher:
         for run in runs:
             self._supervisor.cancel(run)
 
+    async def take_retried(self) -> None:
+        """An operator may have retried a run of a job that has left the config, which nothing claims so far."""
+        if self._semaphores and set(await self._store.runs.waiting_jobs()) - self._semaphores.keys():
+            await self._set_limits()
+
     def let_go(self, sources: Collection[int]) -> None:
         """Before a reload rebuilds or removes these sources. Their runs that come up meanwhile wait for it."""
         self._rebuilt.clear()
@@ -146,6 +151,7 @@ class Dispatcher:
         self._settings = settings
         self._jobs.update(settings.jobs)
         self._actions.update(actions)
+        self._runner.configured = settings.jobs
         for job in actions:
             self._runner.gates.open(job, forced=True)
         self._routes.clear()

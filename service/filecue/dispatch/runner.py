@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from filecue.actions.protocol import Action
@@ -48,6 +48,8 @@ class Runner:
         self._reporter = reporter
         self._clock = clock
         self.draining = False
+        # Those of the jobs that no reload has removed.
+        self.configured: Collection[str] = set(jobs)
         self.may_start: Callable[[], bool] = lambda: True
         self.gates = Gates(clock, store.runs.claim)
         # By source; a reload may have replaced the one under which a run began.
@@ -59,12 +61,14 @@ class Runner:
             # The attempt has been made, and its run was held before it could take the outcome.
             await self.conclude(route, run, await self._remotes.follow(run, self._jobs.get(run.job)))
             return self._remotes.release(run)
-        if run.job not in _jobs_of(route, run) or run.job not in self._jobs:
-            return await self.end(route, run, "skipped", "its trigger no longer names this job")
-        job = self._jobs[run.job]
-        if run.interrupted and job.on_interrupt == "fail":
+        if run.key in self._supervisor.cancelled:
+            return await self.cancel(run, CANCELLED)
+        if run.interrupted and self._must_not_rerun(route, run):
             run = run._replace(attempt=run.attempt - 1)
             return await self.end(route, run, "failed", 'it was interrupted, and on_interrupt is "fail"')
+        if run.job not in self._jobs_of(route, run):
+            return await self.end(route, run, "skipped", "its trigger no longer names this job")
+        job = self._jobs[run.job]
 
         self._keep_to_windows(route, run)
         while True:
@@ -81,13 +85,13 @@ class Runner:
                 run = await with_overrides(route, self._jobs, self._store, run)
             except Unreadable as error:
                 obstacle = route.locate_file(run.files[0]), str(error)
+        if run.key in self._supervisor.cancelled:
+            return await self.cancel(run, CANCELLED)
         if problem := problem or run.detail.get("problem"):
             return await self.end(route, run, "failed", problem)
-        if obstacle and run.key not in self._supervisor.cancelled:
+        if obstacle:
             return await self._postpone(run, obstacle[1], obstacle[0])
         self._keep_to_windows(route, run)
-        if run.key in self._supervisor.cancelled:
-            return await self.end(route, run, "cancelled", CANCELLED)
         if self.draining or not self.may_start():
             return await self._store.runs.postpone(run, 0, None)
 
@@ -106,7 +110,7 @@ class Runner:
         if result.outcome == "unreachable":
             self._remotes.forget(run)
             if run.key in self._supervisor.cancelled:
-                return await self.end(route, run, "cancelled", CANCELLED)
+                return await self.cancel(run, CANCELLED)
             if not (result.in_doubt and job.on_interrupt == "fail"):
                 return await self._await_destination(run, action, result)
             return await self.end(
@@ -143,29 +147,29 @@ class Runner:
         retries, backoff = (job.retries, job.backoff) if job else (0, 0.0)
         delay = runs.retry_in(run, result, retries, backoff, random.random())
         if run.key in self._supervisor.cancelled and (delay is not None or result.outcome == "cancelled"):
-            await self.end(route, run, "cancelled", result, seconds)
+            await self.cancel(run, result, seconds)
         elif delay is None:
             await self.end(route, run, "succeeded" if result.outcome == "succeeded" else "failed", result, seconds)
         else:
             await self._store.runs.try_again(run, result, delay)
             self._reporter.retrying(run, result, delay)
 
-    async def cancel(self, run: Run, result: Result | str) -> None:
+    async def cancel(self, run: Run, result: Result | str, seconds: float | None = None) -> None:
         """Nothing follows from it, so it needs no trigger."""
         if isinstance(result, Result):
             result = result.redacted(self._reporter.redact)
         await self._store.runs.end(run, "cancelled", result, None)
         self._supervisor.cancelled.discard(run.key)
-        self._reporter.ended_with_others(run, "cancelled", result, None)
+        self._reporter.ended_with_others(run, "cancelled", result, seconds)
 
     async def end(
         self, route: Route, run: Run, outcome: Outcome, result: Result | str, seconds: float | None = None
     ) -> None:
         route = self.routes.get(run.source, route)
         then: str | Dispose | None = None
-        if outcome not in ("failed", "cancelled"):
-            then = runs.next_job(_jobs_of(route, run), (*run.done, run.job))
-        if then is None and outcome != "cancelled":
+        if outcome != "failed":
+            then = runs.next_job(self._jobs_of(route, run), (*run.done, run.job))
+        if then is None:
             try:
                 context, refused = partial(self._context, route, run), "refused" in run.detail
                 then = disposal.plan(route.trigger, run.files, context, failed=outcome == "failed", refused=refused)
@@ -231,8 +235,12 @@ class Runner:
             runs.describe(run, route.name, route.source.url, params), self._clock.wall(), route.trigger.schedule.zone
         )
 
+    def _jobs_of(self, route: Route, run: Run) -> Sequence[str]:
+        if run.detail.get("event") == "notice":
+            return [run.job] if run.job in self.configured else []
+        return route.trigger.on_missed if "missed" in run.detail else route.trigger.job
 
-def _jobs_of(route: Route, run: Run) -> Sequence[str]:
-    if run.detail.get("event") == "notice":
-        return [run.job]
-    return route.trigger.on_missed if "missed" in run.detail else route.trigger.job
+    def _must_not_rerun(self, route: Route, run: Run) -> bool:
+        """If its job has left the config, the one in its place decides: it may only have been renamed."""
+        name = run.job if run.job in self._jobs else runs.next_job(self._jobs_of(route, run), run.done)
+        return name is not None and self._jobs[name].on_interrupt == "fail"
