@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from filecue.app.holding import store_for, work_folder
 from filecue.app.parts import open_parts
+from filecue.dispatch.outcomes import Outcomes
 from filecue.dispatch.remotes import Remotes
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import OutsideWindows, Runner
@@ -70,11 +71,12 @@ class Service:
         actions = dict.fromkeys(config.jobs, self.job)
         supervisor = Supervisor()
         remotes = Remotes(self.store, None, supervisor)
-        self.runner = Runner(self.store, config.jobs, actions, supervisor, remotes, reporter, self.clock)
+        outcomes = Outcomes(self.store, config.jobs, self.parts.routes, supervisor, reporter, self.clock)
+        self.runner = Runner(self.store, config.jobs, actions, supervisor, remotes, outcomes, reporter, self.clock)
         self.store.listeners.claimed = self.claimed.append
         self.store.listeners.jobs = dict.fromkeys(config.jobs, 2)
         for run, _ in await self.store.runs.adopt_orphans():
-            await self.runner.conclude(self.parts.routes[run.source], run, Result("interrupted"))
+            await outcomes.conclude(self.parts.routes[run.source], run, Result("interrupted"))
         await self.store.runs.claim()
 
     async def crash(self):

@@ -21,7 +21,7 @@ async def refresh(metrics: Metrics, settings: Settings, term: Term | None) -> No
     metrics.state_up.set(bool(term and not term.store.database.trouble))
     if not term:
         return
-    cut_off = term.cut_off()
+    cut_off = term.jobs_cut_off()
     for name, job in settings.jobs.items():
         if not (job.command or job.python):
             metrics.destination_up.labels(name).set(name not in cut_off)

@@ -8,31 +8,21 @@ from itertools import islice
 from filecue.app.charges import Basis, Charge, declared
 from filecue.app.crew import Crew
 from filecue.app.declaring import declare
+from filecue.app.loops import LoopMaker
 from filecue.config.models import Settings
 from filecue.handover.disposer import Disposer
 from filecue.handover.route import Route
-from filecue.rules import conditions, dated, places
-from filecue.rules.changes import Order
 from filecue.rules.selection import Selection
-from filecue.sources import kinds
-from filecue.sources.local.source import LocalSource
-from filecue.sources.local.watching import Detect, Notifications
-from filecue.sources.protocol import Source
+from filecue.sources.local.watching import Notifications
 from filecue.store import settling
 from filecue.store.replicas import Offered
 from filecue.store.sources import Record
 from filecue.store.store import Store
-from filecue.system import logs, presence
+from filecue.system import presence
 from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
 from filecue.system.wakeup import Wakeup
-from filecue.triggers.conditions import ConditionLoop
-from filecue.triggers.context import Context
-from filecue.triggers.fileloop import FileLoop
-from filecue.triggers.files import FileTracker
 from filecue.triggers.loop import PollLoop, Shared
-from filecue.triggers.sets import SetTracker
-from filecue.triggers.standing import Standing
 from filecue.triggers.timekeeper import Timekeeper
 
 # Thousands at once would keep the event loop from renewing the lease.
@@ -40,22 +30,11 @@ _TAKEN_AT_ONCE = 100
 
 
 class Parts:
-    def __init__(
-        self,
-        store: Store,
-        clock: Clock,
-        shared: Shared,
-        notifications: Notifications,
-        settling: Callable[[int, Order], settling.Settling],
-        work_folder: str,
-    ) -> None:
+    def __init__(self, store: Store, clock: Clock, shared: Shared, maker: LoopMaker) -> None:
         self._store = store
         self._clock = clock
         self.shared = shared
-        self._notifications = notifications
-        self._settling = settling
-        self._folder = work_folder
-        self._shared_state = store.database.is_shared
+        self._maker = maker
         # By the source's key: all that the config has, and the way to each for its runs.
         self.charges: dict[int, Charge] = {}
         self.routes: dict[int, Route] = {}
@@ -116,7 +95,7 @@ class Parts:
                 fresh[key] = record
         await self._stop_crews(going_on - charges.keys())
         self.charges = charges
-        if self._shared_state:
+        if self._store.database.is_shared:
             routes = self.routes | {key: charges[key].unwatched(record) for key, record in fresh.items()}
             self.routes = {key: routes[key] for key in charges}
             self._list_routes()
@@ -159,7 +138,7 @@ class Parts:
 
     async def _watch(self, records: Mapping[int, Record]) -> None:
         for unit in dict.fromkeys(self.charges[key].unit for key in records):
-            loops = [await self._loop(self.charges[key], records[key]) for key in unit]
+            loops = [await self._maker.make(self.charges[key], records[key]) for key in unit]
             for key, loop in zip(unit, loops, strict=True):
                 loop.recall(records[key].status)
                 self.loops[key] = loop
@@ -180,38 +159,6 @@ class Parts:
             self.loops[key].context if key in self.loops else self.routes[key] for key in self.charges
         ]
 
-    async def _loop(self, charge: Charge, record: Record) -> PollLoop:
-        name, path, key, memory, once = charge.name, charge.path, record.key, record.memory, self.shared.once
-        trigger, selection = charge.trigger.at_source(path), memory.narrow(charge.selection)
-        if selection.targets != set(memory.targets):
-            memory = memory._replace(targets=sorted(selection.targets))
-            await self._store.sources.remember(key, memory)
-        detect: Detect = "poll" if once else trigger.detection
-        if detect == "auto":
-            self._notifications.open()
-        root = dated.root_of(path)
-        source: Source
-        if places.url(root):
-            source = kinds.unwatched(root, selection, trigger)
-        else:
-            source = LocalSource(root, selection, detect, trigger.settle, self._notifications, self._folder)
-        log, subscriptions = logs.logger(trigger=name), charge.basis.subscriptions
-        context = Context(
-            name, trigger, selection, source, key, self._store, self._clock, log, subscriptions=subscriptions
-        )
-        plan = charge.plan(context, once=once)
-        if trigger.type == "condition":
-            recalled = conditions.Memory.resume(
-                await self._store.conditions.recall(key), trigger.condition, self._clock.wall()
-            )
-            return ConditionLoop(context, memory, recalled, plan, self.shared)
-        standing, changes = Standing(context, memory), self._settling(key, trigger.order)
-        if trigger.has_sets:
-            tracker: FileTracker = SetTracker(context, standing, plan, changes, charge.basis.params, once=once)
-        else:
-            tracker = FileTracker(context, standing, plan, changes, once=once)
-        return FileLoop(context, standing, tracker, self.shared)
-
 
 @asynccontextmanager
 async def open_parts(
@@ -226,6 +173,8 @@ async def open_parts(
 ) -> AsyncIterator[Parts]:
     folder = presence.work_folder(settings.state)
     with closing(Notifications()) as notifications, settling.scratch(folder) as scratch:
-        parts = Parts(store, clock, Shared(metrics, once), notifications, partial(settling.Settling, scratch), folder)
+        shared = Shared(metrics, once)
+        maker = LoopMaker(store, clock, shared, notifications, partial(settling.Settling, scratch), folder)
+        parts = Parts(store, clock, shared, maker)
         await parts.reconcile(settings, selections, since)
         yield parts

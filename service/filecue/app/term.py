@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 
 from filecue.actions.kinds import Actions
 from filecue.actions.protocol import Action
+from filecue.app.once import Once
 from filecue.app.parts import Parts
 from filecue.app.reloading import Origin, Reloader
 from filecue.app.steward import Steward
@@ -68,12 +69,12 @@ class Term:
         self.parts = parts
         self._maker = maker
         self._actions = actions
-        self._once = parts.shared.once
         self._folder = presence.work_folder(host.settings.state)
         self.dispatcher = Dispatcher(
             host.settings, store, parts.routes, maker, actions, self._folder, host.clock, host.metrics
         )
         self._steward = Steward(store, parts, self.dispatcher)
+        self._once = Once(store, parts, self.dispatcher, self._steward.sentinel) if parts.shared.once else None
         self._sharing = None
         if replica:
             from filecue.app.sharing import Sharing
@@ -81,8 +82,8 @@ class Term:
             self._sharing = Sharing(store, replica, parts, self.dispatcher, self._steward, self._folder)
         self._rebuilding = self._sharing.lock if self._sharing else asyncio.Lock()
         self._reloader: Reloader | None = None
-        # It has begun to claim runs; its first passes have been tried; `--once` has done all.
-        self.is_working = self.is_started = self._finished = False
+        # It has begun to claim runs; its first passes have been tried.
+        self.is_working = self.is_started = False
 
     async def work(self, companion: Companion | None, cut_off: Sequence[Disposer]) -> bool:
         """Until the host stops. Says whether all went well. `cut_off` were in mid-step when a lease was lost."""
@@ -112,7 +113,7 @@ class Term:
                     watching.start_soon(self._reloader.run, host.reload_requests)
                 watching.start_soon(self._follow_late_trees, start_parts)
                 watching.start_soon(steward.run)
-                watching.start_soon(self._stop_when_done if self._once else self._stand_by)
+                watching.start_soon(partial(self._once.stop_when_done, host.stop) if self._once else self._stand_by)
                 if companion:
                     watching.start_soon(companion, self.parts)
                 await host.stop.wait()
@@ -125,8 +126,8 @@ class Term:
         if self._sharing:
             tasks.start_soon(self._sharing.withdraw)
         await self.dispatcher.drain(self._host.hurry)
-        await self._until(lambda: all(each.quiet for each in self.parts.disposers.values()), _DISPOSAL_PATIENCE)
-        went_well = not self._once or await self._all_done()
+        await _until(lambda: all(each.quiet for each in self.parts.disposers.values()), _DISPOSAL_PATIENCE)
+        went_well = not self._once or await self._once.went_well()
         with anyio.move_on_after(_DISPOSAL_PATIENCE):
             await self._steward.publish(everything=True)
         return went_well
@@ -146,7 +147,7 @@ class Term:
         )
         self.dispatcher.reporter.redact = host.scene.redact
 
-    def cut_off(self) -> list[str]:
+    def jobs_cut_off(self) -> list[str]:
         """The jobs whose destinations or clusters can't be reached."""
         return [
             name for name, action in self._actions.items() if name in self.dispatcher.cut_off or action.is_cut_off()
@@ -157,7 +158,7 @@ class Term:
         refused = self._reloader.problems if self._reloader else []
         return [
             *([unready] if unready and self.is_started else []),
-            *(f'job "{job}" can\'t reach its destination, so its runs wait' for job in self.cut_off()),
+            *(f'job "{job}" can\'t reach its destination, so its runs wait' for job in self.jobs_cut_off()),
             *(f"the config was not reloaded: {each}" for each in refused),
         ]
 
@@ -230,31 +231,8 @@ class Term:
             await self._sharing.offer()
 
     async def _stand_by(self) -> None:
-        await self._until(lambda: all(loop.tried for loop in self.parts.loops.values()), _FIRST_PASS_PATIENCE)
+        await _until(lambda: all(loop.tried for loop in self.parts.loops.values()), _FIRST_PASS_PATIENCE)
         self.is_started = True
-
-    async def _stop_when_done(self) -> None:
-        store, dispatcher = self.store, self.dispatcher
-        while True:
-            await self._until(self.parts.are_quiet)
-            await self._steward.sentinel.look(self.parts.loops, self.parts.shared.troubled, at_once=True)
-            if await store.runs.are_idle(list(dispatcher.cut_off), but_reports=True):
-                await store.notices.hasten()
-            if await store.runs.are_idle(list(dispatcher.cut_off)) and self.parts.are_quiet():
-                self._finished = True
-                return self._host.stop.set()
-            await asyncio.sleep(0.02)
-
-    async def _all_done(self) -> bool:
-        store, dispatcher = self.store, self.dispatcher
-        return self._finished and not (
-            dispatcher.reporter.failures
-            or dispatcher.unreachable
-            or any(each.deadlines and each.deadlines.missed for each in self.parts.timekeepers)
-            or any(state != "held" for _, state in await store.runs.open_counts())
-            or any(disposer.failing for disposer in self.parts.disposers.values())
-            or not all(loop.is_whole for loop in self.parts.loops.values())
-        )
 
     async def _prune(self) -> None:
         while True:
@@ -262,7 +240,8 @@ class Term:
             more = await self.store.pruning.prune(history)
             await asyncio.sleep(0.01 if more else min(max(history / 10, 0.5), 600))
 
-    async def _until(self, condition: Callable[[], bool], patience: float | None = None) -> None:
-        with anyio.move_on_after(patience):
-            while not condition():  # noqa: ASYNC110
-                await asyncio.sleep(0.01)
+
+async def _until(condition: Callable[[], bool], patience: float) -> None:
+    with anyio.move_on_after(patience):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)

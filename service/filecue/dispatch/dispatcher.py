@@ -1,7 +1,6 @@
 """The queue of claimed runs, and a task for each of them under its job's semaphore."""
 
 import asyncio
-import math
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any
 
@@ -11,11 +10,13 @@ from filecue.actions.kinds import Actions
 from filecue.actions.protocol import Action
 from filecue.config.jobs import Job
 from filecue.config.models import Settings
+from filecue.dispatch.outcomes import Outcomes
 from filecue.dispatch.recovery import Recovery
 from filecue.dispatch.remotes import Remotes
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.runner import OutsideWindows, Runner
 from filecue.dispatch.supervision import CANCELLED, Supervisor
+from filecue.dispatch.waits import HELD_CLOSED, HELD_UNREACHABLE, Waits
 from filecue.handover.route import Route
 from filecue.rules.runs import Run
 from filecue.rules.units import format_duration
@@ -25,13 +26,7 @@ from filecue.store.sources import HELD_REMOVED
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 from filecue.system.metrics import Metrics
-from filecue.system.wakeup import Wakeup
 
-_HELD_UNREACHABLE = "its source is unreachable"
-_HELD_CLOSED = "its trigger's windows are closed"
-_RECHECK_SECONDS = 1.0
-# A wall clock can be set, so a long wait is checked against it now and then.
-_CLOCK_CHECK_SECONDS = 60.0
 # Runs of a job that has left the config are claimed only to be passed on to their trigger's present job.
 _LEFTOVER_CONCURRENCY = 32
 # Time for an attempt that runs elsewhere to get under way, before it is left to the next service.
@@ -60,9 +55,11 @@ class Dispatcher:
         self._supervisor = Supervisor()
         self.reporter = Reporter(self._routes, metrics)
         self._remotes = Remotes(store, maker, self._supervisor)
-        self._runner = Runner(store, self._jobs, self._actions, self._supervisor, self._remotes, self.reporter, clock)
-        self._recovery = Recovery(store, self._runner, self._remotes, self._supervisor, self.reporter, spool_folder)
-        self._runner.routes = self._routes
+        self._outcomes = Outcomes(store, self._jobs, self._routes, self._supervisor, self.reporter, clock)
+        self._runner = Runner(
+            store, self._jobs, self._actions, self._supervisor, self._remotes, self._outcomes, self.reporter, clock
+        )
+        self._recovery = Recovery(store, self._outcomes, self._remotes, self._supervisor, self.reporter, spool_folder)
         self.interrupt_running = self._supervisor.interrupt_running
         self._concurrency: dict[str, int] = {}
         self._rebuilding: set[int] = set()
@@ -70,22 +67,19 @@ class Dispatcher:
         self._is_reloading = False
         self._rebuilt = asyncio.Event()
         self._semaphores: dict[str, asyncio.Semaphore] = {}
-        self._delays_changed = Wakeup()
+        self.waits = Waits(store, clock)
         self._attempts: dict[asyncio.Task[None], Run] = {}
         self._recoveries: dict[asyncio.Task[None], Run] = {}
         # The store claims no more than the jobs have room for, which bounds it.
         self._queue: asyncio.Queue[Run] = asyncio.Queue()
         self._orphans: list[tuple[Run, float]] = []
-        # The sources whose runs are set aside until they can be read.
-        self.unreachable: dict[int, asyncio.Task[None]] = {}
-        self._closed: dict[int, asyncio.Task[None]] = {}
 
     async def prepare(self) -> None:
         """Before any trigger starts."""
         store, listeners = self._store, self._store.listeners
         spools.sweep(self._spool_folder)
         listeners.claimed = self._enqueue
-        listeners.delayed = self._delays_changed.set
+        listeners.delayed = self.waits.delays_changed.set
         listeners.withdrawn = self.reporter.withdrawn
         listeners.cancelled = lambda run: self.reporter.ended(run, "cancelled", CANCELLED)
         self._orphans = await store.runs.adopt_orphans()
@@ -95,7 +89,7 @@ class Dispatcher:
         """A replica has come or gone. Nobody may be left to wait for what it had begun, held or put off."""
         if self._runner.draining:
             return
-        await self._store.runs.release_all([_HELD_UNREACHABLE, _HELD_CLOSED])
+        await self._store.runs.release_all([HELD_UNREACHABLE, HELD_CLOSED])
         await self.adopt()
         self._remotes.sweep_wanted.set()
         await self._set_limits()
@@ -142,23 +136,21 @@ class Dispatcher:
         """Before a reload rebuilds or removes these sources. Their runs that come up meanwhile wait for it."""
         self._rebuilt.clear()
         self._rebuilding, self._is_reloading = set(sources), True
-        for waits in (self.unreachable, self._closed):
-            for key in waits.keys() & self._rebuilding:
-                waits.pop(key).cancel()
+        self.waits.forget(self._rebuilding)
 
     async def reload(self, settings: Settings, routes: Mapping[int, Route], actions: Mapping[str, Action]) -> None:
         """`actions` are those of the jobs that are new or have changed."""
         self._settings = settings
         self._jobs.update(settings.jobs)
         self._actions.update(actions)
-        self._runner.configured = settings.jobs
+        self._outcomes.configured = settings.jobs
         for job in actions:
             self._runner.gates.open(job, forced=True)
         self._routes.clear()
         self._routes.update(routes)
         self._rebuilding, self._is_reloading = set(), False
         self._rebuilt.set()
-        self._delays_changed.set()
+        self.waits.delays_changed.set()
         await self._set_limits()
 
     @property
@@ -189,7 +181,7 @@ class Dispatcher:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
             self._recover_all(self._orphans)
-            self._tasks.create_task(self._end_delays())
+            self._tasks.create_task(self.waits.end_delays())
             self._tasks.create_task(self._remotes.keep_sweeping(self._used_jobs))
             while True:
                 run = await self._queue.get()
@@ -248,14 +240,14 @@ class Dispatcher:
             async with self._semaphores[run.job]:
                 return await self._runner.attempt(route, run)
         except Unreachable:
-            await runs.pass_up(run, _HELD_UNREACHABLE)
-            reason, waits, wait = _HELD_UNREACHABLE, self.unreachable, self._await_source
+            await runs.pass_up(run, HELD_UNREACHABLE)
+            reason = HELD_UNREACHABLE
         except OutsideWindows:
-            await runs.hold_unbegun(run, _HELD_CLOSED)
-            reason, waits, wait = _HELD_CLOSED, self._closed, self._await_window
+            await runs.hold_unbegun(run, HELD_CLOSED)
+            reason = HELD_CLOSED
         await self._release_if_rebuilt(run.source, route, reason)
-        if route.key not in waits and self._routes.get(route.key) is route:
-            waits[route.key] = self._tasks.create_task(wait(route))
+        if self._routes.get(route.key) is route:
+            self.waits.end_hold(self._tasks, route, reason)
         return None
 
     async def _release_if_rebuilt(self, source: int, route: Route | None, reason: str) -> None:
@@ -264,24 +256,6 @@ class Dispatcher:
             await self._rebuilt.wait()
         if self._routes.get(source, route) is not route:
             await self._store.runs.release_source(source, reason)
-
-    async def _await_window(self, route: Route) -> None:
-        schedule = route.trigger.schedule
-        self.reporter.log.info("runs_held", path=route.source.url, trigger=route.name, reason=_HELD_CLOSED)
-        while not schedule.is_open(wall := self._clock.wall()):  # noqa: ASYNC110
-            await asyncio.sleep(min(schedule.next_opening(wall) - wall + 0.002, _CLOCK_CHECK_SECONDS))
-        del self._closed[route.key]
-        await self._store.runs.release_source(route.key, _HELD_CLOSED)
-
-    async def _await_source(self, route: Route) -> None:
-        while True:
-            await asyncio.sleep(_RECHECK_SECONDS)
-            try:
-                await route.source.look([])
-            except Unreachable:
-                continue
-            del self.unreachable[route.key]
-            return await self._store.runs.release_source(route.key, _HELD_UNREACHABLE)
 
     async def _recover(self, run: Run, started: float) -> None:
         result = await self._recovery.wait_out(run, self._jobs.get(run.job), max(self._clock.wall() - started, 0))
@@ -292,10 +266,3 @@ class Dispatcher:
     def _used_jobs(self) -> list[Job]:
         used = self._settings.used_jobs
         return [job for name, job in self._settings.jobs.items() if name in used]
-
-    async def _end_delays(self) -> None:
-        while True:
-            upcoming = await self._store.runs.wake_due()
-            await self._delays_changed.wait(
-                math.inf if upcoming is None else min(upcoming - self._clock.wall(), _CLOCK_CHECK_SECONDS)
-            )

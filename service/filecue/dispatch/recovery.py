@@ -2,10 +2,11 @@
 
 from filecue.actions.orphans import Orphan
 from filecue.config.jobs import Job
+from filecue.dispatch.outcomes import Outcomes
 from filecue.dispatch.remotes import Remotes, output_limit, whereabouts_of
 from filecue.dispatch.reporter import Reporter
-from filecue.dispatch.runner import Runner
 from filecue.dispatch.supervision import Supervisor
+from filecue.handover import downloads
 from filecue.handover.route import Route
 from filecue.rules.runs import Result, Run
 from filecue.store.sources import HELD_REMOVED, HELD_RESTART
@@ -17,14 +18,14 @@ class Recovery:
     def __init__(
         self,
         store: Store,
-        runner: Runner,
+        outcomes: Outcomes,
         remotes: Remotes,
         supervisor: Supervisor,
         reporter: Reporter,
         spool_folder: str,
     ) -> None:
         self._runs = store.runs
-        self._runner = runner
+        self._outcomes = outcomes
         self._remotes = remotes
         self._supervisor = supervisor
         self._reporter = reporter
@@ -48,16 +49,16 @@ class Recovery:
     async def record(self, route: Route | None, run: Run, result: Result, *, resume: bool) -> None:
         """With no `route` its trigger has been removed."""
         has_outcome = result.final and result.outcome in ("succeeded", "failed")
-        if route:
-            await self._runner.clear_up(route, run)
+        if route and route.downloads:
+            await downloads.discard(route, run)
         if route and resume:
-            await self._runner.conclude(route, run, result)
+            await self._outcomes.conclude(route, run, result)
         elif has_outcome:
             # It keeps its attempt's number, under which its outcome will be found again.
             self._remotes.forget(run)
             return await self._runs.postpone(run, 0, None, HELD_RESTART if route else HELD_REMOVED)
         elif run.key in self._supervisor.cancelled and (result.final or not route):
-            await self._runner.cancel(run, result)
+            await self._outcomes.cancel(run, result)
         else:
             result = result._replace(outcome="interrupted")
             await self._runs.try_again(run, result, 0, HELD_RESTART if route else HELD_REMOVED)

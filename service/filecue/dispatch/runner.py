@@ -1,8 +1,6 @@
-"""One claimed run, from the last look at its files to what is recorded of its attempt."""
+"""One claimed run, from the last look at its files to the end of its attempt."""
 
-import asyncio
-import random
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from filecue.actions.protocol import Action
@@ -10,17 +8,16 @@ from filecue.config.jobs import Job
 from filecue.dispatch.controls import with_overrides
 from filecue.dispatch.gates import Gates
 from filecue.dispatch.lastlook import last_look
+from filecue.dispatch.outcomes import Outcomes
 from filecue.dispatch.remotes import Remotes, whereabouts_of
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.supervision import CANCELLED, Supervisor
-from filecue.handover import disposal, downloads, keeping
+from filecue.handover import downloads
 from filecue.handover.route import Route
-from filecue.rules import delays, notices, runs
-from filecue.rules.notices import Notice
-from filecue.rules.runs import Outcome, Result, Run
-from filecue.rules.templates import Context, RenderError
+from filecue.rules import delays, runs
+from filecue.rules.runs import Result, Run
+from filecue.rules.templates import RenderError
 from filecue.sources.protocol import Unreachable, Unreadable
-from filecue.store.releasing import Dispose
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 
@@ -37,6 +34,7 @@ class Runner:
         actions: Mapping[str, Action],
         supervisor: Supervisor,
         remotes: Remotes,
+        outcomes: Outcomes,
         reporter: Reporter,
         clock: Clock,
     ) -> None:
@@ -45,29 +43,26 @@ class Runner:
         self._actions = actions
         self._supervisor = supervisor
         self._remotes = remotes
+        self._outcomes = outcomes
         self._reporter = reporter
         self._clock = clock
         self.draining = False
-        # Those of the jobs that no reload has removed.
-        self.configured: Collection[str] = set(jobs)
         self.may_start: Callable[[], bool] = lambda: True
         self.gates = Gates(clock, store.runs.claim)
-        # By source; a reload may have replaced the one under which a run began.
-        self.routes: Mapping[int, Route] = {}
 
     async def attempt(self, route: Route, run: Run) -> None:
         """Raises Unreachable or OutsideWindows, with nothing recorded."""
         if run.detail and whereabouts_of(run):
             # The attempt has been made, and its run was held before it could take the outcome.
-            await self.conclude(route, run, await self._remotes.follow(run, self._jobs.get(run.job)))
+            await self._outcomes.conclude(route, run, await self._remotes.follow(run, self._jobs.get(run.job)))
             return self._remotes.release(run)
         if run.key in self._supervisor.cancelled:
-            return await self.cancel(run, CANCELLED)
+            return await self._outcomes.cancel(run, CANCELLED)
         if run.interrupted and self._must_not_rerun(route, run):
             run = run._replace(attempt=run.attempt - 1)
-            return await self.end(route, run, "failed", 'it was interrupted, and on_interrupt is "fail"')
-        if run.job not in self._jobs_of(route, run):
-            return await self.end(route, run, "skipped", "its trigger no longer names this job")
+            return await self._outcomes.end(route, run, "failed", 'it was interrupted, and on_interrupt is "fail"')
+        if run.job not in self._outcomes.jobs_of(route, run):
+            return await self._outcomes.end(route, run, "skipped", "its trigger no longer names this job")
         job = self._jobs[run.job]
 
         self._keep_to_windows(route, run)
@@ -86,9 +81,9 @@ class Runner:
             except Unreadable as error:
                 obstacle = route.locate_file(run.files[0]), str(error)
         if run.key in self._supervisor.cancelled:
-            return await self.cancel(run, CANCELLED)
+            return await self._outcomes.cancel(run, CANCELLED)
         if problem := problem or run.detail.get("problem"):
-            return await self.end(route, run, "failed", problem)
+            return await self._outcomes.end(route, run, "failed", problem)
         if obstacle:
             return await self._postpone(run, obstacle[1], obstacle[0])
         self._keep_to_windows(route, run)
@@ -99,32 +94,29 @@ class Runner:
         try:
             result = await self._execute(action, route, run, job)
         except Unreadable as error:
-            result = None
-            reason = f"it can't be downloaded: {error}"
+            await self._clear_up(route, run)
+            return await self._postpone(run, f"it can't be downloaded: {error}")
         except Unreachable:
-            await self.clear_up(route, run)
+            await self._clear_up(route, run)
             raise
-        await self.clear_up(route, run)
-        if result is None:
-            return await self._postpone(run, reason)
+        await self._clear_up(route, run)
         if result.outcome == "unreachable":
             self._remotes.forget(run)
             if run.key in self._supervisor.cancelled:
-                return await self.cancel(run, CANCELLED)
+                return await self._outcomes.cancel(run, CANCELLED)
             if not (result.in_doubt and job.on_interrupt == "fail"):
                 return await self._await_destination(run, action, result)
-            return await self.end(
+            return await self._outcomes.end(
                 route, run, "failed", Result("failed", f'{result.detail}, and on_interrupt is "fail"')
             )
         self.gates.open(run.job)
         if redact is not self._reporter.redact:
             # A reload may have taken away a secret that the job was given.
             result = result.redacted(redact)
-        await self.conclude(route, run, result, self._clock.monotonic() - began)
+        await self._outcomes.conclude(route, run, result, self._clock.monotonic() - began)
         return self._remotes.release(run)
 
-    async def clear_up(self, route: Route, run: Run) -> None:
-        """After an attempt."""
+    async def _clear_up(self, route: Route, run: Run) -> None:
         if route.downloads:
             await downloads.discard(route, run)
 
@@ -142,69 +134,6 @@ class Runner:
         unanswered = self._clock.wall() - run.obstructed if result.in_doubt and run.obstructed else 0.0
         return await self._store.runs.postpone(run, delays.give_way(unanswered, until_probe), result.detail)
 
-    async def conclude(self, route: Route, run: Run, result: Result, seconds: float | None = None) -> None:
-        job, result = self._jobs.get(run.job), result.redacted(self._reporter.redact)
-        retries, backoff = (job.retries, job.backoff) if job else (0, 0.0)
-        delay = runs.retry_in(run, result, retries, backoff, random.random())
-        if run.key in self._supervisor.cancelled and (delay is not None or result.outcome == "cancelled"):
-            await self.cancel(run, result, seconds)
-        elif delay is None:
-            await self.end(route, run, "succeeded" if result.outcome == "succeeded" else "failed", result, seconds)
-        else:
-            await self._store.runs.try_again(run, result, delay)
-            self._reporter.retrying(run, result, delay)
-
-    async def cancel(self, run: Run, result: Result | str, seconds: float | None = None) -> None:
-        """Nothing follows from it, so it needs no trigger."""
-        if isinstance(result, Result):
-            result = result.redacted(self._reporter.redact)
-        await self._store.runs.end(run, "cancelled", result, None)
-        self._supervisor.cancelled.discard(run.key)
-        self._reporter.ended_with_others(run, "cancelled", result, seconds)
-
-    async def end(
-        self, route: Route, run: Run, outcome: Outcome, result: Result | str, seconds: float | None = None
-    ) -> None:
-        route = self.routes.get(run.source, route)
-        then: str | Dispose | None = None
-        if outcome != "failed":
-            then = runs.next_job(self._jobs_of(route, run), (*run.done, run.job))
-        if then is None:
-            try:
-                context, refused = partial(self._context, route, run), "refused" in run.detail
-                then = disposal.plan(route.trigger, run.files, context, failed=outcome == "failed", refused=refused)
-            except RenderError as error:
-                self._reporter.log.error(
-                    "disposal_failed", **self._reporter.about(run), reason=f"{error}; the file stays"
-                )
-                self._reporter.failures += 1
-            if then is None and route.trigger.unit == "folder" and isinstance(result, Result):
-                await keeping.report_changes(route, run)
-        is_success = outcome == "succeeded" and not isinstance(then, str) and not run.is_report
-        ending = self._store.runs.end(run, outcome, result, then, self._notices(route, run, outcome, result))
-        if is_success and route.trigger.ends_at_success:
-            await asyncio.gather(self._store.timetable.succeeded(run), ending)
-        else:
-            await ending
-        self._supervisor.cancelled.discard(run.key)
-        self._reporter.ended_with_others(run, outcome, result, seconds)
-
-    def _notices(self, route: Route, run: Run, outcome: Outcome, result: Result | str) -> list[Notice]:
-        """A notice that fails makes none."""
-        if not route.subscriptions or outcome not in ("failed", "succeeded") or run.detail.get("event") == "notice":
-            return []
-        about = self._reporter.about(run)
-        reason, output = (result.detail, result.output) if isinstance(result, Result) else (result, b"")
-        return route.notices(
-            outcome,
-            self._clock.wall(),
-            run.job,
-            run_id=run.id,
-            path=about.get("path", route.source.url),
-            reason=self._reporter.redact(reason),
-            output=self._reporter.redact(output.decode(errors="backslashreplace"))[-notices.OUTPUT_BYTES :],
-        )
-
     def _keep_to_windows(self, route: Route, run: Run) -> None:
         schedule = route.trigger.schedule
         if schedule.windows and run.attempt == 1 and not run.is_report and not schedule.is_open(self._clock.wall()):
@@ -212,7 +141,7 @@ class Runner:
 
     async def _execute(self, action: Action, route: Route, run: Run, job: Job) -> Result:
         try:
-            started = await action.start(self._context(route, await self._as_given(route, run)))
+            started = await action.start(self._outcomes.context(route, await self._as_given(route, run)))
         except RenderError as error:
             return Result("failed", str(error))
         if isinstance(started, Result):
@@ -226,21 +155,7 @@ class Runner:
         waited = self._clock.wall() - run.obstructed if run.obstructed else 0.0
         await self._store.runs.postpone(run, max(delays.retry_delay(waited), least), reason)
 
-    def _context(self, route: Route, run: Run) -> Context:
-        job = self._jobs.get(run.job)
-        params = (job.params if job else {}) | route.trigger.params
-        # A key may be declared by another of the trigger's jobs, for its move target too.
-        params |= run.detail.get("params", {})
-        return Context(
-            runs.describe(run, route.name, route.source.url, params), self._clock.wall(), route.trigger.schedule.zone
-        )
-
-    def _jobs_of(self, route: Route, run: Run) -> Sequence[str]:
-        if run.detail.get("event") == "notice":
-            return [run.job] if run.job in self.configured else []
-        return route.trigger.on_missed if "missed" in run.detail else route.trigger.job
-
     def _must_not_rerun(self, route: Route, run: Run) -> bool:
         """If its job has left the config, the one in its place decides: it may only have been renamed."""
-        name = run.job if run.job in self._jobs else runs.next_job(self._jobs_of(route, run), run.done)
+        name = run.job if run.job in self._jobs else runs.next_job(self._outcomes.jobs_of(route, run), run.done)
         return name is not None and self._jobs[name].on_interrupt == "fail"

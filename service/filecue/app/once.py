@@ -1,0 +1,41 @@
+"""`--once`: knowing when all is done, and whether it went well."""
+
+import asyncio
+
+from filecue.app.parts import Parts
+from filecue.app.sentinel import Sentinel
+from filecue.dispatch.dispatcher import Dispatcher
+from filecue.store.store import Store
+
+
+class Once:
+    def __init__(self, store: Store, parts: Parts, dispatcher: Dispatcher, sentinel: Sentinel) -> None:
+        self._store = store
+        self._parts = parts
+        self._dispatcher = dispatcher
+        self._sentinel = sentinel
+        self._is_done = False
+
+    async def stop_when_done(self, stop: asyncio.Event) -> None:
+        while not ((is_quiet := self._parts.are_quiet()) and await self._is_idle()):  # noqa: ASYNC110
+            await asyncio.sleep(0.02 if is_quiet else 0.01)
+        self._is_done = True
+        stop.set()
+
+    async def went_well(self) -> bool:
+        parts, dispatcher = self._parts, self._dispatcher
+        return self._is_done and not (
+            dispatcher.reporter.failures
+            or dispatcher.waits.any_unreachable
+            or any(each.deadlines and each.deadlines.missed for each in parts.timekeepers)
+            or any(state != "held" for _, state in await self._store.runs.open_counts())
+            or any(disposer.failing for disposer in parts.disposers.values())
+            or not all(loop.is_whole for loop in parts.loops.values())
+        )
+
+    async def _is_idle(self) -> bool:
+        store, parts, cut_off = self._store, self._parts, self._dispatcher.cut_off
+        await self._sentinel.look(parts.loops, parts.shared.troubled, at_once=True)
+        if await store.runs.are_idle(list(cut_off), but_reports=True):
+            await store.notices.hasten()
+        return await store.runs.are_idle(list(cut_off)) and parts.are_quiet()
