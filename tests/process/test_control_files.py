@@ -37,10 +37,6 @@ def chain(filecue, first=None, second=None, **keys):
     return filecue.configure(top={"triggers": triggers, "jobs": jobs})
 
 
-def given(filecue):
-    return [content for _, _, content in filecue.seen()]
-
-
 @pytest.mark.parametrize(("pattern", "fired"), [("go.trg", ["go.trg"]), ("*.trg", ["go.trg", "other.trg"])])
 def test_blank_file_fires_by_exact_name_or_wildcard(filecue, work, pattern, fired):
     put(filecue.inbox, {"go.trg": "", "other.trg": "", "data.csv": ""})
@@ -55,7 +51,7 @@ def test_file_is_in_the_working_folder_before_its_job_starts(filecue, work):
     control(filecue, filecue.recorder('[ -z "$(ls -A in)" ]'))
     assert filecue.once() == filecue.once() == 0
     (attempt,) = filecue.attempts()
-    assert (attempt["env"]["FileName"], given(filecue)) == (str(work / "go.trg"), ["x"])
+    assert (attempt["env"]["FileName"], filecue.given()) == (str(work / "go.trg"), ["x"])
 
 
 def test_same_name_bytes_and_time_fire_again_and_replace_the_kept_file(filecue, work, detection):
@@ -129,11 +125,11 @@ def test_deliveries_of_one_name_run_in_order_while_others_overtake(filecue, work
     filecue.wait_attempts(1)
     put(filecue.inbox, {"other.trg": "other"})
     filecue.wait_log("run_succeeded")
-    assert given(filecue) == ["hold", "other"]
+    assert filecue.given() == ["hold", "other"]
     assert sorted(contents(work).values()) == sorted([*texts, "other"]), "a run still needs each of them"
     filecue.release()
     filecue.wait_log("run_succeeded", 5)
-    assert given(filecue) == ["hold", "other", "2", "3", "4"]
+    assert filecue.given() == ["hold", "other", "2", "3", "4"]
     ended = {attempt["id"]: attempt["time"] for attempt in filecue.attempts("end")}
     first, _, *later = filecue.attempts()
     assert all(ended[one["id"]] < other["time"] for one, other in zip([first, *later], later, strict=False))

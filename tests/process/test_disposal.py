@@ -9,17 +9,12 @@ from itertools import count
 
 import pytest
 
+from tests.support.folders import STAMP, contents
 from tests.support.mounts import fill
 from tests.support.service import HOLD, wait_for
 
 EVENTS = ["created", "modified", "deleted"]
 MOVE = {"move": "done"}
-STAMP = r"\d{8}T\d{6}Z(-\d+)?"
-
-
-def contents(folder):
-    """Every file below a folder, hidden ones too."""
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
 
 
 def write(path, text):

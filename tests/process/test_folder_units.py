@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.support.folders import contents
 from tests.support.mounts import paused
 from tests.support.service import HOLD, wait_for
 
@@ -18,10 +19,6 @@ def write(folder, files=CONTENT):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     return folder
-
-
-def read(folder):
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
 
 
 def runs(filecue):
@@ -96,7 +93,7 @@ def test_whole_folder_is_disposed_of_once_and_its_name_can_come_again(filecue, d
     filecue.stop()
     assert filecue.once() == 0
     assert [size for _, size in runs(filecue)] == [5, 5]
-    left = [read(marker.parent) for marker in filecue.home.rglob("run.end")]
+    left = [contents(marker.parent) for marker in filecue.home.rglob("run.end")]
     assert left == ([] if disposal == "delete" else [CONTENT] * 2)
     assert len(os.listdir(filecue.inbox)) == (2 if disposal == "timestamp" else 0)
 
@@ -105,7 +102,7 @@ def test_folder_of_a_failed_run_follows_on_failure_with_its_relative_path(filecu
     write(filecue.inbox / "site/r")
     failed = filecue.home / "failed"
     assert filecue.configure(filecue.recorder("false"), **UNIT, recursive=True, on_failure={"move": failed}).once() == 1
-    assert (read(failed / "site/r"), read(filecue.inbox)) == (CONTENT, {})
+    assert (contents(failed / "site/r"), contents(filecue.inbox)) == (CONTENT, {})
 
 
 def test_move_to_another_file_system_keeps_links_modes_and_empty_folders(filecue, mounts):
@@ -117,10 +114,10 @@ def test_move_to_another_file_system_keeps_links_modes_and_empty_folders(filecue
     (folder / "deep").chmod(0o555)
     assert filecue.configure(**UNIT, on_success={"move": disk}).once() == 0
     moved = disk / "r"
-    assert (os.listdir(filecue.inbox), os.listdir(disk), read(outside)) == ([], ["r"], CONTENT)
+    assert (os.listdir(filecue.inbox), os.listdir(disk), contents(outside)) == ([], ["r"], CONTENT)
     assert (moved / "link").readlink() == outside
     (moved / "link").unlink()
-    assert (read(moved), os.listdir(moved / "empty")) == (CONTENT, [])
+    assert (contents(moved), os.listdir(moved / "empty")) == (CONTENT, [])
     assert ((moved / "a.bin").stat().st_mtime, (moved / "deep").stat().st_mode & 0o777) == (10**9, 0o555)
 
 
@@ -149,7 +146,7 @@ def test_folder_that_stays_in_disagreement_fails_as_a_whole(filecue):
     write(filecue.inbox / "r", content)
     filecue.configure(**UNIT, checksum="SUMS", incomplete_after="500ms", on_failure={"move": failed}).start()
     wait_for((failed / "r").exists, 10)
-    assert (read(failed / "r"), filecue.attempts()) == (content, [])
+    assert (contents(failed / "r"), filecue.attempts()) == (content, [])
 
 
 def test_folder_that_changes_during_or_before_its_run_runs_again_before_it_is_moved(filecue, detection):
@@ -162,7 +159,7 @@ def test_folder_that_changes_during_or_before_its_run_runs_again_before_it_is_mo
     filecue.release()
     wait_for(lambda: not os.listdir(filecue.inbox), 15)
     assert sorted(runs(filecue)) == sorted([*first, ("running", 6), ("waiting", 6)])
-    assert read(done / "running") == read(done / "waiting") == CONTENT | {"deep/late": "x"}
+    assert contents(done / "running") == contents(done / "waiting") == CONTENT | {"deep/late": "x"}
 
 
 def test_two_markers_make_one_run(filecue):

@@ -69,12 +69,6 @@ def test_several_jobs_run_in_order_and_stop_at_the_first_failure(filecue):
     assert (list(filecue.inbox.iterdir()), (filecue.home / "failed/bad").read_text()) == ([], "bad")
 
 
-def test_one_file_starts_each_trigger_that_matches_it(filecue):
-    filecue.configure(top={"triggers": {"a": filecue.trigger(), "b": filecue.trigger()}}).start()
-    filecue.deliver("x")
-    assert sorted(run["trigger"] for run in filecue.wait_attempts(2)) == ["a", "b"]
-
-
 def test_each_path_of_a_trigger_is_a_source_of_its_own(filecue):
     (filecue.home / "other").mkdir()
     (filecue.home / "other/x").write_text("other")
@@ -197,7 +191,8 @@ def test_spool_files_do_not_pile_up_over_restarts(filecue):
     for name in "abc":
         filecue.deliver(name)
         assert filecue.once() == 0
-    assert len({path.name.partition(".")[0] for path in filecue.home.glob("filecue.db-work/*.out*")}) <= 1
+    assert len(filecue.attempts()) == 3
+    wait_for(lambda: not any((filecue.home / "filecue.db-work").glob("*.out*")))
 
 
 def test_a_program_that_cannot_start_keeps_its_runs_waiting(filecue):
@@ -305,7 +300,8 @@ def test_a_killed_launcher_is_replaced_and_its_attempt_is_waited_for(filecue):
     filecue.deliver("a")
     (first,) = filecue.configure(filecue.recorder(HOLD)).start().wait_attempts(1)
     os.kill(parent_of(first["pid"]), signal.SIGKILL)
-    filecue.wait_log("run_started")
+    # Long enough for a second attempt to start beside the first.
+    time.sleep(0.5)
     filecue.release()
     filecue.wait_log("run_succeeded")
     assert [(run["id"], run["attempt"]) for run in filecue.attempts()] == [(first["id"], 1), (first["id"], 2)]
@@ -324,7 +320,6 @@ def test_the_same_bytes_uploaded_in_place_during_a_run_get_a_run_of_their_own(fi
     filecue.deliver("whole")
     filecue.configure(filecue.recorder(HOLD), on_success="delete").start().wait_attempts(1)
     with (filecue.inbox / "whole").open("w"):
-        filecue.wait_log("run_started")
         wait_for(lambda: filecue.metric("files_settling"))
     filecue.deliver("whole")
     filecue.release()

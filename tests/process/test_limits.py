@@ -13,9 +13,9 @@ MIB = 1024**2
 
 
 def refusal(filecue):
-    result = filecue.cli("run", "--config", filecue.config)
-    assert (result.returncode, "Traceback" in result.stderr, filecue.state.exists()) == (2, False, False)
-    return " ".join(result.stderr.split())
+    said = filecue.refusal()
+    assert not filecue.state.exists()
+    return " ".join(said.split())
 
 
 def test_config_may_have_4_mib_and_no_byte_more(filecue):

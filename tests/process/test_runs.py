@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.support.folders import contents
 from tests.support.service import HOLD, shell, wait_for
 
 # It fails until the file `go` is there, and then notes what it was given.
@@ -16,13 +17,8 @@ def handle(filecue, verb, run, **options):
     return filecue.api("POST", f"/runs/{run['id']}/{verb}", **options)
 
 
-def ran(filecue):
-    return sorted((filecue.home / "ran").read_text().replace(f"{filecue.home}/", "").split())
-
-
 def files_in(filecue, folder):
-    root = filecue.home / folder
-    return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
+    return sorted(contents(filecue.home / folder))
 
 
 @pytest.mark.each_store
@@ -67,7 +63,7 @@ def test_a_retry_finds_every_kind_of_file_wherever_its_failure_left_it(filecue):
     assert f"retried {len(cases)} runs" in filecue.operate("runs", "retry", "--job", "j")
     filecue.start()
     wait_all("succeeded")
-    assert len(ran(filecue)) == len(cases) + sum(name.startswith("batch") for name in cases)
+    assert len(filecue.ran()) == len(cases) + sum(name.startswith("batch") for name in cases)
     for name, (_, files) in cases.items():
         assert files_in(filecue, f"done/{name}") == files, name
         assert not [file for place in ("", "work/", "failed/") for file in files_in(filecue, place + name)], name
@@ -120,7 +116,7 @@ def test_a_retry_never_gives_a_version_a_second_run_and_strands_no_batch(filecue
     filecue.wait_runs("again", "failed", "succeeded")
     filecue.wait_runs("kept", "succeeded", "succeeded")
     retried = ["failed/again/a", "failed/batch/b", "failed/mended/a", "gone/a", "kept/b"]
-    assert ran(filecue) == sorted([*retried, "changed/a", "kept/a", f"stamped/{stamped.name}"])
+    assert filecue.ran() == sorted([*retried, "changed/a", "kept/a", f"stamped/{stamped.name}"])
     assert "succeeded" in handle(filecue, "retry", first["mended"], status=409)["error"]
 
     assert handle(filecue, "dismiss", first["deleted"])["dismissed"]

@@ -18,11 +18,9 @@ def execute(path, sql):
 
 def refusal(filecue):
     """What the service says as it refuses to start."""
-    result = filecue.cli("run", "--once", "--config", filecue.config)
-    assert result.returncode == 2
-    assert "Traceback" not in result.stderr
-    assert str(filecue.state) in result.stderr
-    return result.stderr
+    said = filecue.refusal("run", "--once", "--config", filecue.config)
+    assert str(filecue.state) in said
+    return said
 
 
 @pytest.fixture
@@ -158,10 +156,9 @@ def test_attempt_after_a_kill_starts_only_when_the_first_has_ended(filecue):
     filecue.start().wait_log("run_waiting")
     filecue.release()
     filecue.wait_log("run_succeeded")
-    first, *later = filecue.attempts()
+    first, second = filecue.attempts()
     ended = next(end["time"] for end in filecue.attempts("end") if end["pid"] == first["pid"])
-    assert len(later) <= 1
-    assert all(attempt["id"] == first["id"] and attempt["time"] > ended for attempt in later)
+    assert (second["id"], second["time"] > ended) == (first["id"], True)
 
 
 def test_history_forgets_old_runs_but_keeps_failures_and_repeats_nothing(filecue):

@@ -13,11 +13,9 @@ _OF_REPLICAS = {"format", "replicas", "fences", "offers", "leases", "news"}
 
 
 def refusal(filecue, *arguments):
-    result = filecue.cli(*arguments or ("run", "--config", filecue.config))
-    assert result.returncode == 2, result.stderr
-    assert "s3cret" not in result.stderr
-    assert "Traceback" not in result.stderr
-    return result.stderr
+    said = filecue.refusal(*arguments)
+    assert "s3cret" not in said
+    return said
 
 
 @pytest.mark.parametrize(

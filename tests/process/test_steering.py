@@ -18,10 +18,6 @@ def status(filecue, name):
     return filecue.api("GET", f"/triggers/{name}")
 
 
-def ran(filecue):
-    return sorted((filecue.home / "ran").read_text().replace(f"{filecue.home}/", "").split())
-
-
 @pytest.mark.each_store
 def test_a_pause_outlasts_a_reload_and_a_crash_and_loses_nothing(filecue):
     kinds = {
@@ -54,13 +50,13 @@ def test_a_pause_outlasts_a_reload_and_a_crash_and_loses_nothing(filecue):
     filecue.wait_runs("control", "succeeded", "succeeded")
     for name in ("plain", "batch", "claimed"):
         filecue.wait_runs(name, "held")
-    assert ran(filecue) == ["first/a", "other/a", "signals/a", "signals/b"]
+    assert filecue.ran() == ["first/a", "other/a", "signals/a", "signals/b"]
 
     for name in ("plain", "batch", "claimed"):
         steer(filecue, "resume", name)
         filecue.wait_runs(name, "succeeded", "succeeded")
     folders = ("batch", "plain", "signals", "work")
-    assert ran(filecue) == sorted(["first/a", "other/a", *(f"{each}/{name}" for each in folders for name in "ab")])
+    assert filecue.ran() == sorted(["first/a", "other/a", *(f"{each}/{name}" for each in folders for name in "ab")])
     resumed = [each for each in filecue.api("GET", "/actions")["actions"] if each["action"] == "resume"]
     assert [each["trigger"] for each in resumed] == ["claimed", "batch", "plain", "control"]
     assert resumed[-1]["actor"].endswith("on this machine")
@@ -124,7 +120,7 @@ def test_stop_start_scan_and_accept_do_what_they_say(filecue):
 
     filecue.wait_runs("abrupt", "cancelled", "cancelled")
     assert sorted(path.name for path in (filecue.home / "abrupt").iterdir()) == ["a", "b"]
-    assert ran(filecue) == ["gentle/a", "gentle/b", "slow/a", "swapped/a", "swapped/a"]
+    assert filecue.ran() == ["gentle/a", "gentle/b", "slow/a", "swapped/a", "swapped/a"]
 
 
 def test_the_commands_steer_a_watch_that_does_not_listen(filecue):

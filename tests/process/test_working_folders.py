@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.folders import STAMP, contents, put
 from tests.support.mounts import fill, paused
+from tests.support.needs import need
 from tests.support.service import HOLD, shell, wait_for
 
 MOVE = {"move": "done"}
@@ -28,10 +29,6 @@ def claiming(filecue, job=None, **keys):
 
 def pair(text):
     return {"a": text, "a.done": text}
-
-
-def given(filecue):
-    return [content for _, _, content in filecue.seen()]
 
 
 @pytest.mark.parametrize("disk", ["same disk", "tmpfs", "share"])
@@ -71,7 +68,7 @@ def test_move_gives_back_the_name_of_arrival(filecue, work):
     put(work, {"a": "stranger"})
     put(filecue.inbox, {"a": "a"})
     assert claiming(filecue, on_success=MOVE).once() == 0
-    assert given(filecue) == ["a"]
+    assert filecue.given() == ["a"]
     assert (contents(work), contents(filecue.home / "done")) == ({"a": "stranger"}, {"a": "a"})
 
 
@@ -104,7 +101,7 @@ def test_batch_that_only_waits_for_its_claims_takes_no_more_files(filecue):
     filecue.wait_log("run_succeeded")
     (filecue.inbox / "closed").chmod(0o755)
     filecue.wait_log("run_succeeded", 2)
-    assert given(filecue) == ["b", "a"]
+    assert filecue.given() == ["b", "a"]
 
 
 @pytest.mark.each_store
@@ -141,7 +138,7 @@ def test_file_that_leaves_a_stuck_batch_still_runs_after_its_earlier_delivery(fi
     filecue.wait_log("file_deleted", 2)
     (filecue.inbox / "closed").chmod(0o755)
     filecue.wait_log("file_deleted", 3)
-    assert given(filecue) == ["1", "2", "3"]
+    assert filecue.given() == ["1", "2", "3"]
 
 
 def test_batch_that_is_larger_than_the_working_folder_runs_in_parts(filecue, mounts, work):
@@ -166,7 +163,7 @@ def test_sets_of_one_name_from_several_sources_are_not_mixed(filecue, work):
     for source in sources:
         put(source, pair(source.name))
     assert claiming(filecue, filecue.recorder(PAIRED), path=sources, requires=DONE_FILE).once() == 0
-    assert sorted(given(filecue)) == list("012345")
+    assert sorted(filecue.given()) == list("012345")
     assert sorted(Path(name).name for name in contents(work)) == ["a"] * 6 + ["a.done"] * 6
 
 
@@ -187,7 +184,7 @@ def test_claim_onto_a_full_disk_goes_on_when_there_is_room(filecue, work, half_c
     filecue.kill()
     half_claimed.unlink()
     assert filecue.once() == 0
-    assert given(filecue) == ["a" * 65536]
+    assert filecue.given() == ["a" * 65536]
     assert (contents(filecue.inbox), contents(work)) == ({}, {"a": "a" * 65536, "a.done": "ok"})
 
 
@@ -196,7 +193,7 @@ def test_set_whose_file_changes_during_its_claim_runs_once_with_the_new_version(
     filecue.wait_log("run_succeeded")
     filecue.wait_idle()
     half_claimed.unlink()
-    assert given(filecue) == ["small"]
+    assert filecue.given() == ["small"]
     assert filecue.log("run_superseded")
     assert (contents(filecue.inbox), contents(work)) == ({}, {"a": "small", "a.done": "ok"})
 
@@ -208,7 +205,7 @@ def test_set_whose_file_goes_during_its_claim_is_put_back_and_waits(filecue, wor
     wait_for(lambda: os.listdir(filecue.inbox) == ["a.done"] and os.listdir(work) == [half_claimed.name])
     put(filecue.inbox, {"a": "again"})
     filecue.wait_log("run_succeeded")
-    assert given(filecue) == ["again"]
+    assert filecue.given() == ["again"]
 
 
 def test_set_sent_again_during_its_claim_runs_once_with_its_new_done_file(filecue, work, half_claimed):
@@ -216,7 +213,7 @@ def test_set_sent_again_during_its_claim_runs_once_with_its_new_done_file(filecu
     half_claimed.unlink()
     put(filecue.inbox, pair("new"))
     filecue.start().wait_log("run_succeeded")
-    assert given(filecue) == ["new"]
+    assert filecue.given() == ["new"]
     assert contents(work) == pair("new")
 
 
@@ -244,8 +241,7 @@ def test_read_only_folder_is_claimed_and_moved_on_with_its_mode(filecue):
 
 
 def test_folder_that_another_user_has_closed_stays_under_its_name(filecue, request):
-    if os.geteuid():
-        pytest.skip("only root can make another user's folder")
+    need(os.geteuid() == 0, "root, to make another user's folder")
     request.getfixturevalue("unprivileged")
     put(filecue.inbox, {"run/end": ""})
     (filecue.inbox / "run").chmod(0o755)
@@ -279,7 +275,7 @@ def test_claimed_files_on_a_lost_mount_wait_for_it(filecue, mounts, work):
     filecue.wait_log("disposal_failed")
     share.mount()
     filecue.wait_log("file_deleted", 2)
-    assert (sorted(given(filecue)), contents(work)) == (["a", "b"], {})
+    assert (sorted(filecue.given()), contents(work)) == (["a", "b"], {})
 
 
 @pytest.mark.parametrize(
@@ -303,7 +299,7 @@ def test_file_that_its_job_changes_stays_and_does_not_run_again(filecue, work):
     put(filecue.inbox, {"a": "a"})
     claiming(filecue, filecue.recorder('printf b > "$FileName"'), on_success="delete")
     assert filecue.once() == filecue.once() == 0
-    assert (given(filecue), contents(work)) == (["a"], {"a": "b"})
+    assert (filecue.given(), contents(work)) == (["a"], {"a": "b"})
     assert [line["level"] for line in filecue.log("disposal_skipped")] == ["warning"]
 
 
@@ -316,4 +312,4 @@ def test_later_delivery_runs_when_the_working_folder_was_removed_under_an_earlie
     filecue.wait_log("run_waiting")
     put(filecue.inbox, {"a": "2"})
     filecue.wait_log("file_deleted")
-    assert given(filecue) == ["1", "2"]
+    assert filecue.given() == ["1", "2"]

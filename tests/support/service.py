@@ -193,6 +193,12 @@ class Filecue:
             stderr.seek(0)
             return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
 
+    def refusal(self, *arguments):
+        """What it says as it exits with status 2."""
+        result = self.cli(*arguments or ("run", "--config", self.config))
+        assert (result.returncode, "Traceback" in result.stderr) == (2, False), result.stderr
+        return result.stderr
+
     def once(self):
         """The exit status of `run --once`."""
         self.spawn("run", "--once", "--config", self.config)
@@ -275,6 +281,14 @@ class Filecue:
     def seen(self):
         """(event, relative path, content) of each file of each attempt, in order of start."""
         return [(f["event"], f["relative"], f["content"]) for attempt in self.attempts() for f in attempt["files"]]
+
+    def given(self):
+        """The content of each file that the recorder was given."""
+        return [content for _, _, content in self.seen()]
+
+    def ran(self):
+        """The paths that jobs have appended to `ran`."""
+        return sorted((self.home / "ran").read_text().replace(f"{self.home}/", "").split())
 
     def wait_passes(self, count=2, **labels):
         """Needs a short `poll`."""

@@ -7,9 +7,9 @@ from filecue.config.problems import ConfigError
 def problem(read):
     """The one problem that the test module's own `read` finds."""
 
-    def problem(**settings):
+    def problem(*arguments, **settings):
         with pytest.raises(ConfigError) as caught:
-            read(**settings)
+            read(*arguments, **settings)
         (only,) = caught.value.problems
         return only
 

@@ -2,7 +2,6 @@ import pytest
 
 from filecue.config import fields
 from filecue.config.load import load
-from filecue.config.problems import ConfigError
 from filecue.sources import kinds
 from tests.support.service import toml
 
@@ -21,14 +20,6 @@ def read(tmp_path):
         return load(str(path), environment).triggers["t"]
 
     return read
-
-
-def problem_of(read, keys):
-    with pytest.raises(ConfigError) as caught:
-        read(keys)
-    (problem,) = caught.value.problems
-    assert "hunter22" not in problem
-    return problem
 
 
 @pytest.mark.parametrize(
@@ -51,16 +42,17 @@ def problem_of(read, keys):
         (S3 | {"s3": KEYS | {"endpoint": "127.0.0.1:9"}}, "s3.endpoint", "https://"),
     ],
 )
-def test_mistake_is_named_with_a_way_out(read, keys, key, advice):
-    problem = problem_of(read, keys)
-    assert f"triggers.t.{key}" in problem
-    assert advice in problem
+def test_mistake_is_named_with_a_way_out(problem, keys, key, advice):
+    said = problem(keys)
+    assert f"triggers.t.{key}" in said
+    assert advice in said
+    assert "hunter22" not in said
 
 
 @pytest.mark.parametrize(("keys", "extra"), [(SFTP, "sftp"), (S3, "s3")])
-def test_missing_extra_gives_the_install_command(read, monkeypatch, keys, extra):
+def test_missing_extra_gives_the_install_command(problem, monkeypatch, keys, extra):
     monkeypatch.setattr(fields, "find_spec", lambda _: None)
-    assert f"pip install '.[{extra}]'" in problem_of(read, keys)
+    assert f"pip install '.[{extra}]'" in problem(keys)
 
 
 @pytest.mark.parametrize(

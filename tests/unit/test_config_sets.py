@@ -1,7 +1,6 @@
 import pytest
 
 from filecue.config.load import load
-from filecue.config.problems import ConfigError
 from tests.support.service import toml
 
 COUNT = {"type": "condition", "check": "file_count", "when": ">= 3"}
@@ -45,12 +44,10 @@ def read(tmp_path):
         (FREE | {"stable_for": "1s"}, "stable_for", "used_space"),
     ],
 )
-def test_mistake_is_named_with_a_way_out(read, keys, key, advice):
-    with pytest.raises(ConfigError) as caught:
-        read(keys)
-    (problem,) = caught.value.problems
-    assert f"triggers.t.{key}" in problem
-    assert advice in problem
+def test_mistake_is_named_with_a_way_out(problem, keys, key, advice):
+    said = problem(keys)
+    assert f"triggers.t.{key}" in said
+    assert advice in said
 
 
 def test_checksum_is_a_companion_too(read):

@@ -123,12 +123,10 @@ def test_cron_turns_hints_off_unless_they_are_asked_for(read):
         ('path = "in/{{ now.day }}/*"', "path[0]", "no wildcard"),
     ],
 )
-def test_a_mistake_is_named_with_its_key_and_a_way_out(read, keys, key, cause):
-    with pytest.raises(ConfigError) as caught:
-        read(keys)
-    (problem,) = caught.value.problems
-    assert problem.startswith(f"triggers.t.{key}: ")
-    assert cause in problem
+def test_a_mistake_is_named_with_its_key_and_a_way_out(problem, keys, key, cause):
+    said = problem(keys)
+    assert said.startswith(f"triggers.t.{key}: ")
+    assert cause in said
 
 
 @pytest.mark.parametrize(

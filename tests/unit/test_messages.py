@@ -89,12 +89,10 @@ def read(tmp_path):
         ({"webhook": URL + "/{{ file.name }}", "notify": {"jobs": "j"}}, "starts this job with no file"),
     ],
 )
-def test_a_mistake_is_named_and_no_secret_is_repeated(read, job, expected):
-    with pytest.raises(ConfigError) as caught:
-        read(job)
-    (problem,) = caught.value.problems
-    assert expected in problem
-    assert "hush" not in problem
+def test_a_mistake_is_named_and_no_secret_is_repeated(problem, job, expected):
+    said = problem(job)
+    assert expected in said
+    assert "hush" not in said
 
 
 @pytest.mark.parametrize("job", [{"email": "a@example.com"}, {"webhook": URL, "notify": ["a@example.com"]}])
