@@ -67,7 +67,7 @@ class _Glob:
         self.pattern = pattern
         self.on_path = "/" in pattern.rstrip("/")
         flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | (glob.CASE if case_sensitive else glob.I)
-        self.match = re.compile(glob.translate(pattern.removeprefix("./"), flags=flags)[0][0]).match
+        self.match = re.compile(glob.translate(pattern.removeprefix("./"), flags=flags)[0][0]).fullmatch
         # What a name must end in, if that is all there is to it, as in `*.csv`.
         plain = re.fullmatch(r"\*([\w.]*)", pattern if case_sensitive else pattern.lower(), re.ASCII)
         self.ending = plain and plain[1]
