@@ -4,9 +4,12 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections import Counter
 from itertools import cycle
+
+import pytest
 
 from tests.support.remotes import fill
 from tests.support.replicas import marking
@@ -77,6 +80,12 @@ def test_a_dead_replicas_job_has_ended_before_another_takes_it_over(fleet):
     assert home.query("SELECT outcome FROM attempts ORDER BY number") == [("interrupted",), ("succeeded",)]
 
 
+def kill_with_reaper(replica):
+    reaper = subprocess.check_output(["pgrep", "-P", str(replica.process.pid), "-f", "actions.reaper"])
+    os.kill(int(reaper), signal.SIGKILL)
+    replica.kill()
+
+
 def test_what_a_replica_and_its_reaper_leave_goes_at_the_next_start(fleet):
     home = fleet.home.configure_each({"t": {}}, {"j": marking(HOLD)})
     scratch = home.home / "tmp"
@@ -87,12 +96,25 @@ def test_what_a_replica_and_its_reaper_leave_goes_at_the_next_start(fleet):
     home.put("t/1")
     ((_, job, _, _),) = fleet.wait_marks(1)
     fleet.start("b")
-    reaper = subprocess.run(["pgrep", "-P", str(a.process.pid), "-f", "actions.reaper"], capture_output=True).stdout
-    os.kill(int(reaper), signal.SIGKILL)
-    a.kill()
+    kill_with_reaper(a)
     fleet.start("c")
     assert (left.exists(), len(list(scratch.glob("filecue-*")))) == (False, 2)
     assert has_ended(job)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_replica_keeps_no_lock_of_an_attempt_that_it_found_ended(fleet):
+    home = fleet.home.configure_each({"t": {}}, {"j": marking(HOLD)})
+    home.env["TMPDIR"] = str(home.home)
+    (a,) = fleet.start("a")
+    (left,) = home.home.glob("filecue-*")
+    home.put("t/1")
+    ((_, job, _, _),) = fleet.wait_marks(1)
+    kill_with_reaper(a)
+    home.release()
+    wait_for(lambda: has_ended(job))
+    (b,) = fleet.start("b")
+    assert str(left) not in subprocess.getoutput(f"ls -l /proc/{b.process.pid}/fd")
 
 
 def test_a_source_moves_from_a_replica_that_alone_cant_reach_it_and_back(fleet, sshd):
@@ -214,6 +236,35 @@ def test_a_frozen_replicas_jobs_have_ended_before_another_takes_them_over(fleet)
     home.release()
     fleet.wait_done(2)
     assert len(fleet.marks("-")) == 2
+
+
+def test_output_that_a_frozen_replica_does_not_read_keeps_no_other_job_alive(fleet):
+    script = f'if [ "$TRIGGER_NAME" = loud ]; then {HOLD}; seq 150000; elif [ $TRIGGER_ATTEMPT = 1 ]; then sleep 20; fi'
+    jobs = {"j": marking(script, concurrency=2, max_output="1MiB")}
+    home = fleet.home.configure_each({"loud": {}, "slow": {}}, jobs)
+    (a,) = fleet.start("a")
+    home.put("loud/1", "slow/1")
+    pids = [mark[1] for mark in fleet.wait_marks(2)]
+    a.process.send_signal(signal.SIGSTOP)
+    home.release()
+    wait_for(lambda: all(map(has_ended, pids)) or time.sleep(0.1), 6)
+    a.process.send_signal(signal.SIGCONT)
+    fleet.wait_done(2)
+    assert [line["trigger"] for line in a.log("attempt_interrupted")] == ["slow"]
+    assert home.query("SELECT max(length(output)) FROM attempts") == [(sum(len(f"{n + 1}\n") for n in range(150000)),)]
+
+
+def test_a_job_that_got_term_in_a_short_freeze_still_gets_kill(fleet):
+    script = "trap 'touch termed' TERM; [ $TRIGGER_ATTEMPT = 2 ] || for _ in $(seq 200); do sleep 0.1; done"
+    home = fleet.home.configure_each({"t": {}}, {"j": marking(script)})
+    (a,) = fleet.start("a")
+    home.put("t/1")
+    fleet.wait_marks(1)
+    a.process.send_signal(signal.SIGSTOP)
+    wait_for((home.home / "termed").exists)
+    a.process.send_signal(signal.SIGCONT)
+    fleet.wait_done(1, timeout=10)
+    assert len(fleet.marks("-")) == 1
 
 
 def test_a_job_that_was_ended_in_a_freeze_is_interrupted_and_one_that_had_finished_stands(fleet):

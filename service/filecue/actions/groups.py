@@ -35,14 +35,18 @@ class Group:
         signal_group(self._leader, force=force)
 
     def wind_down(self) -> None:
-        """After the leader has failed: end its children, which must not work on beside a retry."""
+        """End all of it, which must not work on beside a retry."""
         if not self.cancelled:
             self._deadline = time.monotonic() + KILL_AFTER
             self.cancel(force=False)
 
+    def is_late(self) -> bool:
+        """Whether the time that `wind_down` gave it is up."""
+        return time.monotonic() > self._deadline
+
     def lingers(self) -> bool:
         """A cancelled attempt is over only when its children are too."""
-        if time.monotonic() > self._deadline:
+        if self.is_late():
             self.cancel(force=True)
         if self.cancelled and not self._forced:
             with suppress(ProcessLookupError, PermissionError):

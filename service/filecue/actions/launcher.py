@@ -39,6 +39,7 @@ class _Attempt:
 class _Job:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
+        self._unsent = bytearray()
         self._hang_up = select.poll()
         self._hang_up.register(channel, select.POLLHUP)
         # By process id: the attempts, and the exit status of those whose own process has ended.
@@ -67,9 +68,11 @@ class _Job:
         next_trim = 0.0
         while True:
             patience = groups.POLL_SECONDS if self._exits else TRIM_SECONDS
-            for descriptor, _ in self._events.poll(patience * 1000 if self._attempts else None):
+            for descriptor, events in self._events.poll(patience * 1000 if self._attempts else None):
                 if descriptor in self._pipes.by_reader:
                     self._pipes.pour(descriptor)
+                elif events == select.POLLOUT:
+                    self._send(b"")
                 elif not (data := os.read(descriptor, 1 << 16)):
                     return
                 elif descriptor != signals:
@@ -81,14 +84,23 @@ class _Job:
                 next_trim = time.monotonic() + TRIM_SECONDS
                 self._tend()
 
+    def _send(self, data: bytes) -> None:
+        """Never waits: a frozen service reads nothing, and that is when its attempts must be ended."""
+        self._unsent += data
+        with suppress(BlockingIOError):
+            del self._unsent[: self._channel.send(self._unsent, socket.MSG_DONTWAIT)]
+        self._events.modify(self._channel, select.POLLIN | (select.POLLOUT if self._unsent else 0))
+
     def _tend(self) -> None:
         overdue = self._overdue()
         for pid, attempt in self._attempts.items():
             attempt.spool.trim()
-            if overdue > 0:
-                attempt.has_lapsed = attempt.has_lapsed or not (pid in self._exits or attempt.group.cancelled)
-                if overdue > groups.KILL_AFTER or not attempt.group.cancelled:
-                    attempt.group.cancel(force=overdue > groups.KILL_AFTER)
+            if overdue > 0 and not (pid in self._exits or attempt.group.cancelled):
+                attempt.has_lapsed = True
+                attempt.group.wind_down()
+            # A lease that is renewed after the TERM doesn't save the attempt.
+            if overdue > groups.KILL_AFTER or attempt.group.is_late():
+                attempt.group.cancel(force=True)
 
     def _overdue(self) -> float:
         return lease.overdue(self._spool_folder) if self._is_leased else -1.0
@@ -116,7 +128,7 @@ class _Job:
     def start(self, run_id: str, words: list[str], environment: dict[str, str], run: bytes) -> None:
         assert self._spools
         if self._overdue() > 0:
-            return self._channel.sendall(frame(run_id, "unreachable", lease.LAPSED))
+            return self._send(frame(run_id, "unreachable", lease.LAPSED))
         try:
             stdin = _input_file(self._spool_folder, run)
             try:
@@ -129,11 +141,11 @@ class _Job:
                     pid = self._spawner.spawn(words, environment, stdin, spool.descriptor)
                 except (OSError, ValueError) as error:
                     spool.release()
-                    return self._channel.sendall(frame(run_id, *_not_started(words[0], error)))
+                    return self._send(frame(run_id, *_not_started(words[0], error)))
             finally:
                 os.close(stdin)
         except OSError as error:
-            return self._channel.sendall(frame(run_id, "unreachable", no_room(self._spool_folder, error)))
+            return self._send(frame(run_id, "unreachable", no_room(self._spool_folder, error)))
         self._attempts[pid] = _Attempt(run_id, groups.Group(pid), spool)
         return None
 
@@ -164,7 +176,7 @@ class _Job:
             ended.append(spool)
         try:
             if replies:
-                self._channel.sendall(replies)
+                self._send(replies)
         finally:
             # While the service commits.
             for spool in ended:

@@ -18,7 +18,9 @@ class _OwnOrphan(Orphan):
 
 async def end_attempts(folder: str, grace: float) -> None:
     orphans = [_OwnOrphan(folder, run_id, 0) for run_id in spools.run_ids(folder)]
-    waits = {asyncio.ensure_future(orphan.wait()): orphan for orphan in orphans if await orphan.lives()}
+    # Also for those that have ended: that gives up their locks. Each finds its files in its first step.
+    waits = {asyncio.ensure_future(orphan.wait()): orphan for orphan in orphans}
+    await asyncio.sleep(0)
     for force, patience in ((False, grace), (True, 1.0)):
         if left := [wait for wait in waits if not wait.done()]:
             for wait in left:
