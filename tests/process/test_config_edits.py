@@ -256,6 +256,49 @@ def test_claimed_files_follow_a_tree_that_holds_nothing_else(filecue, late):
     assert (again["id"], filecue.seen()[1:]) == (first["id"], [("created", name, name) for name in "ab"])
 
 
+@pytest.mark.parametrize("how", ["renamed", "copied", "without its working folder"])
+@pytest.mark.each_store
+def test_claimed_files_follow_a_working_folder_that_moves_beside_the_tree(filecue, how):
+    def configure(root, job):
+        return filecue.configure(job, {"shutdown_grace": 0}, path=f"{root}/in", working_folder=f"{root}/work")
+
+    old, new = filecue.home / "old", filecue.home / "new"
+    filecue.put("old/in/a", "old/in/b")
+    configure("old", filecue.recorder(HOLD)).start().wait_log("file_claimed", 2)
+    filecue.wait_attempts(1)
+    filecue.stop()
+    (shutil.copytree if how == "copied" else shutil.move)(old, new)
+    if how == "without its working folder":
+        shutil.move(new / "work", old / "work")
+    configure("new", filecue.recorder()).once()
+    work = (old if how == "without its working folder" else new) / "work"
+    assert sorted(run["files"][0]["path"] for run in filecue.attempts()[1:]) == [f"{work}/a", f"{work}/b"]
+
+
+@pytest.mark.usefixtures("unprivileged")
+def test_an_open_disposal_follows_a_target_that_moves_beside_the_tree(filecue):
+    filecue.put("old/in/a")
+    (filecue.home / "old/done").mkdir()
+    filecue.configure(filecue.recorder("chmod 555 old/done"), path="old/in", on_success={"move": "old/done"})
+    filecue.start().wait_log("disposal_failed")
+    filecue.stop()
+    (filecue.home / "old/done").chmod(0o755)
+    (filecue.home / "old").rename(filecue.home / "new")
+    filecue.configure(path="new/in", on_success={"move": "new/done"}).start().wait_log("file_moved")
+    assert list(filecue.home.glob("*/done/a")) == [filecue.home / "new/done/a"]
+
+
+@pytest.mark.parametrize("target", ["in/failed", "failed"])
+@pytest.mark.each_store
+def test_a_failed_run_can_be_retried_after_its_tree_has_moved(filecue, target):
+    filecue.put("old/in/a")
+    assert filecue.configure(filecue.recorder("false"), path="old/in", on_failure={"move": f"old/{target}"}).once() == 1
+    (filecue.home / "old").rename(filecue.home / "new")
+    filecue.configure(path="new/in", on_failure={"move": f"new/{target}"}).start()
+    filecue.operate("runs", "retry", filecue.attempts()[0]["id"])
+    assert filecue.wait_attempts(2)[1]["files"][0]["path"] == f"{filecue.home}/new/{target}/a"
+
+
 @pytest.mark.each_store
 def test_a_tree_that_is_moved_between_two_single_passes_runs_nothing_again(filecue):
     filecue.deliver("a", "b")

@@ -4,16 +4,21 @@ from collections.abc import Callable, Mapping
 
 from filecue.rules import names
 from filecue.rules.baselines import MOVED
+from filecue.rules.values import Version
 from filecue.store.database import Database, Transaction, Verbs, reads, writes
 from filecue.store.news import Listeners
 from filecue.store.sources import Memory
 
-# Where a source's open work names a folder by its absolute path.
+# The files that a run, a disposal or a retry may yet want.
+_WANTED = """AND firing IN (SELECT firing FROM runs WHERE ended IS NULL UNION SELECT firing FROM intents
+    UNION SELECT firing FROM runs WHERE ended IS NOT NULL AND state <> 'succeeded')"""
+# Where a source's work names a folder by its absolute path: table, column, what finds a row, and which rows.
 _PLACES = (
-    ("intents", "folder", ""),
-    ("intents", "destination", ""),
-    ("kept", "root", ""),
-    ("files", "root", "AND firing IN (SELECT firing FROM runs WHERE ended IS NULL UNION SELECT firing FROM intents)"),
+    ("intents", "folder", ("firing", "path"), ""),
+    ("intents", "destination", ("firing", "path"), ""),
+    ("kept", "root", ("path",), ""),
+    ("files", "root", ("firing", "path"), _WANTED),
+    ("files", "location", ("firing", "path"), _WANTED),
 )
 
 
@@ -38,6 +43,22 @@ class Relocation(Verbs):
         sql = """SELECT 1 FROM runs CROSS JOIN files USING (firing) WHERE ended IS NULL AND instance = ?
             AND runs.source = ? AND root IS NOT NULL AND withdrawn IS NULL LIMIT 1"""
         return bool(tx.row(sql, self.database.instance, source))
+
+    @reads
+    def wanted_in(self, tx: Transaction, source: int, folder: str) -> dict[str, Version]:
+        """The latest files that have been claimed or moved to below an absolute folder, and may yet be wanted."""
+        top = names.to_bytes(folder)
+        found = tx.rows(
+            f"""SELECT location, root, claimed_as, role, version FROM files WHERE source = ?1 {_WANTED}
+            AND (coalesce(location, root) = ?2 OR (coalesce(location, root) > ?3 AND coalesce(location, root) < ?4))
+            ORDER BY firing DESC LIMIT 1000""",
+            *(source, top, top + b"/", top + b"0"),
+        )
+        places = (
+            (location + b"/" * (role == "folder") if location else root + b"/" + name, version)
+            for location, root, name, role, version in found
+        )
+        return {names.from_bytes(place[len(top) + 1 :]): Version.parse(version) for place, version in places}
 
     @writes
     def relocate(
@@ -81,14 +102,13 @@ def _set_url(tx: Transaction, source: int, url: bytes) -> None:
 
 
 def _follow_folder(tx: Transaction, source: int, old: str, new: str) -> None:
-    for table, column, is_open in _PLACES:
-        found = tx.rows(f"SELECT DISTINCT {column} FROM {table} WHERE source = ? {is_open}", source)
-        paths = [names.from_bytes(path) for (path,) in found if path]
+    for table, column, keys, which in _PLACES:
+        found = tx.rows(f"SELECT {column}, {', '.join(keys)} FROM {table} WHERE source = ? {which}", source)
         tx.execute_many(
-            f"UPDATE {table} SET {column} = ? WHERE source = ? AND {column} = ? {is_open}",
+            f"UPDATE {table} SET {column} = ? WHERE {' = ? AND '.join((column, *keys))} = ? AND source = ?",
             [
-                (names.to_bytes(new + path.removeprefix(old)), source, names.to_bytes(path))
-                for path in paths
-                if names.within(path, old)
+                (names.to_bytes(new + path.removeprefix(old)), *row, source)
+                for row in found
+                if row[0] and names.within(path := names.from_bytes(row[0]), old)
             ],
         )
