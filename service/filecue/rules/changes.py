@@ -111,7 +111,7 @@ def judge(rule: FileRule, change: Change, sight: Sight, row: Row | None, now: fl
     if sight.version is None:
         return _judge_absence(rule, row)
     if sight.writing:
-        return Wait("closed", "it is still open for writing")
+        return Wait("closed", sight.unfinished or "it is still open for writing")
 
     known = row if row and not row.gone else None
     if known and not known.torn and Fingerprint(known.version, known.sha256).matches(sight):

@@ -34,6 +34,8 @@ class Sight(NamedTuple):
     sha256: str | None = None
     writing: bool = False
     problem: str | None = None
+    # Why it counts as being written, if nothing has it open.
+    unfinished: str | None = None
 
     @property
     def absent(self) -> bool:
