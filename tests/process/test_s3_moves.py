@@ -1,7 +1,10 @@
 """Disposal in a store with conditional requests, whose copies get new ETags as with SSE-KMS. A mock stands for it."""
 
+import subprocess
+import sys
 import threading
 import time
+from contextlib import contextmanager
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -10,7 +13,9 @@ from uuid import uuid4
 
 import pytest
 
-from tests.support.service import Filecue, shell, wait_for
+from tests.support.needs import need, need_program
+from tests.support.receivers import Certificate
+from tests.support.service import Filecue, free_port, shell, wait_for
 
 
 class Stored(NamedTuple):
@@ -25,11 +30,11 @@ def stored(content, age=0, metadata=()):
 
 
 class Encrypting(BaseHTTPRequestHandler):
-    """Serves `server.objects`. `server.before(method, key)` may drop a request, or give its status."""
+    """Serves `server.objects` in any bucket. `server.before(method, key)` may drop a request, or give its status."""
 
     def serve(self):
         objects, address = self.server.objects, urlsplit(self.path)
-        key, query = unquote(address.path).removeprefix("/b/"), parse_qs(address.query)
+        key, query = unquote(address.path)[1:].partition("/")[2], parse_qs(address.query)
         if verdict := self.server.before(self.command, key):
             return None if verdict is True else self._reply(verdict, stored(b""))
         if "list-type" in query:
@@ -45,8 +50,10 @@ class Encrypting(BaseHTTPRequestHandler):
         if self.command == "PUT":
             if self.headers["If-None-Match"] == "*" and key in objects:
                 return self._reply(412, stored(b""))
-            original = objects[unquote(self.headers["x-amz-copy-source"]).partition("b/")[2]]
+            original = objects[unquote(self.headers["x-amz-copy-source"]).partition("/")[2]]
             given = [each for each in self.headers.items() if each[0].startswith("x-amz-meta-")]
+            if sum(len(name + value) for name, value in given) > 2048:
+                return self._reply(400, stored(b"<Code>MetadataTooLarge</Code>"))
             replaces = self.headers["x-amz-metadata-directive"] == "REPLACE"
             objects[key] = stored(original.content, metadata=given if replaces else original.metadata)
         elif self.command == "DELETE":
@@ -73,20 +80,30 @@ class Encrypting(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def store(filecue):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Encrypting) as server:
+@contextmanager
+def serving(filecue, host="127.0.0.1", certificate=None, **more_keys):
+    with ThreadingHTTPServer((host, 0), Encrypting) as server:
+        if certificate:
+            server.socket = certificate.context().wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         server.objects, server.before = {"in/a": stored(b"ours", age=60)}, lambda *_: False
         server.has_conditions = True
         server.keys = keys = {
-            "endpoint": f"http://127.0.0.1:{server.server_port}",
+            "endpoint": f"{'https' if certificate else 'http'}://{host}:{server.server_port}",
             "access_key_id": "id",
             "secret_access_key": "key",
-        }
+        } | more_keys
         filecue.configure(shell("true"), path="s3://b/in", s3=keys, settle=0, on_success={"move": "/done"})
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def store(filecue):
+    with serving(filecue) as server:
         yield server
-        server.shutdown()
 
 
 def kill_before(filecue, store, method, start):
@@ -174,6 +191,8 @@ def test_copy_is_not_taken_by_the_next_stage_before_a_crashed_move_has_ended(fil
         other.configure(shell("true"), top={"triggers": {"second": triggers["second"]}}).start()
         wait_for(lambda: looks or other.log("file_moved"))
         assert not other.log("run_succeeded")
+        (private,) = store.objects.keys() - {"next/a"}
+        assert f"s3://b/{private}" in other.operate("explain", "s3://b/next/a")
         triggers["second"]["patterns"] = "nothing"
         assert filecue.configure(shell("true"), top={"triggers": triggers}).once() == 0
         other.wait_log("file_moved")
@@ -195,6 +214,25 @@ def test_signal_at_the_destination_of_a_crashed_move_is_told_from_its_copy(filec
     assert (runs_of(filecue, "second"), held(store)) == (signals, [("done", b"ours")] * signals)
 
 
+@pytest.mark.parametrize("note", ["x" * 2000, "é"], ids=["no room", "not ASCII"])
+def test_copy_that_could_not_be_marked_is_not_made_again(filecue, store, note):
+    store.objects["in/a"].metadata["x-amz-meta-note"] = note
+    filecue.configure(shell("true"), top={"triggers": stages(store, patterns="nothing")})
+    kill_before(filecue, store, "DELETE", "in/.filecue-")
+    assert filecue.once() == 0
+    assert held(store) == [("next", b"ours")]
+    assert store.objects["next/a"].metadata == {"x-amz-meta-note": note}
+
+
+def test_mark_that_was_copied_along_to_another_bucket_holds_nothing_up(filecue, store):
+    filecue.configure(shell("true"), top={"triggers": stages(store)})
+    kill_before(filecue, store, "DELETE", "in/.filecue-")
+    # As in a replica of the bucket, which deletions don't reach.
+    replica = stages(store, path="s3://replica/next")["second"]
+    filecue.configure(shell("true"), top={"triggers": {"replica": replica}}).start().wait_log("file_moved", timeout=10)
+    assert runs_of(filecue, "replica") == 1
+
+
 def test_deletion_that_is_put_off_keeps_its_condition(filecue, store):
     uploads = [{"in/a": stored(b"newer")}]
 
@@ -214,3 +252,38 @@ def test_store_that_refuses_conditional_requests_gets_plain_ones(filecue, store)
     store.has_conditions = False
     assert filecue.once() == 0
     assert held(store) == [("done", b"ours")]
+
+
+def issue(folder, name, extension, issuer=None):
+    """With as few extensions as many a private CA has."""
+    made = Certificate(str(folder / f"{name}.pem"), str(folder / f"{name}.key"))
+    command = f"openssl req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}"
+    signed = ["-CA", issuer.file, "-CAkey", issuer.key] if issuer else []
+    arguments = ["-addext", extension, "-out", made.file, "-keyout", made.key, *signed]
+    subprocess.run([*command.split(), *arguments], check=True, capture_output=True)
+    return made
+
+
+def test_private_ca_that_is_good_for_a_listing_is_good_for_a_deletion(filecue):
+    need_program("openssl")
+    home, is_ca = filecue.home, "basicConstraints=critical,CA:TRUE"
+    issuing = issue(home, "issuing", is_ca, issue(home, "root", is_ca))
+    certificate = issue(home, "store", "subjectAltName=IP:127.0.0.1", issuing)
+    with serving(filecue, certificate=certificate, ca_file=issuing.file) as store:
+        filecue.start()
+        wait_for(lambda: filecue.log("file_moved") or filecue.log("disposal_failed"))
+        assert held(store) == [("done", b"ours")]
+
+
+@pytest.mark.parametrize("is_direct", [True, False], ids=["NO_PROXY with a network", "ALL_PROXY"])
+def test_deletion_goes_the_same_way_as_the_listing(filecue, is_direct):
+    need(sys.platform == "linux", "a second loopback address")
+    filecue.env = {name: value for name, value in filecue.env.items() if not name.lower().endswith("_proxy")}
+    closed = f"http://127.0.0.2:{free_port()}"
+    with serving(filecue, "127.0.0.2", **({} if is_direct else {"endpoint": closed})) as store:
+        # The mock answers as a proxy would.
+        through = {"ALL_PROXY": f"http://127.0.0.2:{store.server_port}"}
+        filecue.env |= {"HTTP_PROXY": closed, "NO_PROXY": "localhost, 127.0.0.0/8"} if is_direct else through
+        filecue.start()
+        wait_for(lambda: filecue.log("file_moved") or filecue.log("disposal_failed"))
+        assert held(store) == [("done", b"ours")]

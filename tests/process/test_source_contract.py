@@ -422,6 +422,17 @@ async def test_resumed_move_spares_a_new_delivery_with_the_same_bytes_and_time(s
         assert (await move.finish(), move.left()) == ("done", {"a": "old", "done/a": "old"})
 
 
+async def test_files_that_each_have_a_link_elsewhere_are_not_taken_for_one(sshd, request):
+    async with move_of(sshd, request) as move:
+        await move.step()
+        move.put("a", "new")
+        folder = sshd.root / move.folder
+        shutil.copystat(folder / ".filecue-1", folder / "a")
+        for number, name in enumerate((".filecue-1", "a")):
+            os.link(folder / name, sshd.root / f"{move.folder}-backup{number}")
+        assert (await move.finish(), move.left()) == ("done", {"a": "new", "done/a": "old"})
+
+
 @pytest.mark.parametrize("in_parts", [False, True])
 async def test_marked_or_very_large_object_keeps_its_content_and_metadata(minio, request, monkeypatch, in_parts):
     content = hashlib.shake_128().hexdigest(3 * 1024**2 if in_parts else 1)
@@ -434,8 +445,21 @@ async def test_marked_or_very_large_object_keeps_its_content_and_metadata(minio,
         assert (await move.finish(), move.left() == {"done/a": content}) == ("done", True)
         found = minio.headers(f"{move.folder}/done/a")
         assert {name: found[name] for name in headers} == headers
-        assert found["x-amz-meta-filecue-from"] == f"{move.folder}/.filecue-1"
+        assert found["x-amz-meta-filecue-from"] == f"{minio.bucket}/{move.folder}/.filecue-1"
         assert found["etag"].endswith('-2"') == in_parts
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+async def test_object_with_headers_that_are_not_ascii_is_read_and_moved(minio, request, monkeypatch, in_parts):
+    if in_parts:
+        monkeypatch.setattr(copying, "_LARGEST_WHOLE", 0)
+    headers = {"content-disposition": 'inline; filename="é.csv"', "content-encoding": "gzip", "x-amz-meta-by": "Zoë"}
+    async with move_of(minio, request, headers=headers) as move:
+        assert await move.source.read("a", move.intent.given.version) == b"old"
+        move.intent = move.intent._replace(watched=True)
+        assert (await move.finish(), move.left()) == ("done", {"done/a": "old"})
+        found = minio.headers(f"{move.folder}/done/a")
+        assert {name: found[name].encode("latin-1").decode() for name in headers} == headers
 
 
 async def test_copy_in_parts_overwrites_nothing_and_leaves_no_upload_open(minio, request, monkeypatch):

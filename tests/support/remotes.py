@@ -224,6 +224,7 @@ class Minio:
         for part in (*scope.split("/"), f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{request}"):
             signature = hmac.digest(signature, part.encode(), "sha256")
         proof = f"Credential={self.key_id}/{scope}, SignedHeaders={';'.join(headers)}, Signature={signature.hex()}"
+        headers = {name: value.encode() for name, value in headers.items()}
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request(
                 method, f"{target}?{search}", body, headers | {"authorization": f"AWS4-HMAC-SHA256 {proof}"}

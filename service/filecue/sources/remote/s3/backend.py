@@ -12,12 +12,11 @@ from filecue.rules.places import Url
 from filecue.rules.values import Sight, Version
 from filecue.sources.protocol import Space, Unreachable
 from filecue.sources.remote.backend import Denied, Folder, digest_of
-from filecue.sources.remote.s3.client import SECOND, Client, RefusalError, version_of
-from filecue.sources.remote.s3.copying import Copier
+from filecue.sources.remote.s3.client import SECOND, Client, Head, RefusalError, version_of
+from filecue.sources.remote.s3.copying import Copier, can_add
 from filecue.sources.remote.s3.listing import Lister
 
-_BLOCK = 4 * 1024**2
-# In the metadata of a marked copy: the private key that it was made from.
+# In the metadata of a marked copy: the bucket and the private key that it was made from.
 _MARK = "filecue-from"
 # How stores say that a deletion can't have a condition.
 _NO_CONDITIONS = (400, 403, 405, 501)
@@ -25,10 +24,6 @@ _NO_CONDITIONS = (400, 403, 405, 501)
 
 def _key(path: str) -> str:
     return path.strip("/")
-
-
-def _origin(found: "obstore.GetResult") -> str:
-    return unquote(found.attributes.get(_MARK, ""))
 
 
 def _same_tag(one: Version, other: Version) -> bool:
@@ -68,28 +63,19 @@ class S3:
         found = await self._client.head(_key(path))
         if not found:
             return Sight()
-        sight, origin = Sight(version_of(found.meta)), _origin(found)
+        sight, origin = Sight(version_of(found.meta)), self._origin(found)
         if names.split(origin)[1].startswith(names.PRIVATE_PREFIX):
             with suppress(Denied):
-                return sight._replace(writing=await self.exists(origin))
+                if await self.exists(origin):
+                    cause = f"the move that brings it has not ended: s3://{self._client.bucket}/{origin} is still there"
+                    return sight._replace(writing=True, unfinished=cause)
         return sight
 
     async def exists(self, path: str) -> bool:
         return await self.version(path) is not None
 
-    async def read(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
-        async with self._client.call():
-            found = await obstore.get_async(self._client.store, _key(path))
-        # One GET is of one version throughout.
-        if version_of(found.meta) != version:
-            raise Denied("it has changed")
-        blocks = found.stream(min_chunk_size=_BLOCK)
-        while True:
-            async with self._client.call():
-                block = await anext(blocks, None)
-            if block is None:
-                return
-            yield bytes(block)
+    def read(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
+        return self._client.read(_key(path), version)
 
     async def take(self, path: str, private: str, version: Version) -> None:
         await self._copier.copy(_key(path), _key(private), version.size)
@@ -98,7 +84,7 @@ class S3:
             raise Denied("it changed as it was being copied")
 
     async def publish(self, private: str, path: str, size: int, *, marked: bool = False) -> None:
-        await self._copier.copy(_key(private), _key(path), size, {_MARK: quote(_key(private))} if marked else None)
+        await self._copier.copy(_key(private), _key(path), size, self._mark(private) if marked else None)
         await self.remove(private)
 
     async def is_spare(self, private: str, path: str, given: Version) -> bool:
@@ -111,8 +97,9 @@ class S3:
 
     async def is_published(self, private: str, path: str, *, marked: bool) -> bool:
         if marked:
-            found = await self._client.head(_key(path))
-            return found is not None and _origin(found) == _key(private)
+            original, found = await self._client.head(_key(private)), await self._client.head(_key(path))
+            if original and can_add(original, self._mark(private)):
+                return found is not None and self._origin(found) == _key(private)
         age = await self._age_of_twin(private, path)
         # An earlier object with that content is older.
         return age is not None and age <= 0
@@ -151,6 +138,14 @@ class S3:
 
     async def close(self) -> None:
         await self._client.close()
+
+    def _mark(self, private: str) -> dict[str, str]:
+        return {_MARK: quote(f"{self._client.bucket}/{_key(private)}")}
+
+    def _origin(self, found: Head) -> str:
+        """Replication copies a mark along, and by default leaves the replica of its original for ever."""
+        bucket, _, key = unquote(found.attributes.get(_MARK, "")).partition("/")
+        return key if bucket == self._client.bucket else ""
 
     async def _age_of_twin(self, path: str, other: str) -> int | None:
         """By how many seconds the other is older, if it holds the same."""

@@ -1,23 +1,25 @@
 """Requests to one bucket, and what their failures mean.
 
-The client has no conditional deletion, no copy in parts, and no listing of keys that it can't name. Those requests
-are sent from here. It still signs them, as only it knows the keys of a role.
+The client has no conditional deletion, no copy in parts, and no listing of keys that it can't name. Nor can it read an
+object with a header that isn't ASCII. Those requests are sent from here. It still signs them, as only it knows the keys
+of a role.
 """
 
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
+from email.utils import parsedate_to_datetime
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, urlencode
 from zlib import crc32
 
 import aiohttp
 import obstore
-from obstore.exceptions import NotFoundError, PermissionDeniedError, PreconditionError
+from obstore.exceptions import GenericError, NotFoundError, PermissionDeniedError, PreconditionError
 from obstore.store import S3Store
 from yarl import URL
 
@@ -30,6 +32,10 @@ from filecue.system.proxies import proxy_for
 from filecue.system.threads import in_thread
 
 SECOND = 10**9
+# The headers that an object keeps, besides its metadata.
+HEADERS = {"Cache-Control", "Content-Disposition", "Content-Encoding", "Content-Language", "Content-Type"}
+METADATA = "x-amz-meta-"
+_BLOCK = 4 * 1024**2
 _CALLS_AT_ONCE = 32
 _SIGNED_FOR = timedelta(minutes=15)
 _ODD_KEY = re.compile(r'Path "(.*?)"(?: contained|:)', re.DOTALL)
@@ -64,6 +70,21 @@ class RefusalError(Exception):
         self.status = status
 
 
+class Head(NamedTuple):
+    meta: Any
+    # Those of `HEADERS`, and the metadata without its prefix.
+    attributes: Mapping[str, str]
+
+
+def _head_of(reply: aiohttp.ClientResponse) -> Head:
+    given = reply.headers
+    modified = parsedate_to_datetime(given["Last-Modified"])
+    meta = {"size": reply.content_length, "last_modified": modified, "e_tag": given.get("ETag")}
+    names = [name for name in map(str.lower, given) if name.startswith(METADATA)]
+    names += [name for name in HEADERS if name in given]
+    return Head(meta, {name.removeprefix(METADATA): given[name] for name in names})
+
+
 def version_of(meta: Any) -> Version:
     """A listing has milliseconds and a HEAD hasn't. The ETag takes their place, and so counts wherever mtime does."""
     tag = crc32((meta["e_tag"] or "").strip('"').encode()) % SECOND
@@ -87,6 +108,7 @@ class Client:
     """Its requests, and those to its stores, belong inside a `call`."""
 
     def __init__(self, bucket: str, settings: Settings) -> None:
+        self.bucket = bucket
         self._make_store = partial(make_store, bucket, settings)
         self._ca_file = settings.ca_file
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
@@ -120,12 +142,35 @@ class Client:
                 Denied if (is_answer or re.search("status code: 40[034]", str(error))) and not of_root else Unreachable
             )(_explain(error)) from None
 
-    async def head(self, key: str) -> "obstore.GetResult | None":
+    async def head(self, key: str) -> Head | None:
         """A call in itself."""
         async with self.call():
             with suppress(FileNotFoundError, NotFoundError):
-                return await obstore.get_async(self.store, key, options={"head": True})
+                if found := await self._get(key, head=True):
+                    return Head(found.meta, {k: v for k, v in found.attributes.items() if k != "Storage-Class"})
+                async with self._request("HEAD", key) as reply:
+                    return _head_of(reply)
         return None
+
+    async def read(self, key: str, version: Version) -> AsyncGenerator[bytes, None]:
+        """Each block is a call in itself."""
+        blocks: AsyncIterator[Any]
+        async with AsyncExitStack() as stack:
+            async with self.call():
+                if found := await self._get(key, head=False):
+                    meta, blocks = found.meta, found.stream(min_chunk_size=_BLOCK)
+                else:
+                    reply = await stack.enter_async_context(self._request("GET", key))
+                    meta, blocks = _head_of(reply).meta, reply.content.iter_chunked(_BLOCK)
+            # One GET is of one version throughout.
+            if version_of(meta) != version:
+                raise Denied("it has changed")
+            while True:
+                async with self.call():
+                    block = await anext(blocks, None)
+                if block is None:
+                    return
+                yield bytes(block)
 
     async def version(self, key: str) -> Version | None:
         found = await self.head(key)
@@ -148,37 +193,61 @@ class Client:
         body: bytes | None = None,
     ) -> bytes:
         """The headers are not signed, so none may start with `x-amz-`. Raises RefusalError."""
-        signer = await self.store_for(key, query) if query else self.store
-        url = URL(await obstore.sign_async(signer, method, key, _SIGNED_FOR), encoded=True)
-        session = self._session or await self._open(url)
-        async with session.request(
-            method, url, headers=headers, data=body, allow_redirects=False, proxy=self._proxy
-        ) as reply:
-            answer = await reply.read()
-        if reply.status >= 300:
-            raise RefusalError(reply.status, answer)
-        return answer
+        async with self._request(method, key, query, headers, body) as reply:
+            return await reply.read()
 
     async def close(self) -> None:
         session, self._session = self._session, None
         if session:
             await session.close()
 
+    async def _get(self, key: str, *, head: bool) -> "obstore.GetResult | None":
+        """None if the object has a header that isn't ASCII."""
+        try:
+            return await obstore.get_async(self.store, key, options={"head": head})
+        except GenericError as error:
+            if "contained non UTF-8 characters" not in str(error):
+                raise
+        return None
+
+    @asynccontextmanager
+    async def _request(
+        self,
+        method: Literal["GET", "HEAD", "POST", "DELETE"],
+        key: str,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        signer = await self.store_for(key, query) if query else self.store
+        url = URL(await obstore.sign_async(signer, method, key, _SIGNED_FOR), encoded=True)
+        session = self._session or await self._open(url)
+        async with session.request(
+            method, url, headers=headers, data=body, allow_redirects=False, proxy=self._proxy
+        ) as reply:
+            if reply.status >= 300:
+                raise RefusalError(reply.status, await reply.read())
+            yield reply
+
     async def _open(self, url: URL) -> aiohttp.ClientSession:
         async with self._opening:
             if not self._session:
                 context = await in_thread(self._tls) if url.scheme == "https" else True
-                self._proxy = proxy_for(url.scheme, url.host or "")
+                # As for the client's own requests, ALL_PROXY applies too.
+                self._proxy = proxy_for(url.scheme, url.host or "") or proxy_for("all", url.host or "")
                 self._session = aiohttp.ClientSession(
-                    connector=aiohttp.TCPConnector(ssl=context),
+                    connector=aiohttp.TCPConnector(ssl=context, limit=0),
                     cookie_jar=aiohttp.DummyCookieJar(),
-                    skip_auto_headers=["Content-Type"],
+                    skip_auto_headers=["Accept-Encoding", "Content-Type"],
+                    auto_decompress=False,
                     timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=READ_SECONDS),
                 )
             return self._session
 
     def _tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
+        # Trust what the client trusts: an intermediate CA, and one that lacks extensions which Python 3.13 demands.
+        context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
         if self._ca_file:
             context.load_verify_locations(self._ca_file)
         return context

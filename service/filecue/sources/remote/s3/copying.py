@@ -11,14 +11,25 @@ import obstore
 from obstore.exceptions import AlreadyExistsError
 
 from filecue.sources.remote.backend import Denied
-from filecue.sources.remote.s3.client import Client, RefusalError
+from filecue.sources.remote.s3.client import HEADERS, METADATA, Client, Head, RefusalError
 
 # The most that AWS copies in one request.
 _LARGEST_WHOLE = 5 * 10**9
 _SMALLEST_PART = 256 * 1024**2
 # As many as one answer lists.
 _MOST_PARTS = 1000
-_HEADERS = {"Cache-Control", "Content-Disposition", "Content-Encoding", "Content-Language", "Content-Type"}
+_MOST_METADATA = 2000
+
+
+def _metadata(attributes: Mapping[str, str]) -> dict[str, str]:
+    return {METADATA + name: value for name, value in attributes.items() if name not in HEADERS}
+
+
+def can_add(original: Head, more: Mapping[str, str]) -> bool:
+    """To add metadata, all that it has must be sent again. That has to fit, and the client signs only ASCII."""
+    attributes = {**original.attributes, **more}
+    size = sum(len(name + value) for name, value in _metadata(attributes).items())
+    return size <= _MOST_METADATA and all(map(str.isascii, attributes.values()))
 
 
 class Copier:
@@ -27,7 +38,7 @@ class Copier:
         self._refuses_conditions = False
 
     async def copy(self, old: str, new: str, size: int, more: Mapping[str, str] | None = None) -> None:
-        """`more` is metadata to add, if there is room for it. Raises Denied if the store finds the key taken."""
+        """`more` is metadata to add, if it can be. Raises Denied if the store finds the key taken."""
         client, is_whole = self._client, size <= _LARGEST_WHOLE
         if is_whole and not more:
             async with client.call():
@@ -35,20 +46,15 @@ class Copier:
         original = await client.head(old)
         if not original:
             raise Denied("it is no longer there")
-        attributes = {name: value for name, value in original.attributes.items() if name != "Storage-Class"}
-        attributes |= more or {}
-        headers = {name: value for name, value in attributes.items() if name in _HEADERS}
-        metadata = {f"x-amz-meta-{name}": value for name, value in attributes.items() if name not in _HEADERS}
-        try:
-            async with client.call():
-                if not is_whole:
-                    return await self._copy_in_parts(old, new, original.meta, headers, metadata)
-                store = await client.store_for(new, None, headers | metadata | {"x-amz-metadata-directive": "REPLACE"})
-                return await self._if_free(new, partial(obstore.copy_async, store, old, new))
-        except Denied as error:
-            if not (more and "MetadataTooLarge" in str(error)):
-                raise
-        return await self.copy(old, new, size)
+        if more and not can_add(original, more):
+            return await self.copy(old, new, size)
+        headers = {name: value for name, value in original.attributes.items() if name in HEADERS}
+        metadata = _metadata({**original.attributes, **(more or {})})
+        async with client.call():
+            if not is_whole:
+                return await self._copy_in_parts(old, new, original.meta, headers, metadata)
+            store = await client.store_for(new, None, headers | metadata | {"x-amz-metadata-directive": "REPLACE"})
+            return await self._if_free(new, partial(obstore.copy_async, store, old, new))
 
     async def _if_free(self, key: str, write: Callable[..., Awaitable[None]]) -> None:
         is_plain = self._refuses_conditions

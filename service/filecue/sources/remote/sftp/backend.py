@@ -14,7 +14,7 @@ from filecue.rules import names
 from filecue.rules.places import Url
 from filecue.rules.values import Sight, Version
 from filecue.sources.protocol import Space, Unreachable
-from filecue.sources.remote.backend import Denied, Folder
+from filecue.sources.remote.backend import Denied, Folder, digest_of
 from filecue.sources.remote.sftp import packets
 from filecue.sources.remote.sftp.connection import PATIENCE, Connection
 
@@ -151,7 +151,10 @@ class Sftp:
         version = await self.version(one)
         if version is None or version != await self.version(other):
             return False
-        return await self._has_two_names(one) and await self._has_two_names(other)
+        if not (await self._has_two_names(one) and await self._has_two_names(other)):
+            return False
+        # The protocol has no inode numbers, and each may have its second name elsewhere, as in a backup.
+        return await digest_of(self, one, version) == await digest_of(self, other, version)
 
     async def _has_two_names(self, path: str) -> bool:
         """Only the line that `ls -l` would print has the number of links."""
