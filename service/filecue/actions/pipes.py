@@ -6,6 +6,7 @@ too, so that it gets no SIGPIPE while nobody pours. Whoever holds the file's loc
 
 import os
 import select
+from collections.abc import Callable
 from contextlib import suppress
 
 from filecue.actions.locks import lock, open_locked
@@ -25,11 +26,11 @@ class Pipe:
         self.path, self.file = path, file
         self.reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         self._is_ours = False
-        # False once the attempt is over, and what is left of it writes on.
-        self.is_kept = True
+        # What takes the output. None once the attempt is over, though what is left of it may write on.
+        self.sink: Callable[[bytes], None] | None = None
 
     def pour(self) -> bool:
-        """Move what it holds to the file. Says whether more may come."""
+        """Move what it holds to the sink. Says whether more may come."""
         self._is_ours = self._is_ours or lock(self.file)
         for _ in range(_MOST_CHUNKS if self._is_ours else 0):
             try:
@@ -38,10 +39,8 @@ class Pipe:
                 break
             if not data:
                 return False
-            if self.is_kept:
-                # A full disk must not stall the command.
-                with suppress(OSError):
-                    os.write(self.file, data)
+            if self.sink:
+                self.sink(data)
         return True
 
 

@@ -43,6 +43,16 @@ class Spool:
         self._release = release
         self._kept = b""
         self._total = 0
+        if pipe:
+            pipe.sink = self._write
+
+    def _write(self, data: bytes) -> None:
+        """A full disk must neither stall the command nor cost it its last words."""
+        with suppress(OSError):
+            data = data[os.write(self.file, data) :]
+        if data:
+            self._take_in()
+            self.keep(data, 0)
 
     def tail(self) -> tuple[int, int]:
         """The length and the offset of the part that is worth keeping."""
@@ -63,9 +73,12 @@ class Spool:
 
     def empty(self) -> None:
         """Take the output's end into memory."""
+        if self.pipe:
+            self.pipe.pour()
+        self._take_in()
+
+    def _take_in(self) -> None:
         with suppress(OSError):
-            if self.pipe:
-                self.pipe.pour()
             length, offset = self.tail()
             if length + offset:
                 self.keep(os.pread(self.file, length, offset), offset)
@@ -73,6 +86,8 @@ class Spool:
 
     def release(self) -> None:
         """The attempt is over."""
+        if self.pipe:
+            self.pipe.sink = None
         os.close(self.descriptor)
         self._release(self.path)
 

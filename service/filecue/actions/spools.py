@@ -76,8 +76,6 @@ class Spools:
             if len(self._idle) < _MOST_IDLE:
                 self._idle[number] = _reopen(path, pipe), pipe
                 return
-        if pipe:
-            pipe.is_kept = False
         discard(path)
         self._free.append(number)
 
