@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.apiproxy import ApiProxy
 from tests.support.cluster import Cluster
+from tests.support.replicas import fleet  # noqa: F401
 
 
 # Before xdist's own hook, which reads the marks.

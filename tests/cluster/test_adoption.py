@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sqlite3
+import time
 from contextlib import closing
 
 from tests.cluster.sites import RIGHTS, Site, as_started, job
@@ -142,6 +143,20 @@ def test_another_replica_adopts_the_jobs_of_one_that_drains_or_dies_wherever_the
         site.wait_moved("done", "b")
     assert (len(site.jobs("j")), annex.jobs("j")) == (2, [])
     assert filecue.query("SELECT number, outcome FROM attempts") == [(1, "succeeded")] * 2
+
+
+def test_a_replica_that_is_cut_off_from_the_state_stops_trying_to_make_its_job(cluster, fleet, proxy):
+    site = Site(cluster, fleet.home, proxy)
+    site.configure(j=job())
+    replica = fleet.add("only", relayed=True).start()
+    proxy.faults["create jobs"] = [apiproxy.lose_request] * 1000
+    site.deliver("j", "a")
+    replica.wait_log("kubernetes_job_unsure")
+    replica.relay.passing.clear()
+    cut = time.monotonic()
+    replica.wait_log("lease_in_doubt")
+    # Soon another replica could find no Job, and begin the next attempt. One try may have been on its way.
+    assert sum(request.time > cut for request in proxy.seen("create jobs")) <= 1
 
 
 def test_a_job_that_a_kill_has_left_open_is_released_and_no_other(cluster, filecue, proxy):

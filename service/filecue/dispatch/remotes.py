@@ -35,19 +35,18 @@ class _Record:
         self._runs = store.runs
         self._supervisor = supervisor
         self._run = run
-        self._kept, self._trouble = whereabouts_of(run), run.obstacle
+        self._trouble = run.obstacle
 
     @property
     def is_cancelled(self) -> bool:
         return self._run.key in self._supervisor.cancelled
 
     async def keep(self, whereabouts: Whereabouts | None) -> None:
-        if whereabouts != self._kept:
-            run, self._kept = self._run, whereabouts
-            detail = {key: value for key, value in run.detail.items() if key != WHEREABOUTS}
-            if whereabouts:
-                detail[WHEREABOUTS] = {"of": [run.id, run.attempt], "at": whereabouts}
-            await self._runs.keep_detail(run._replace(detail=detail))
+        run = self._run
+        detail = {key: value for key, value in run.detail.items() if key != WHEREABOUTS}
+        if whereabouts:
+            detail[WHEREABOUTS] = {"of": [run.id, run.attempt], "at": whereabouts}
+        await self._runs.keep_detail(run._replace(detail=detail))
 
     def explain(self, trouble: str | None) -> None:
         if trouble != self._trouble:

@@ -111,7 +111,6 @@ class Attempt:
             return Result("failed", str(error))
         except Trouble as trouble:
             return Result("unreachable", f"can't read its CronJob: {trouble}", wait=trouble.wait)
-        await self.record.keep(self._whereabouts())
         unmade = await self._create(job)
         if unmade:
             await self.record.keep(None)
@@ -120,6 +119,8 @@ class Attempt:
     async def _create(self, job: Manifest) -> Result | None:
         began, in_doubt, told = time.monotonic(), False, ""
         while True:
+            # Before each try: a replica that can't write may have lost the run to another, which has found no Job.
+            await self.record.keep(self._whereabouts())
             try:
                 self._follower.saw(await self._api.create(job))
                 self._log.info("kubernetes_job_created")
