@@ -5,6 +5,7 @@ import shutil
 import signal
 import sqlite3
 import time
+import tomllib
 from contextlib import closing
 
 from tests.cluster.sites import RIGHTS, Site, as_started, job
@@ -92,6 +93,30 @@ def test_jobs_are_found_where_they_were_made_whatever_has_become_of_the_config(c
     assert sorted(line["job"] for line in filecue.log("run_succeeded")) == ["moved", "rekeyed", "renamed", "unrecorded"]
 
 
+def test_an_outcome_that_waits_for_its_turn_counts_although_the_file_has_gone(cluster, filecue):
+    site = Site(cluster, filecue)
+    site.configure(j=job()).start()
+    site.deliver("j", "a")
+    made = site.wait_job("j", "a")
+    filecue.stop()
+    site.finish(made, succeeded=False)
+    settings = tomllib.loads(filecue.config.read_text())
+    trigger = settings["triggers"].pop("j")
+    settings["triggers"]["busy"] = trigger | {"path": "busy"}
+    filecue.put("busy/b")
+    filecue.configure(top=settings).start()
+    ahead = site.wait_job("j", "b")
+    wait_for(lambda: filecue.query("SELECT 1 FROM runs WHERE state = 'held'"))
+
+    (filecue.home / "j/a").unlink()
+    filecue.put("j/later")
+    settings["triggers"]["j"] = trigger
+    filecue.configure(top=settings).reload()
+    wait_for(lambda: len(filecue.query("SELECT 1 FROM runs")) == 3)
+    site.finish(ahead)
+    assert "main ended with status 1" in site.wait_log("run_failed", "j")[0]["reason"]
+
+
 def test_a_run_whose_job_is_out_of_reach_says_why_and_waits_until_it_is_mended_or_cancelled(cluster, filecue, proxy):
     site = Site(cluster, filecue)
     annex, lost, switched = site.annex(), site.with_token(None), filecue.home / "third-kubeconfig"
@@ -170,14 +195,16 @@ def test_a_job_that_a_kill_has_left_open_is_released_and_no_other(cluster, filec
     running, unrecorded = site.wait_job("j", "a", attempt=2), site.wait_job("held", "b")
     filecue.kill()
 
-    def imitate(name, run_id):
+    def imitate(name, run_id, made_as):
         pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "load:1"}]}
         metadata = {"name": name, "labels": left["metadata"]["labels"] | {"filecue/run-id": run_id}}
+        metadata["annotations"] = left["metadata"]["annotations"] | {"filecue/name": made_as}
         body = {"metadata": metadata, "spec": {"template": {"spec": pod}}}
         return cluster.request("POST", f"{site.batch}/jobs", body)
 
     # Jobs are listed by name, and these come before the one to be released.
-    others = [imitate("a-copy-1", left["metadata"]["labels"]["filecue/run-id"]), imitate("b-f00d-1", "f0-0d")]
+    ours, run_id = left["metadata"]["name"], left["metadata"]["labels"]["filecue/run-id"]
+    others = [imitate(f"a-{ours}", run_id, ours), imitate("b-f00d-1", "f0-0d", "b-f00d-1")]
     for each in (*others, unrecorded):
         site.finish(each)
     for each in (*others, unrecorded):

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 
 from filecue.config.jobs import Job
-from filecue.dispatch.remotes import WHEREABOUTS
 from filecue.handover.route import Route
 from filecue.rules import overrides
-from filecue.rules.runs import Run
+from filecue.rules.runs import WHEREABOUTS, Run
 from filecue.sources.protocol import Unreachable, Unreadable
 from filecue.store.store import Store
 from filecue.system.threads import in_thread

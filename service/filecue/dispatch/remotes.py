@@ -9,13 +9,11 @@ from filecue.actions.protocol import Execution, Remote, Whereabouts
 from filecue.config.jobs import Job
 from filecue.dispatch.supervision import CANCELLED, Supervisor
 from filecue.rules import delays
-from filecue.rules.runs import Result, Run
+from filecue.rules.runs import WHEREABOUTS, Result, Run, kept_whereabouts
 from filecue.store.store import Store
 from filecue.system import logs
 from filecue.system.wakeup import Wakeup
 
-# Its key in a run's detail.
-WHEREABOUTS = "whereabouts"
 _SWEEP_SECONDS = 120.0
 _OUTPUT_WITHOUT_A_JOB = 64 * 1024
 
@@ -25,9 +23,7 @@ def output_limit(job: Job | None) -> int:
 
 
 def whereabouts_of(run: Run) -> Whereabouts | None:
-    """Those of its present attempt. A retry, and the run of the firing's next job, inherit older ones."""
-    kept = run.detail.get(WHEREABOUTS)
-    return kept["at"] if kept and kept["of"] == [run.id, run.attempt] else None
+    return kept_whereabouts(run.detail, run.id, run.attempt)
 
 
 class _Record:

@@ -18,6 +18,8 @@ _RUN_LABEL = "filecue/run-id"
 # The time to live that it gets once its outcome is on record. Before that, its removal would lose the outcome.
 TTL_ANNOTATION = "filecue/ttl-seconds"
 _TTL = 86400
+# The name under which filecue made it. A copy has another.
+_NAME_ANNOTATION = "filecue/name"
 # What follows a container's own `$(NAME)`.
 _EXPANDED = ("command", "args", "env")
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
@@ -35,9 +37,11 @@ def job_name(job: str, run_id: str, attempt: int) -> str:
 
 def attempt_of(job: Mapping[str, Any]) -> tuple[str, int] | None:
     """The run's id and the attempt's number. None for a Job that filecue didn't name, such as a copy of one."""
-    run_id = job["metadata"].get("labels", {}).get(_RUN_LABEL, "")
-    found = re.search(rf"-{re.escape(run_id.replace('-', ''))}-([0-9]{{1,9}})$", job["metadata"]["name"])
-    return (run_id, int(found[1])) if found else None
+    metadata = job["metadata"]
+    found = re.search(r"-([0-9]{1,9})$", metadata["name"])
+    if not (found and metadata.get("annotations", {}).get(_NAME_ANNOTATION) == metadata["name"]):
+        return None
+    return metadata.get("labels", {}).get(_RUN_LABEL, ""), int(found[1])
 
 
 def check(manifest: Manifest) -> Manifest:
@@ -176,7 +180,7 @@ def for_run(job: Manifest, name: str, run: Mapping[str, Any], environment: Mappi
         container["env"] = ours + [each for each in container.get("env", ()) if each.get("name") not in environment]
     metadata = {key: value for key, value in job.get("metadata", {}).items() if key not in _NOT_PASSED_ON}
     labels = {"app.kubernetes.io/managed-by": "filecue", _RUN_LABEL: run["id"], OPEN_LABEL: "true"}
-    annotations = {TTL_ANNOTATION: str(job["spec"].pop("ttlSecondsAfterFinished", _TTL))}
+    annotations = {TTL_ANNOTATION: str(job["spec"].pop("ttlSecondsAfterFinished", _TTL)), _NAME_ANNOTATION: name}
     metadata |= {
         "name": name,
         "labels": metadata.get("labels", {}) | labels,

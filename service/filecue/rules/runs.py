@@ -19,6 +19,9 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 # companion: it travels with its lead. folder: a marker that stands for its folder. inside: it lies in that folder.
 # matched: it met a condition, and is only named to the job. None is a file in its own right.
+# In a run's detail: where its attempt runs, if that is elsewhere.
+WHEREABOUTS = "whereabouts"
+
 Role = Literal["companion", "folder", "inside", "matched"]
 
 
@@ -185,3 +188,9 @@ def _timestamp(seconds: int) -> str:
     # Some file systems store times that `datetime` can't.
     seconds = min(max(seconds, -30_000_000_000), 253_402_300_799)
     return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19] + "Z"
+
+
+def kept_whereabouts(detail: Mapping[str, Any], run_id: str, attempt: int) -> Mapping[str, Any] | None:
+    """Those of this attempt. A retry, and the run of the firing's next job, inherit older ones."""
+    kept = detail.get(WHEREABOUTS)
+    return kept["at"] if kept and kept["of"] == [run_id, attempt] else None

@@ -1,5 +1,6 @@
 """The ledger's verbs: what triggers read, and how their verdicts are committed."""
 
+import json
 from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import Literal, NamedTuple
@@ -8,6 +9,7 @@ from pydantic_core import from_json
 
 from filecue.rules import names
 from filecue.rules.changes import Withdraw, Write
+from filecue.rules.runs import kept_whereabouts
 from filecue.rules.values import Event, Fingerprint, Row, Triple, Version, token
 from filecue.store import arrivals, releasing, rows
 from filecue.store.database import Transaction, among, reads, replacing, writes
@@ -246,7 +248,13 @@ class Ledger(FiringVerbs):
             rows.put(tx, source, path, row._replace(firing=None, torn=True))
             self.listeners.on_look_again(tx, source, names.from_bytes(path))
             return True
-        run = tx.row("SELECT state FROM runs WHERE firing = ? AND ended IS NULL AND state <> 'running'", row.firing)
+        run = tx.row(
+            "SELECT state, detail, id, attempts FROM runs WHERE firing = ? AND ended IS NULL AND state <> 'running'",
+            row.firing,
+        )
+        # Its attempt has been made, and it only waits for its turn to take the outcome.
+        if run and run[0] != "held" and run[1] and kept_whereabouts(json.loads(run[1]), run[2], run[3] + 1):
+            return False
         if not tx.row(f"SELECT 1 FROM files WHERE {rows.OF_FIRING} AND withdrawn IS NULL", *at):
             return False
         # A deletion has happened whatever came after it, so its run goes first, unless that may be never.
