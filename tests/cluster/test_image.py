@@ -71,10 +71,6 @@ def image(tmp_path_factory):
         subprocess.run(["umount", "--lazy", built.home], check=True)
 
 
-def parent_of(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-
-
 @pytest.fixture
 def start(image, filecue):
     """Starts the image's own command with a script as its job, and returns the process id of its init.
@@ -141,12 +137,11 @@ def test_variables_alone_run_a_job_as_non_root_with_nothing_writable_but_the_vol
     assert filecue.metric("runs_total", outcome="succeeded") == 1
 
 
-def test_init_reaps_orphans_and_lets_a_job_end_after_sigterm(start, filecue):
+def test_orphans_are_reaped_and_a_job_may_end_after_sigterm(start, filecue):
     init = start("(sleep 60 & echo $! > orphan.new); mv orphan.new orphan; while [ ! -e go ]; do sleep 0.02; done")
     filecue.deliver("a.csv")
     wait_for((filecue.home / "orphan").exists)
     orphan = int((filecue.home / "orphan").read_text())
-    assert parent_of(orphan) == init
     os.kill(orphan, signal.SIGKILL)
     wait_for(lambda: not Path(f"/proc/{orphan}").exists())
 

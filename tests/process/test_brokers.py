@@ -15,7 +15,7 @@ def kill_in_a_burst(filecue, server, job):
     """Half of the burst is acknowledged, and some of the rest is sent but never answered."""
     put(filecue, job, *BURST[:100])
     ended(filecue, job, count=100)
-    server.signal(signal.SIGSTOP)
+    server.freeze()
     put(filecue, job, *BURST[100:])
     earlier = {line["run_id"] for line in lines(filecue, "run_succeeded", job)}
     wait_for(lambda: {line["run_id"] for line in lines(filecue, "run_started", job)} - earlier)
@@ -86,7 +86,7 @@ def test_nats_tells_refusals_from_outages_and_drops_a_repeat(filecue, nats_serve
     for name, count in {"mixed": 2, "early": 1, "named": 1, "repeat": 1}.items():
         ended(filecue, name, count=count)
 
-    server.signal(signal.SIGSTOP)
+    server.freeze()
     before = len(lines(filecue, "destination_unreachable", "repeat"))
     put(filecue, "repeat", "b")
     wait_for(lambda: lines(filecue, "destination_unreachable", "repeat")[before:])

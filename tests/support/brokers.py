@@ -12,6 +12,7 @@ import aio_pika
 import nats
 import pytest
 
+from tests.support.mounts import freeze
 from tests.support.needs import need, need_program
 from tests.support.receivers import HOST
 from tests.support.service import free_port, wait_for
@@ -45,6 +46,10 @@ class Broker:
     def signal(self, number):
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
+
+    def freeze(self):
+        self.signal(signal.SIGSTOP)
+        freeze(self.process)
 
     def kill(self):
         if self.process and self.process.returncode is None:

@@ -10,7 +10,8 @@ from tests.support.needs import need, need_program
 from tests.support.service import wait_for
 
 
-def _stop(process):
+def freeze(process):
+    """Its threads go on for a moment after the signal."""
     process.send_signal(signal.SIGSTOP)
 
     def states():
@@ -22,7 +23,7 @@ def _stop(process):
 @contextmanager
 def paused(process):
     """The process sees all that happens inside the block as one step."""
-    _stop(process)
+    freeze(process)
     try:
         yield
     finally:
@@ -79,7 +80,7 @@ class Share:
     def freeze(self, client):
         # Not even SIGKILL ends a call that the server has begun to answer, so stop it between two.
         with paused(client):
-            _stop(self._server)
+            freeze(self._server)
 
     def thaw(self):
         if self._server:
