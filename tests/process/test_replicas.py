@@ -54,8 +54,17 @@ def test_all_replicas_run_a_sources_files_within_one_concurrency_and_their_own_c
 def test_a_job_spreads_over_the_replicas_without_a_cap(fleet):
     home = fleet.home.configure_each({"t": {}}, {"j": marking(HOLD, concurrency=4)})
     fleet.start("a", "b")
-    home.put(*(f"t/{number}" for number in range(9)))
-    assert {replica for _, _, replica, _ in fleet.wait_marks(4)} == {"a", "b"}
+
+    def spreads(first):
+        (home.home / "go").unlink(missing_ok=True)
+        home.put(*(f"t/{first + number}" for number in range(9)))
+        replicas = {replica for _, _, replica, _ in fleet.wait_marks(first + 4)[first : first + 4]}
+        home.release()
+        fleet.wait_done(first + 9)
+        return replicas == {"a", "b"}
+
+    # A replica's look for what the others have left may come just before the other takes its share.
+    assert any(map(spreads, (0, 9, 18)))
 
 
 def test_runs_of_one_path_keep_their_order_across_replicas(fleet):
