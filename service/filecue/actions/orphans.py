@@ -68,13 +68,7 @@ class Orphan:
     async def wait(self) -> Result:
         while self._is_locked() and not self._spool:  # noqa: ASYNC110
             await asyncio.sleep(_CHECK_SECONDS)
-        spool, output = self._spool, b""
-        try:
-            if spool:
-                _, output = await Collector().collect(spool, self._ended(spool.pipe))
-        finally:
-            if spool and spool.pipe:
-                os.close(spool.file)
+        output = await self._collect(self._spool) if self._spool else b""
         return Result("interrupted", "the service ended while it ran", output)
 
     def cancel(self, *, force: bool) -> None:
@@ -84,6 +78,13 @@ class Orphan:
                     signal_group(os.getpgid(holder), force=force)
 
         in_thread(signal)
+
+    async def _collect(self, spool: Spool) -> bytes:
+        try:
+            return (await Collector().collect(spool, self._ended(spool.pipe)))[1]
+        finally:
+            if spool.pipe:
+                os.close(spool.file)
 
     async def _ended(self, pipe: Pipe | None) -> None:
         # A blocking flock couldn't be cancelled.

@@ -17,6 +17,10 @@ from filecue.rules.runs import Run
 _Access = tuple[str | None, str | None, str | None]
 
 
+def _access_of(settings: Kubernetes) -> _Access:
+    return settings.kubeconfig, settings.context, settings.place
+
+
 class Clusters:
     """One watch for each namespace, whatever the number of jobs."""
 
@@ -27,10 +31,10 @@ class Clusters:
 
     def watch(self, settings: Kubernetes) -> Watch:
         """Raises ValueError."""
-        return self._watch((settings.kubeconfig, settings.context, settings.place))
+        return self._watch(_access_of(settings))
 
     def is_cut_off(self, settings: Kubernetes) -> bool:
-        watch = self._watches.get((settings.kubeconfig, settings.context, settings.place))
+        watch = self._watches.get(_access_of(settings))
         return bool(watch and watch.api.is_silent)
 
     def adopt(self, run: Run, whereabouts: Whereabouts | None, settings: Kubernetes | None, limit: int) -> Attempt:
