@@ -18,6 +18,7 @@ from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Fingerprint, Place
 from filecue.sources import kinds
 from filecue.sources.remote.s3 import copying
+from tests.support import odd_s3, odd_sftp
 from tests.support.remotes import fill
 from tests.support.service import HOLD, Filecue, wait_for
 
@@ -63,9 +64,13 @@ CASES = {
 HELD = [name for name, (keys, _) in CASES.items() if keys.get("job") == "holds"]
 
 
-@pytest.fixture(scope="module", params=["disk", "sshd", "minio"])
-def server(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture(scope="module", params=["disk", "sshd", "minio", *odd_sftp.VARIANTS, *odd_s3.VARIANTS])
+def server(request, tmp_path_factory):
+    if isinstance(request.param, str):
+        yield request.getfixturevalue(request.param)
+        return
+    with request.param(tmp_path_factory.mktemp("odd")) as odd_server:
+        yield odd_server
 
 
 class Story:

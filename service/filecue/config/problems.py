@@ -11,7 +11,8 @@ from filecue.config.jobs import Job
 from filecue.config.kubernetes import Kubernetes
 from filecue.config.mail import Email, Notify, Smtp
 from filecue.config.models import Settings
-from filecue.config.remotes import S3, Sftp
+from filecue.config.s3 import S3
+from filecue.config.sftp import Sftp
 from filecue.config.times import Calendar, Expect, Window
 from filecue.config.trigger_keys import Batch
 from filecue.config.triggers import Trigger

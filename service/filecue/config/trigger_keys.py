@@ -17,7 +17,8 @@ from filecue.config import fields, times
 from filecue.config.disposals import Disposal, with_remote_targets
 from filecue.config.fields import Duration, Many, Model, OneOrMore, Params, PositiveDuration, Table, Text
 from filecue.config.mail import NotifyField
-from filecue.config.remotes import S3, Sftp
+from filecue.config.s3 import S3
+from filecue.config.sftp import Sftp
 from filecue.rules import companions
 from filecue.rules.changes import Order
 from filecue.rules.conditions import Check, Repeat, When
@@ -222,8 +223,8 @@ class TriggerKeys(Model):
         description="A file, run or disposal that has waited this long is reported as "
         "[`stuck`](troubleshooting.md#what-is-reported-as-stuck)",
     )
-    sftp: Table[Sftp] | None = Field(None, description="The login to an [SFTP server](remote-sources.md#sftp)")
-    s3: Table[S3] | None = Field(None, description="The endpoint and keys of a [bucket](remote-sources.md#s3)")
+    sftp: Table[Sftp] | None = Field(None, description="The login to an [SFTP server](sftp.md)")
+    s3: Table[S3] | None = Field(None, description="The endpoint and keys of a [bucket](s3.md)")
     download_to: fields.Folder | None = Field(
         None, description="A local folder for [copies](remote-sources.md#downloads) of a remote source's files"
     )

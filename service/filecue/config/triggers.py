@@ -9,7 +9,8 @@ from zoneinfo import ZoneInfo
 
 from filecue.config import times
 from filecue.config.disposals import Disposal
-from filecue.config.remotes import S3, Sftp
+from filecue.config.s3 import S3
+from filecue.config.sftp import Sftp
 from filecue.config.trigger_keys import TriggerKeys
 from filecue.rules import companions, dated, delays, places
 from filecue.rules.changes import FileRule

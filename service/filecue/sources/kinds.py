@@ -2,7 +2,8 @@
 
 from weakref import WeakKeyDictionary
 
-from filecue.config.remotes import S3, Sftp
+from filecue.config.s3 import S3
+from filecue.config.sftp import Sftp
 from filecue.config.triggers import Trigger
 from filecue.rules import places
 from filecue.rules.selection import Selection

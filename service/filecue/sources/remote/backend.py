@@ -18,6 +18,10 @@ class Denied(Exception):
     """The server has answered, and won't do it for this path. Trouble with the server as a whole is Unreachable."""
 
 
+class Changed(Denied):
+    """The file is not the version that was asked for, so no byte that has been read of it can be used."""
+
+
 class Folder(NamedTuple):
     files: dict[str, Version]
     subfolders: set[str]

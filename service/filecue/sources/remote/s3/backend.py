@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 import obstore
 
-from filecue.config.remotes import S3 as Settings  # noqa: N811
+from filecue.config.s3 import S3 as Settings  # noqa: N811
 from filecue.rules import names
 from filecue.rules.places import Url
 from filecue.rules.values import Sight, Version

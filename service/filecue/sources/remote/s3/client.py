@@ -23,7 +23,7 @@ from obstore.exceptions import GenericError, NotFoundError, PermissionDeniedErro
 from obstore.store import S3Store
 from yarl import URL
 
-from filecue.config.remotes import S3 as Settings  # noqa: N811
+from filecue.config.s3 import S3 as Settings  # noqa: N811
 from filecue.rules.values import Version
 from filecue.sources.protocol import Unreachable
 from filecue.sources.remote.backend import UNUSABLE, Denied

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from filecue.config.remotes import S3 as Settings  # noqa: N811
+from filecue.config.s3 import S3 as Settings  # noqa: N811
 
 CONNECT_SECONDS, READ_SECONDS = 5, 30
 _KEYS = ("access_key_id", "secret_access_key", "session_token")

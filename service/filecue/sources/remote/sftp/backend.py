@@ -9,7 +9,7 @@ from functools import partial
 
 import asyncssh
 
-from filecue.config.remotes import Sftp as Settings
+from filecue.config.sftp import Sftp as Settings
 from filecue.rules import names
 from filecue.rules.places import Url
 from filecue.rules.values import Sight, Version

@@ -11,7 +11,7 @@ from typing import Any
 
 import asyncssh
 
-from filecue.config.remotes import Sftp as Settings
+from filecue.config.sftp import Sftp as Settings
 from filecue.rules.places import Url
 from filecue.sources.protocol import Unreachable
 from filecue.sources.remote.backend import Denied
