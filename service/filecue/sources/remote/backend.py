@@ -22,6 +22,10 @@ class Changed(Denied):
     """The file is not the version that was asked for, so no byte that has been read of it can be used."""
 
 
+class CannotResume(Denied):
+    """The server can send this file only from its start."""
+
+
 class Folder(NamedTuple):
     files: dict[str, Version]
     subfolders: set[str]
@@ -58,8 +62,12 @@ class Backend(Protocol):
 
     async def exists(self, path: str) -> bool: ...
 
-    def read(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
-        """Raises Denied, at the latest at the end, if it isn't this version throughout."""
+    def read(self, path: str, version: Version, offset: int = 0) -> AsyncGenerator[bytes, None]:
+        """Yield the file from this offset to its real end, whatever size the server states.
+
+        Raises Changed, at the latest at the end, if it is known to be another version, and CannotResume if the server
+        can't start there. A file that has left its path by the time it has been read to its end counts as read.
+        """
 
     async def take(self, path: str, private: str, version: Version) -> None:
         """Rename it to a name that has just been found free. Raises Denied if the server finds it taken.

@@ -14,12 +14,12 @@ from filecue.rules import names
 from filecue.rules.places import Url
 from filecue.rules.values import Sight, Version
 from filecue.sources.protocol import Space, Unreachable
-from filecue.sources.remote.backend import Denied, Folder, digest_of
+from filecue.sources.remote.backend import CannotResume, Changed, Denied, Folder, digest_of
 from filecue.sources.remote.sftp import packets
 from filecue.sources.remote.sftp.connection import PATIENCE, Connection
 
-_FIRST_BLOCK = 64 * 1024
-_LARGEST_BLOCK = 4 * 1024**2
+_FIRST_BLOCK = 32 * 1024
+_LARGEST_BLOCK = 255 * 1024
 _MISSING = (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath, asyncssh.SFTPNotADirectory)
 _CHANGED = "it changed as it was being read"
 
@@ -79,12 +79,14 @@ class Sftp:
     async def exists(self, path: str) -> bool:
         return await self._attributes(path) is not None
 
-    async def read(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
+    async def read(self, path: str, version: Version, offset: int = 0) -> AsyncGenerator[bytes, None]:
         """Read to the end of the file, since a server may state too small a size or none."""
         async with self._session() as (client, _):
-            file = await client.open(_on_server(path), "rb")
+            file = await client.open(_on_server(path), "rb", block_size=None)
         try:
-            offset, size = 0, _FIRST_BLOCK
+            if offset:
+                await self._check_seeking(client, file, offset)
+            size = _FIRST_BLOCK
             while True:
                 # At the stated end, a small request is enough to show whether more follows.
                 wanted = size if offset > version.size else min(size, version.size - offset) or 1
@@ -109,10 +111,18 @@ class Sftp:
             with suppress(asyncssh.Error, OSError):
                 await asyncio.wait_for(file.close(), 1)
 
+    async def _check_seeking(self, client: asyncssh.SFTPClient, file: asyncssh.SFTPClientFile, offset: int) -> None:
+        """Raise CannotResume unless the same request gives the same bytes twice."""
+        with suppress(Denied):
+            async with self._session(client):
+                if await file.read(4093, offset - 1) == await file.read(4093, offset - 1):
+                    return
+        raise CannotResume("the server sends a file only from its start")
+
     async def _check_version(
         self, client: asyncssh.SFTPClient, file: asyncssh.SFTPClientFile, path: str, version: Version
     ) -> None:
-        """Raise Denied unless an open file has this version.
+        """Raise Changed unless an open file has this version.
 
         Some servers refuse to describe an open file, or describe it otherwise than its path. Then the path decides.
         """
@@ -120,8 +130,8 @@ class Sftp:
             async with self._session(client):
                 if _version(await file.stat()) == version:
                     return
-        if await self.version(path) != version:
-            raise Denied(_CHANGED)
+        if await self.version(path) not in (version, None):
+            raise Changed(_CHANGED)
 
     async def take(self, path: str, private: str, version: Version) -> None:
         await self._rename(path, private)
