@@ -74,8 +74,8 @@ class S3:
     async def exists(self, path: str) -> bool:
         return await self.version(path) is not None
 
-    def read(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
-        return self._client.read(_key(path), version)
+    def read(self, path: str, version: Version, offset: int = 0) -> AsyncGenerator[bytes, None]:
+        return self._client.read(_key(path), version, offset)
 
     async def take(self, path: str, private: str, version: Version) -> None:
         await self._copier.copy(_key(path), _key(private), version.size)

@@ -26,7 +26,7 @@ from yarl import URL
 from filecue.config.s3 import S3 as Settings  # noqa: N811
 from filecue.rules.values import Version
 from filecue.sources.protocol import Unreachable
-from filecue.sources.remote.backend import UNUSABLE, Denied
+from filecue.sources.remote.backend import UNUSABLE, Changed, Denied
 from filecue.sources.remote.s3.stores import CONNECT_SECONDS, READ_SECONDS, make_store
 from filecue.system.proxies import proxy_for
 from filecue.system.threads import in_thread
@@ -35,7 +35,6 @@ SECOND = 10**9
 # The headers that an object keeps, besides its metadata.
 HEADERS = {"Cache-Control", "Content-Disposition", "Content-Encoding", "Content-Language", "Content-Type"}
 METADATA = "x-amz-meta-"
-_BLOCK = 4 * 1024**2
 _CALLS_AT_ONCE = 32
 _SIGNED_FOR = timedelta(minutes=15)
 _ODD_KEY = re.compile(r'Path "(.*?)"(?: contained|:)', re.DOTALL)
@@ -146,31 +145,45 @@ class Client:
         """A call in itself."""
         async with self.call():
             with suppress(FileNotFoundError, NotFoundError):
-                if found := await self._get(key, head=True):
+                if found := await self._head(key):
                     return Head(found.meta, {k: v for k, v in found.attributes.items() if k != "Storage-Class"})
                 async with self._request("HEAD", key) as reply:
                     return _head_of(reply)
         return None
 
-    async def read(self, key: str, version: Version) -> AsyncGenerator[bytes, None]:
-        """Each block is a call in itself."""
-        blocks: AsyncIterator[Any]
+    async def read(self, key: str, version: Version, offset: int) -> AsyncGenerator[bytes, None]:
+        """Yield the object's bytes from the offset on, as they arrive. Only the wait for the headers takes a slot."""
+        if offset and offset >= version.size:
+            if await self.version(key) != version:
+                raise Changed("it has changed")
+            return
         async with AsyncExitStack() as stack:
             async with self.call():
-                if found := await self._get(key, head=False):
-                    meta, blocks = found.meta, found.stream(min_chunk_size=_BLOCK)
-                else:
-                    reply = await stack.enter_async_context(self._request("GET", key))
-                    meta, blocks = _head_of(reply).meta, reply.content.iter_chunked(_BLOCK)
+                wanted = {"Range": f"bytes={offset}-"} if offset else {}
+                try:
+                    reply = await stack.enter_async_context(self._request("GET", key, headers=wanted))
+                except RefusalError as refusal:
+                    if refusal.status in (404, 416):
+                        raise Changed("it has changed") from None
+                    raise
+            position, meta = 0, _head_of(reply).meta
+            if part := re.fullmatch(r"bytes (\d+)-\d+/(\d+)", reply.headers.get("Content-Range", "")):
+                position, meta["size"] = int(part[1]), int(part[2])
             # One GET is of one version throughout.
             if version_of(meta) != version:
-                raise Denied("it has changed")
-            while True:
-                async with self.call():
-                    block = await anext(blocks, None)
-                if block is None:
-                    return
-                yield bytes(block)
+                raise Changed("it has changed")
+            if position > offset:
+                raise Denied("the store sends another part of it than was asked for")
+            try:
+                async for block in reply.content.iter_any():
+                    unwanted = max(offset - position, 0)
+                    position += len(block)
+                    if unwanted < len(block):
+                        yield block[unwanted:]
+            except (aiohttp.ClientError, OSError) as error:
+                raise Unreachable(_explain(error)) from None
+            if position != version.size:
+                raise Unreachable(f"the download ended after {position:,} of {version.size:,} bytes")
 
     async def version(self, key: str) -> Version | None:
         found = await self.head(key)
@@ -201,10 +214,10 @@ class Client:
         if session:
             await session.close()
 
-    async def _get(self, key: str, *, head: bool) -> "obstore.GetResult | None":
+    async def _head(self, key: str) -> "obstore.GetResult | None":
         """None if the object has a header that isn't ASCII."""
         try:
-            return await obstore.get_async(self.store, key, options={"head": head})
+            return await obstore.get_async(self.store, key, options={"head": True})
         except GenericError as error:
             if "contained non UTF-8 characters" not in str(error):
                 raise
