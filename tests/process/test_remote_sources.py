@@ -5,19 +5,13 @@ import json
 import os
 import shutil
 import threading
-from collections import namedtuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import asyncssh
 import pytest
 
-from filecue.handover import downloads
-from filecue.rules.runs import RunFile
-from filecue.rules.values import Fingerprint, Version
-from filecue.sources.protocol import Unreadable
 from tests.support.mock_sftp import PASSWORD, mock_sftp
 from tests.support.remotes import fill, make_key
 from tests.support.service import Filecue, wait_for
@@ -324,40 +318,6 @@ def test_real_store_is_listed_past_keys_with_control_characters(filecue, minio):
     # A folder is never handed over in part.
     assert names(filecue, "units") == []
     assert "control character" in filecue.log("file_waiting")[0]["reason"]
-
-
-async def download(folder, *paths, dated=0):
-    """From a source that lets any name through, and whose files hold their paths."""
-
-    async def stream(path, _):
-        yield path.encode()
-
-    route = SimpleNamespace(
-        trigger=SimpleNamespace(download_to=folder), holder=lambda *_: SimpleNamespace(stream=stream)
-    )
-    files = [RunFile(path, "created", Fingerprint(Version(1, 0, 0), None), dated=dated) for path in paths]
-    run = await downloads.fetch(route, namedtuple("Run", "id files")("run", files))
-    return [Path(file.root, file.present) for file in run.files]
-
-
-async def test_download_itself_refuses_a_name_that_leads_out(tmp_path):
-    with pytest.raises(Unreadable, match="lead out"):
-        await download(tmp_path / "copies", "../../escaped")
-    assert not (tmp_path / "escaped").exists()
-
-
-@pytest.mark.parametrize(
-    ("mode", "modes"), [(0o755, (0o600, 0o700)), (0o2775, (0o640, 0o750))], ids=["plain", "setgid"]
-)
-async def test_download_is_private_unless_its_folder_is_set_up_for_a_group(tmp_path, mode, modes):
-    tmp_path.chmod(mode)
-    (copy,) = await download(tmp_path, "a")
-    assert (copy.stat().st_mode & 0o777, copy.parent.stat().st_mode & 0o777) == modes
-
-
-async def test_batch_downloads_the_same_name_from_two_dated_folders(tmp_path):
-    copies = await download(tmp_path, "01/a", "02/a", dated=3)
-    assert [copy.read_text() for copy in copies] == ["01/a", "02/a"]
 
 
 def test_listing_that_fails_halfway_deletes_nothing(filecue, bucket):

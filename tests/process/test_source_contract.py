@@ -267,8 +267,9 @@ def test_odd_names_reach_the_job_and_the_target_unchanged(story):
     assert story.server.names("odd") == sorted(f"done/{name}" for name in names)
 
 
-def test_no_copy_is_left_behind(story):
-    assert list((story.filecue.home / "copies").glob("*")) == []
+def test_no_copy_is_left_behind_but_that_of_the_failed_run(story):
+    kept = [] if story.server.kind == "local" else [f".download-{story.attempts('failure')[0]['id']}"]
+    assert [path.name for path in (story.filecue.home / "copies").glob("*")] == kept
 
 
 class Move:

@@ -20,6 +20,7 @@ class Once:
     async def stop_when_done(self, stop: asyncio.Event) -> None:
         while not ((is_quiet := self._parts.are_quiet()) and await self._is_idle()):  # noqa: ASYNC110
             await asyncio.sleep(0.02 if is_quiet else 0.01)
+        await self._dispatcher.sweep_downloads()
         self._is_done = True
         stop.set()
 

@@ -84,6 +84,7 @@ def status(reply: Any) -> None:
             say(f"{each['name']}: {each['reason']}")
         _stuck(each, in_full=len(reply["triggers"]) == 1)
         _waiting(each, in_full=len(reply["triggers"]) == 1)
+        _transfers(each)
     for each in reply["service"]["replicas"]:
         count = f"{each['sources']:,} source{'s' * (each['sources'] != 1)}"
         say(f"Replica {each['name']}: " + (f"watches {count}" if each["alive"] else "its lease has run out"))
@@ -102,6 +103,13 @@ def _stuck(trigger: Any, *, in_full: bool) -> None:
         say(f"{trigger['name']}: stuck since {local(each['since'])}: {each['path']}: {each['reason']}", fg="red")
     if trigger["stuck"] > len(shown):
         say(f"{trigger['name']}: {trigger['stuck']:,} stuck in all", fg="red")
+
+
+def _transfers(trigger: Any) -> None:
+    for source in trigger["sources"]:
+        # During an upgrade, the service may still be of a version that doesn't send them.
+        for each in source.get("transfers", ()):
+            say(f"{trigger['name']}: {each['progress']}")
 
 
 def _waiting(trigger: Any, *, in_full: bool) -> None:

@@ -85,6 +85,8 @@ def _remote(trigger: Trigger) -> Iterator[str]:
             yield f"{key}: has no effect, as no path starts with {key}://"
     if trigger.download_to and not urls:
         yield "download_to: is for sftp:// and s3:// paths; for a local one, there is working_folder"
+    if trigger.download_limit and not trigger.download_to:
+        yield "download_limit: has no effect without download_to"
     if trigger.detect == "probe" and len(urls) == len(trigger.path):
         yield "detect: a remote source can only be polled; set poll"
     if any(not places.url(dated.root_of(path)) for path in trigger.path if places.url(path)):

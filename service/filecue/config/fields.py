@@ -64,6 +64,12 @@ def _as_text(value: object) -> object:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _not_empty(size: int) -> int:
+    if size <= 0:
+        raise ValueError("must be more than 0 bytes; for no limit, leave it out")
+    return size
+
+
 def _positive(seconds: float) -> float:
     if seconds <= 0:
         raise ValueError("must be longer than 0")
@@ -245,6 +251,7 @@ Glob = Annotated[Text, AfterValidator(_no_bare_date), AfterValidator(dated.check
 Duration = Annotated[float, PlainValidator(parse_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[int, PlainValidator(parse_size)]
+PositiveSize = Annotated[Size, AfterValidator(_not_empty)]
 Listen = Annotated[Address, PlainValidator(_address)]
 Many = Annotated[tuple[T, ...], BeforeValidator(as_list)]
 OneOrMore = Annotated[tuple[T, ...], Field(min_length=1), BeforeValidator(as_list)]

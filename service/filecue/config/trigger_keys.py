@@ -35,6 +35,7 @@ _OF_SETS = {
     "on_success",
     "on_failure",
     "download_to",
+    "download_limit",
 }
 # The keys that not every type of trigger takes.
 KEYS_OF_TYPE = {
@@ -227,6 +228,9 @@ class TriggerKeys(Model):
     s3: Table[S3] | None = Field(None, description="The endpoint and keys of a [bucket](s3.md)")
     download_to: fields.Folder | None = Field(
         None, description="A local folder for [copies](remote-sources.md#downloads) of a remote source's files"
+    )
+    download_limit: fields.PositiveSize | None = Field(
+        None, description="The [most that downloads may take](remote-sources.md#room-on-disk) in `download_to`"
     )
 
     @model_validator(mode="before")

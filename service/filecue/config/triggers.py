@@ -162,6 +162,11 @@ class Trigger(TriggerKeys):
     def disposals(self) -> dict[str, Disposal]:
         return {"on_success": self.on_success, "on_failure": self.on_failure}
 
+    @property
+    def reads_before_runs(self) -> bool:
+        """Whether it needs the content of files to decide on them."""
+        return bool(self.checksum) or (self.type == "files" and self.rule.compare == "content")
+
     def takes_aside(self, url: str) -> bool:
         """Say whether the files of this source go into a hidden folder for their run."""
         return self.working_folder is None and self.on_success.kind is not None and not places.url(url)

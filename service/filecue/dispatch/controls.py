@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from filecue.config.jobs import Job
+from filecue.handover.downloads import fetching
+from filecue.handover.downloads.kept import KeptDownloads
 from filecue.handover.route import Route
 from filecue.rules import overrides
 from filecue.rules.runs import WHEREABOUTS, Run
@@ -11,7 +13,9 @@ from filecue.store.store import Store
 from filecue.system.threads import in_thread
 
 
-async def with_overrides(route: Route, jobs: Mapping[str, Job], store: Store, run: Run) -> Run:
+async def with_overrides(
+    route: Route, jobs: Mapping[str, Job], store: Store, run: Run, downloads: KeptDownloads | None
+) -> Run:
     """The run with the file's `params` in its detail, or with why they are `refused`. Raises Unreadable."""
     trigger = route.trigger
     declared = {key for name in trigger.job for key in jobs[name].params} | trigger.params.keys()
@@ -21,8 +25,13 @@ async def with_overrides(route: Route, jobs: Mapping[str, Job], store: Store, ru
     try:
         if file.given.version.size > overrides.MAX_BYTES:
             raise ValueError(f"it has {file.given.version.size:,} bytes, and the limit is 1 MiB")
-        holder = route.holder(file.root, await store.intents.target_mounts(route.key))
-        data = await holder.read(file.present, file.given.version)
+        if downloads:
+            data = await fetching.read_small(route, downloads, file, overrides.MAX_BYTES + 1)
+        else:
+            holder = route.holder(file.root, await store.intents.target_mounts(route.key))
+            data = await holder.read(file.present, file.given.version)
+        if len(data) > overrides.MAX_BYTES:
+            raise ValueError("it has more bytes than its server states, and the limit is 1 MiB")
         ignore_unknown = trigger.unknown_params == "ignore"
         # A large file takes a second or more, which the probes must not wait for.
         params = await in_thread(lambda: overrides.parse(data, declared, ignore_unknown=ignore_unknown))

@@ -64,6 +64,7 @@ class Dispatcher:
         self._runner = Runner(
             store, self._jobs, self._actions, self._supervisor, self._remotes, self._outcomes, self.reporter, clock
         )
+        self._sweeper = self._runner.download_sweeper
         self._recovery = Recovery(store, self._outcomes, self._remotes, self._supervisor, self.reporter, spool_folder)
         self._rescue = Rescue(
             store, self._routes, self._outcomes, self._recovery, self._remotes, self._runner.secrets, clock, metrics
@@ -242,6 +243,7 @@ class Dispatcher:
                 "recovery": self._recover_orphans,
                 "delays": self.waits.end_delays,
                 "sweeps": partial(self._remotes.keep_sweeping, self._used_jobs),
+                "downloads": partial(self._sweeper.keep_sweeping, self._routes.values, lambda: self._settings.history),
                 "isolation": self.isolation.pass_turns_on,
             }
             for name, work in background.items():
@@ -268,6 +270,10 @@ class Dispatcher:
         await self._await_attempts(self._settings.shutdown_grace, hurry)
         self._supervisor.interrupt_all()
         await self._await_attempts(KILL_AFTER + 1, None)
+
+    async def sweep_downloads(self) -> None:
+        """Remove the downloads that nothing needs, when no more runs will follow."""
+        await self._sweeper.sweep(self._routes.values(), self._settings.history, is_last=True)
 
     async def _await_attempts(self, seconds: float, hurry: asyncio.Event | None) -> None:
         deadline = self._clock.monotonic() + seconds

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from filecue.handover.alterations import Alterations, Fate
+from filecue.handover.downloads.kept import KeptDownloads
 from filecue.handover.looks import are_plainly_unchanged, inspect_files
 from filecue.handover.route import Route
 from filecue.rules import aside
@@ -25,8 +26,29 @@ class Findings:
     problem: str | None = None
 
 
-async def last_look(route: Route, store: Store, alterations: Alterations, run: Run) -> Findings:
+async def last_look(
+    route: Route, store: Store, alterations: Alterations, run: Run, downloads: KeptDownloads | None
+) -> Findings:
+    """Hold the run's files against the versions that it names. One that it has downloaded whole needs no look."""
     files = [file for file in run.files if file.is_handed_over]
+    if not downloads:
+        return await _look_at(route, store, alterations, run, files)
+    try:
+        secured = await downloads.secured(files)
+        findings = await _look_at(
+            route, store, alterations, run, [each for each in files if each.relative not in secured]
+        )
+        if findings.withdrawn and await downloads.secured(files) != secured:
+            # The trigger has handed over what it had downloaded, between those two looks.
+            return await last_look(route, store, alterations, run, downloads)
+    except OSError as error:
+        return Findings(obstacle=(downloads.download_to, f"its downloads can't be read: {error.strerror}"))
+    return findings
+
+
+async def _look_at(
+    route: Route, store: Store, alterations: Alterations, run: Run, files: Sequence[RunFile]
+) -> Findings:
     findings = Findings()
     if are_plainly_unchanged(route.source, files):
         return findings
@@ -55,6 +77,9 @@ async def last_look(route: Route, store: Store, alterations: Alterations, run: R
             findings.withdrawn[file.relative] = "superseded"
         elif sight.problem or sight.writing:
             findings.obstacle = route.locate_file(file), sight.problem or "it is open for writing"
+        elif route.download_to and sight.version and sight.version != file.given.version and file.role != "folder":
+            # Only its metadata has changed, and a download asks for the version that is there now.
+            findings.altered.append(file._replace(given=file.given._replace(version=sight.version)))
     return findings
 
 

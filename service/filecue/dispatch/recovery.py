@@ -6,7 +6,9 @@ from filecue.dispatch.outcomes import Outcomes
 from filecue.dispatch.remotes import Remotes, output_limit, whereabouts_of
 from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.supervision import Supervisor
-from filecue.handover import aside, downloads, flushing, keeping
+from filecue.handover import aside, flushing, keeping
+from filecue.handover.downloads import kept, lending
+from filecue.handover.downloads.kept import KeptDownloads
 from filecue.handover.route import Route
 from filecue.rules.runs import KEPT_RESULT, Result, Run, take_kept_result, with_kept_result
 from filecue.store.sources import HELD_REMOVED, HELD_RESTART
@@ -36,9 +38,9 @@ class Recovery:
         """`job` is what the config now has under that name, which may be of another kind."""
         if whereabouts_of(run):
             return await self._remotes.follow(run, job, elapsed)
-        if KEPT_RESULT in run.detail and (kept := take_kept_result(run)[1]):
+        if KEPT_RESULT in run.detail and (stored := take_kept_result(run)[1]):
             # It was stored before it could be recorded, as the reaper of a dead replica does.
-            return kept
+            return stored
         orphan = Orphan(self._spool_folder, run.id, output_limit(job), run.attempt)
         if await orphan.lives():
             processes = await in_thread(orphan.holders)
@@ -55,15 +57,18 @@ class Recovery:
         self._outcomes.remember(run, result)
         has_outcome = result.final and result.outcome in ("succeeded", "failed")
         held_for = HELD_RESTART if route else HELD_REMOVED
-        if route and route.downloads:
-            await downloads.discard(route, run)
+        downloads = await kept.of_route(route, self._store, run.firing) if route else None
+        if downloads:
+            await lending.clear_away(downloads, run)
         if route and has_outcome:
             await keeping.report_changes(route, self._store, self._reporter.metrics, run)
             if flush := flushing.begin_in_place(route, run):
                 await flush
         elif route:
             run = await aside.recover(route, self._store, run)
-        if route and resume:
+        if downloads and not has_outcome and await self._was_still_downloading(downloads, run):
+            await self._runs.postpone(run, 0, None, None if resume else held_for)
+        elif route and resume:
             await self._outcomes.conclude(route, run, result)
         elif has_outcome and whereabouts_of(run):
             # It keeps its attempt's number, under which its outcome will be found again.
@@ -82,3 +87,13 @@ class Recovery:
             await self._runs.try_again(run, result, 0, held_for)
             self._reporter.retrying(run, result, 0)
         self._remotes.release(run)
+
+    async def _was_still_downloading(self, downloads: KeptDownloads, run: Run) -> bool:
+        """Say whether the job can't have started, so that no attempt counts. Another replica's downloads can't tell."""
+        if self._store.database.is_shared:
+            return False
+        try:
+            parts = await in_thread(lambda: downloads.parts(file for file in run.files if file.is_handed_over))
+        except OSError:
+            return False
+        return any(part.record and not part.is_whole for part in parts)

@@ -15,13 +15,17 @@ from filecue.dispatch.reporter import Reporter
 from filecue.dispatch.secrets import AttemptSecrets
 from filecue.dispatch.semaphores import JobSemaphore
 from filecue.dispatch.supervision import CANCELLED, Supervisor
-from filecue.handover import aside, downloads, flushing, keeping
+from filecue.dispatch.transfers import Transfers
+from filecue.handover import aside, flushing, keeping
 from filecue.handover.alterations import Alterations
+from filecue.handover.downloads import kept, lending
+from filecue.handover.downloads.kept import KeptDownloads
+from filecue.handover.downloads.sweeping import DownloadSweeper
 from filecue.handover.route import Route
 from filecue.rules import delays, runs
 from filecue.rules.runs import Result, Run
 from filecue.rules.templates import Context, RenderError
-from filecue.sources.protocol import Unreachable, Unreadable
+from filecue.sources.protocol import Unreadable
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 
@@ -54,6 +58,8 @@ class Runner:
         self._reporter = reporter
         self._clock = clock
         self._alterations = Alterations(store, reporter.metrics)
+        self._transfers = Transfers(store, supervisor, outcomes, reporter, clock)
+        self.download_sweeper = DownloadSweeper(store, clock)
         self.draining = False
         # The sources of paused triggers. A run that was claimed before the pause goes back, and the store holds it.
         self.paused: Collection[int] = ()
@@ -67,6 +73,12 @@ class Runner:
 
     async def attempt(self, route: Route, run: Run, semaphore: JobSemaphore) -> None:
         """Raises Unreachable or OutsideWindows, with nothing recorded."""
+        downloads = await kept.of_route(route, self._store, run.firing) if run.files else None
+        await self._attempt(route, run, semaphore, downloads)
+        if downloads:
+            await self.download_sweeper.after_run(downloads)
+
+    async def _attempt(self, route: Route, run: Run, semaphore: JobSemaphore, downloads: KeptDownloads | None) -> None:
         if run.detail and whereabouts_of(run):
             # The attempt has been made, and its run was held before it could take the outcome.
             await self._outcomes.conclude(route, run, await self._remotes.follow(run, self._jobs.get(run.job)))
@@ -86,11 +98,11 @@ class Runner:
         # Files that stay within a sender's reach get their last look only when it is their turn.
         if not (route.takes_aside or await self._gets_place(run, semaphore)):
             return None
-        ready = await self._look_at_files(route, run)
+        ready = await self._look_at_files(route, run, downloads)
         if ready and await self._may_begin(route, ready):
             ready = await self._secure_files(route, ready)
             if ready and await self._gets_place(ready, semaphore) and await self._may_begin(route, ready):
-                await self._carry_out(route, ready, job, semaphore)
+                await self._carry_out(route, ready, job, semaphore, downloads)
         return None
 
     async def _gets_place(self, run: Run, semaphore: JobSemaphore) -> bool:
@@ -100,10 +112,10 @@ class Runner:
         await self._store.runs.postpone(run, 0, None)
         return False
 
-    async def _look_at_files(self, route: Route, run: Run) -> Run | None:
+    async def _look_at_files(self, route: Route, run: Run, downloads: KeptDownloads | None) -> Run | None:
         """Return the run with the files that it still has, or None if it has been ended or put off."""
         while True:
-            findings = await last_look(route, self._store, self._alterations, run)
+            findings = await last_look(route, self._store, self._alterations, run, downloads)
             if findings.altered:
                 run = run.with_files(findings.altered)
             if not findings.withdrawn:
@@ -116,7 +128,7 @@ class Runner:
         obstacle = findings.obstacle
         if route.trigger.type == "control" and run.files and not (obstacle or findings.problem):
             try:
-                run = await with_overrides(route, self._jobs, self._store, run)
+                run = await with_overrides(route, self._jobs, self._store, run, downloads)
             except Unreadable as error:
                 obstacle = route.locate_file(run.files[0]), str(error)
         problem = findings.problem or run.detail.get("problem")
@@ -136,11 +148,15 @@ class Runner:
             await self._outcomes.cancel(run, CANCELLED)
             return False
         self._keep_to_windows(route, run)
-        is_paused = run.source in self.paused and not run.is_report
-        if is_paused or self.draining or not self.may_start():
+        if not self._may_go_on(run):
             await self._store.runs.postpone(run, 0, None)
             return False
         return True
+
+    def _may_go_on(self, run: Run) -> bool:
+        """Say whether no pause, shutdown or lost lease keeps the run from its job."""
+        is_paused = run.source in self.paused and not run.is_report
+        return not (is_paused or self.draining) and self.may_start()
 
     async def _secure_files(self, route: Route, run: Run) -> Run | None:
         """Take aside the files that the trigger owns. Return the run, or None if it has been put off."""
@@ -160,20 +176,21 @@ class Runner:
         await flushing.of_working_folders(route, run)
         return run
 
-    async def _carry_out(self, route: Route, run: Run, job: Job, semaphore: JobSemaphore) -> None:
-        began, action = self._clock.monotonic(), self._actions[run.job]
-        try:
-            result = await self._execute(action, route, run, job)
-        except Unreadable as error:
-            await self._clear_up(route, run)
-            return await self._postpone(run, f"it can't be downloaded: {error}")
-        except Unreachable:
-            await self._clear_up(route, run)
-            raise
+    async def _carry_out(
+        self, route: Route, run: Run, job: Job, semaphore: JobSemaphore, downloads: KeptDownloads | None
+    ) -> None:
+        began, action, given = self._clock.monotonic(), self._actions[run.job], run
+        if downloads:
+            downloaded = await self._transfers.download(route, downloads, run, job, partial(self._may_go_on, run))
+            if downloaded is None:
+                return None
+            run, given = downloaded
+        result = await self._execute(action, route, run, given, job)
         self._outcomes.remember(run, result)
         self.on_attempt_ended(run.job, result.outcome == "succeeded")
         semaphore.release(run.key)
-        await self._clear_up(route, run)
+        if downloads:
+            await lending.clear_away(downloads, run)
         if result.outcome == "unreachable":
             self._remotes.forget(run)
             if run.key in self._supervisor.cancelled:
@@ -192,14 +209,10 @@ class Runner:
         await self._outcomes.conclude(route, run, result, seconds)
         return self._remotes.release(run)
 
-    async def _clear_up(self, route: Route, run: Run) -> None:
-        if route.downloads:
-            await downloads.discard(route, run)
-
-    async def _as_given(self, route: Route, run: Run) -> Run:
+    async def _with_notices(self, run: Run) -> Run:
         if run.detail.get("event") == "notice":
             return run._replace(detail={**run.detail, "notices": await self._store.notices.of_firing(run.firing)})
-        return await downloads.fetch(route, run) if route.downloads and run.files else run
+        return run
 
     async def _await_destination(self, run: Run, action: Action, result: Result) -> None:
         if result.alone:
@@ -215,9 +228,10 @@ class Runner:
         if schedule.windows and run.attempt == 1 and not run.is_report and not schedule.is_open(self._clock.wall()):
             raise OutsideWindows
 
-    async def _execute(self, action: Action, route: Route, run: Run, job: Job) -> Result:
+    async def _execute(self, action: Action, route: Route, run: Run, given: Run, job: Job) -> Result:
+        """`given` is the run with its files where the job finds them."""
         try:
-            context = self._outcomes.context(route, await self._as_given(route, run))
+            context = self._outcomes.context(route, await self._with_notices(given))
             return await self.secrets.hidden_during(
                 self._start_and_wait(action, context, route, run, job), run, context
             )

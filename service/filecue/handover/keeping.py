@@ -23,7 +23,7 @@ async def report_changes(route: Route, store: Store, metrics: Metrics, run: Run)
     """Tell of each file that has changed under its job. One that is gone has been taken by the job, which it may."""
     source = route.source
     files = [file for file in run.files if file.is_handed_over and not file.is_claimed]
-    if not files or route.downloads or plainly_have_their_versions(source, files):
+    if not files or route.download_to or plainly_have_their_versions(source, files):
         return
     with suppress(Unreachable):
         for file, sight in zip(files, await inspect_files(source, files), strict=True):

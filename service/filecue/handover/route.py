@@ -11,6 +11,7 @@ from filecue.rules.runs import RunFile
 from filecue.rules.selection import Selection
 from filecue.sources import kinds
 from filecue.sources.protocol import Source
+from filecue.sources.transfer.early import EarlyDownloads, early_downloads
 from filecue.store.sources import Memory
 from filecue.system import redaction
 
@@ -36,9 +37,17 @@ class Route:
         source.place = memory.place
         return Route(name, trigger, selection, source, key, renamed_jobs=memory.renamed_jobs)
 
-    @property
-    def downloads(self) -> bool:
-        return bool(self.trigger.download_to and places.url(self.source.url))
+    @cached_property
+    def download_to(self) -> str | None:
+        """The folder for its downloads. A trigger with several paths may have local ones, which need none."""
+        return self.trigger.download_to if places.url(self.source.url) else None
+
+    @cached_property
+    def early_downloads(self) -> EarlyDownloads | None:
+        """Where the trigger keeps what it reads to decide on a file, if it does so."""
+        if self.download_to and self.trigger.reads_before_runs:
+            return early_downloads(self.download_to, self.name, self.source.url)
+        return None
 
     @cached_property
     def takes_aside(self) -> bool:

@@ -52,6 +52,14 @@ class Stuck(TypedDict):
     run_id: str | None
 
 
+class Transfer(TypedDict):
+    """A download that is under way."""
+
+    run_id: str
+    # What is being downloaded, and how far that is.
+    progress: str
+
+
 class SourceStatus(_Watching):
     path: str
     problem: str | None
@@ -60,6 +68,8 @@ class SourceStatus(_Watching):
     unreadable: dict[str, str]
     # Some of the files that wait past their guard windows, or can't be moved or deleted, with the reason.
     waiting: dict[str, str]
+    # Some of the runs that have been downloading for a second or more.
+    transfers: list[Transfer]
     # What a condition last measured.
     value: float | None
     # On PostgreSQL: the name of the one that watches it.

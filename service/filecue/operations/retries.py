@@ -1,8 +1,9 @@
 """Retrying runs. Their files are looked at first, since an operator may have mended or removed them."""
 
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 
+from filecue.handover.downloads import kept
 from filecue.operations import runs
 from filecue.operations.scene import Scene
 from filecue.rules import dated, names
@@ -76,22 +77,35 @@ async def _retry(
     requests = []
     for run in found:
         try:
-            moved = await _moved_files(scene, run)
+            downloaded = await _downloaded_files(scene, run)
+            moved = await _moved_files(scene, run, downloaded)
             arrived = {} if force else await _arrived_again(scene, run, moved)
         except _NotNow as error:
             refusals[run.id] = str(error)
         else:
-            requests.append(Retry(run, moved, arrived, force))
+            requests.append(Retry(run, moved, arrived, force, downloaded))
     answers, progress = await scene.store.commands.retry(actor, requests, progress)
     await scene.act()
     refusals.update(zip((request.run.id for request in requests), answers, strict=True))
     return refusals, progress
 
 
-async def _moved_files(scene: Scene, run: RunRecord) -> dict[str, RunFile | str]:
-    """Return, by path, the run's files that have left their source: each as it is now, or why it is lost."""
+async def _downloaded_files(scene: Scene, run: RunRecord) -> set[str]:
+    """Return the paths of the run's files that have whole downloads."""
     if run.trigger not in scene.settings.triggers:
         raise _NotNow("its trigger is no longer in the config")
+    download_to = scene.trigger(run.trigger).download_to
+    if not download_to:
+        return set()
+    downloads = await kept.of_firing(download_to, scene.store, run.firing)
+    try:
+        return await downloads.secured([record.file for record in run.files])
+    except OSError as error:
+        raise _NotNow(f"its downloads in {download_to} can't be read: {error.strerror}") from None
+
+
+async def _moved_files(scene: Scene, run: RunRecord, downloaded: Collection[str]) -> dict[str, RunFile | str]:
+    """Return, by path, the run's files that have left their source: each as it is now, or why it is lost."""
     moved: dict[str, RunFile | str] = {}
     if run.state not in ("failed", "cancelled"):
         return moved
@@ -100,7 +114,10 @@ async def _moved_files(scene: Scene, run: RunRecord) -> dict[str, RunFile | str]
         if record.disposed == "deleted":
             moved[file.relative] = f"on_failure has deleted {file.shown}"
         elif file.root and not record.withdrawn:
-            moved[file.relative] = await _as_it_is_now(_folder(scene, run, file.root), file)
+            present = await _as_it_is_now(_folder(scene, run, file.root), file)
+            # A mailbox may have removed it from the working folder as it was read.
+            has_only_copy = isinstance(present, str) and file.relative in downloaded and not record.location
+            moved[file.relative] = file if has_only_copy else present
     return moved
 
 

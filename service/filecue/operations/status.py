@@ -30,6 +30,7 @@ class _BySource(NamedTuple):
     # The replica's name.
     watchers: Mapping[int, str]
     stuck: Mapping[int, Mapping[str, str]]
+    transfers: Mapping[int, Sequence[replies.Transfer]]
     # This one is by trigger.
     reported: Mapping[str, Sequence[StuckNow]]
 
@@ -63,7 +64,7 @@ async def status(scene: Scene, only: str | None = None) -> replies.Status:
     ]
     reported = await _reported_stuck(scene)
     tracked = dict(zip(small, await history.tracked(small, 10 * _COUNTED), strict=True))
-    known = _BySource(tracked, watchers, stuck, reported)
+    known = _BySource(tracked, watchers, stuck, await _transfers(scene), reported)
     runs: dict[str, dict[str, int]] = {}
     names_of = {record.key: record.trigger for record in records.values()}
     for (source, state), count in counts.items():
@@ -90,6 +91,13 @@ async def status(scene: Scene, only: str | None = None) -> replies.Status:
             _trigger(scene, name, trigger, records, known, runs.get(name, {})) for name, trigger in triggers.items()
         ],
     }
+
+
+async def _transfers(scene: Scene) -> dict[int, list[replies.Transfer]]:
+    by_source: dict[int, list[replies.Transfer]] = {}
+    for each in await scene.store.downloads.under_way():
+        by_source.setdefault(each.source, []).append({"run_id": each.run_id, "progress": each.progress})
+    return by_source
 
 
 async def _reported_stuck(scene: Scene) -> dict[str, list[StuckNow]]:
@@ -204,6 +212,7 @@ def _source(
         "problem_since": optional_time(told.get("problem_since")),
         "unreadable": told.get("unreadable", {}),
         "waiting": dict(islice(waiting.items(), MOST_SHOWN)),
+        "transfers": list(known.transfers.get(key, ()))[:MOST_SHOWN] if running else [],
         "value": told.get("value"),
         "replica": known.watchers.get(key),
     }

@@ -80,7 +80,7 @@ async def dismiss(scene: Scene, actor: str, run_id: str) -> replies.RunDetail:
     if run.handled_by:
         refusal = f"it has been handled already, by run {run.handled_by}"
     elif not await scene.store.commands.dismiss(actor, Filter(ids=[run.id])):
-        refusal = "only a failed or missed run can be dismissed, and only once"
+        refusal = "only a failed, missed or cancelled run can be dismissed, and only once"
     return await _answer(scene, "dismiss", run_id, refusal)
 
 

@@ -64,6 +64,8 @@ class Withdraw(NamedTuple):
     """The path's open firing holds a version that is no longer there, and must end first."""
 
     outcome: Literal["superseded", "vanished"]
+    # An open run keeps the file, since it has begun to download it. A disposal is called off all the same.
+    spares_run: bool = False
 
 
 Verdict = Wait | Write | Withdraw

@@ -9,6 +9,7 @@ POLL_WHILE_NOTIFIED = 300.0
 PROBE = 1.0
 LONGEST_BACKOFF = 3600.0
 LONGEST_RETRY = 10.0
+_LONGEST_DOWNLOAD_RETRY = 300.0
 _BENEFIT_OF_DOUBT = 60.0
 _WASTED_BYTES_A_SECOND = 100_000
 
@@ -40,6 +41,11 @@ def backoff(base: float, failures: int, jitter: float) -> float:
 def retry_delay(waited: float) -> float:
     """The wait before another try at something that has been in the way for `waited` seconds."""
     return min(max(waited / 4, 0.25), LONGEST_RETRY)
+
+
+def after_failed_download(waited: float) -> float:
+    """The wait before another try at a file that its server has refused for `waited` seconds."""
+    return min(max(waited / 2, 1.0), _LONGEST_DOWNLOAD_RETRY)
 
 
 def give_way(unanswered: float, until_probe: float) -> float:

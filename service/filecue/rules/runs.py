@@ -1,6 +1,7 @@
 """Runs and attempts: what a job is given, and what follows from how it ended."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -76,6 +77,11 @@ class RunFile(NamedTuple):
     @property
     def present(self) -> str:
         return self.claimed_as or self.subject
+
+
+def is_id(text: str) -> bool:
+    """Say whether this has the form of a run's id."""
+    return bool(re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text))
 
 
 def time_of(id_: str) -> float:

@@ -33,6 +33,16 @@ def parse_size(value: object) -> int:
     return round(float(number) * int((1024 if binary else 1000) ** power))
 
 
+def format_size(size: int) -> str:
+    """Write a number of bytes as a config would, to three digits."""
+    amount = float(size)
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if amount < 999.5:
+            return f"{amount:.3g} {unit}"
+        amount /= 1000
+    return f"{amount:,.1f} TB"
+
+
 def format_duration(seconds: float) -> str:
     if 0 < seconds < 1:
         return f"{seconds * 1000:.0f}ms"

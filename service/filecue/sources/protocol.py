@@ -1,6 +1,6 @@
 """What triggers, the dispatcher and disposal need of a source."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
@@ -38,6 +38,10 @@ class Replaced(Unreachable):
 
 class Unreadable(Exception):
     """A file's content can't be had just now."""
+
+
+class OtherVersion(Unreadable):
+    """The file is no longer the version that was asked for."""
 
 
 class NameTaken(Exception):
@@ -163,17 +167,17 @@ class HiddenFolders(Protocol):
 
 
 @dataclass
-class HashMeter:
-    """How many bytes of a file have been hashed. The thread that reads the file may advance it."""
+class Meter:
+    """How many bytes of a file have been hashed or downloaded. The thread that reads the file may advance it."""
 
     size: int = 0
     done: int = 0
 
 
 @contextmanager
-def metered(meters: dict[str, HashMeter], path: str) -> Iterator[HashMeter]:
+def metered(meters: dict[str, Meter], path: str) -> Iterator[Meter]:
     """Keep a new meter among a source's while a file is being hashed."""
-    meter = meters[path] = HashMeter()
+    meter = meters[path] = Meter()
     try:
         yield meter
     finally:
@@ -186,7 +190,7 @@ class Source(Protocol):
     hints: Hints
     twins: TwinIndex
     # By path, the calls of `digest` that are under way.
-    hashing: dict[str, HashMeter]
+    hashing: dict[str, Meter]
     # Absences count only while the root and its mounts are as recorded here.
     place: Place
 
@@ -296,18 +300,6 @@ class Source(Protocol):
 
     async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
         """Take the next step for each intent; any step can be repeated. `mounts` must not have been lost."""
-
-
-class Downloadable(Protocol):
-    """What a remote source can do besides."""
-
-    def stream(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
-        """Raises Unreadable, at the latest at the end, if it isn't this version throughout."""
-
-    async def contents(self, folder: str) -> dict[str, Version]:
-        """All files below it, by their paths from there."""
-
-    async def look(self, paths: Sequence[str]) -> list[Sight]: ...
 
 
 async def walk(source: Source, detail: Detail = "versions") -> AsyncIterator[list[Listing]]:

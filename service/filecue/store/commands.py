@@ -119,10 +119,15 @@ class Commands(FiringVerbs):
 
     @writes
     def dismiss(self, tx: Transaction, actor: str, wanted: Filter) -> int:
-        """Dismiss all unhandled failures that match, and return their number."""
+        """Dismiss all unhandled failures that match, and return their number.
+
+        A cancelled run, which may keep downloads, is dismissed only if it is asked for by its id or its state.
+        """
         count = 0
-        for query in self._queries(tx, wanted, ("failed", "missed")):
-            unhandled = query.where(UNHANDLED)
+        with_cancelled = bool(wanted.ids) or "cancelled" in (wanted.states or ())
+        states = ("failed", "missed", "cancelled") if with_cancelled else ("failed", "missed")
+        for query in self._queries(tx, wanted, states):
+            unhandled = query.where("dismissed IS NULL AND handled_by IS NULL" if with_cancelled else UNHANDLED)
             self._record_for_runs(tx, actor, "dismiss", unhandled)
             count += tx.execute(
                 f"UPDATE runs SET dismissed = ? WHERE key IN ({unhandled.sql})", tx.now, *unhandled.values

@@ -134,7 +134,7 @@ class Firings:
         run, job, kind = found
         if kind == "follow_up" and tx.row(
             f"""SELECT 1 FROM runs WHERE {_BATCHES} AND room = 0 AND state <> 'held'
-            AND NOT (batch = 'parted' AND blocked > 0)""",
+            AND NOT (batch = 'parted' AND (blocked > 0 OR (obstructed IS NOT NULL AND attempts = 0)))""",
             source,
         ):
             return

@@ -230,9 +230,7 @@ class Ledger(FiringVerbs):
                     self.listeners.on_look_again(tx, plan.source, each.path)
             elif isinstance(verdict, Withdraw):
                 assert decision.row
-                applied[-1] = self._withdraw(
-                    tx, plan.source, names.to_bytes(decision.path), decision.row, verdict.outcome
-                )
+                applied[-1] = self._withdraw(tx, plan.source, names.to_bytes(decision.path), decision.row, verdict)
             elif verdict.event and verdict.row:
                 fired.append(_fired(decision, verdict.event))
             else:
@@ -253,7 +251,7 @@ class Ledger(FiringVerbs):
             self.firings.offer_batch(tx, plan.source)
         return applied
 
-    def _withdraw(self, tx: Transaction, source: int, path: bytes, row: Row, outcome: str) -> bool:
+    def _withdraw(self, tx: Transaction, source: int, path: bytes, row: Row, verdict: Withdraw) -> bool:
         """Free the path of its firing, unless a job or disposal is at work on it."""
         assert row.firing is not None
         if row.is_aside:
@@ -270,6 +268,9 @@ class Ledger(FiringVerbs):
             rows.put(tx, source, path, row._replace(firing=None, torn=True))
             self.listeners.on_look_again(tx, source, names.from_bytes(path))
             return True
+        if verdict.spares_run:
+            return False
+        outcome = verdict.outcome
         run = tx.row(
             "SELECT state, detail, id, attempts FROM runs WHERE firing = ? AND ended IS NULL AND state <> 'running'",
             row.firing,

@@ -1,7 +1,9 @@
-"""Letting a batch go on without the files that can't be claimed: a step for the transactions of other modules."""
+"""Letting a batch go on without the files that can't be claimed or downloaded: steps for other transactions."""
 
 from collections.abc import Sequence
 
+from filecue.rules import names
+from filecue.rules.runs import Run
 from filecue.store import rows
 from filecue.store.database import Transaction
 from filecue.store.firings import Firings, Plan
@@ -33,6 +35,18 @@ def part_stuck_batches(tx: Transaction, firings: Firings, source: int) -> None:
         if batch != "parted":
             tx.execute("UPDATE runs SET batch = 'parted', room = 0 WHERE key = ?", run)
             firings.offer_batch(tx, source)
+
+
+def part_with(tx: Transaction, firings: Firings, run: Run, paths: Sequence[bytes], delay: float, reason: str) -> str:
+    """Move these files of a claimed batch to a new run, which waits for this reason. Returns that run's id."""
+    (new,) = firings.begin(tx, Plan(run.source, "", run.job, None), 1, "parted")
+    in_line = _hand_on(tx, run.source, paths, run.firing, new)
+    tx.execute(
+        "UPDATE runs SET state = 'delayed', not_before = ?, reason = ?, obstructed = ?, blocked = ? WHERE firing = ?",
+        *(tx.now + delay, names.printable(reason), run.obstructed or tx.now, in_line, new),
+    )
+    new_id: str = tx.row("SELECT id FROM runs WHERE firing = ?", new)[0]
+    return new_id
 
 
 def _hand_on(tx: Transaction, source: int, paths: Sequence[bytes], old: int, new: int) -> int:

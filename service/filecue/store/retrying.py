@@ -24,6 +24,8 @@ class Retry(NamedTuple):
     arrived: Mapping[str, Redelivery]
     # Run files that were delivered again too.
     force: bool = False
+    # The files that have whole downloads, and so can do without their originals.
+    downloaded: Collection[str] = ()
 
 
 class _Member(NamedTuple):
@@ -140,7 +142,8 @@ def _lost(tx: Transaction, request: Retry, members: Sequence[_Member]) -> dict[s
     for member in members:
         present = request.moved.get(member.file.relative)
         if present is None:
-            reason = _lost_in_place(member.file, member.row)
+            owner = member.lead if member.file.role == "inside" else member.file.relative
+            reason = None if owner in request.downloaded else _lost_in_place(member.file, member.row)
         elif isinstance(present, str):
             reason = present
         else:
@@ -202,7 +205,7 @@ def _take_back(tx: Transaction, request: Retry, members: Sequence[_Member]) -> i
             blocked += _claim_where_it_lies(tx, run, present)
         elif file.event == "deleted":
             in_place.append((path, Row(*file.given, gone=True, firing=run.firing)))
-        elif row:
+        elif row and not _lost_in_place(file, row):
             in_place.append((path, row._replace(firing=run.firing)))
     rows.put_many(tx, run.source, in_place)
     return blocked

@@ -9,7 +9,7 @@ from filecue.rules import names
 from filecue.rules.crashes import Crashes
 from filecue.rules.notices import Notice
 from filecue.rules.runs import Outcome, Result, Run
-from filecue.store import activity, notices, orphans, redeliveries, releasing, replicas
+from filecue.store import activity, notices, orphans, parting, redeliveries, releasing, replicas
 from filecue.store.claims import load
 from filecue.store.database import Transaction, among, distinct, reads, writes
 from filecue.store.firings import READY, FiringVerbs
@@ -160,6 +160,20 @@ class Runs(FiringVerbs):
         self._requeue(
             tx, run, delay, reason, obstructed=(run.obstructed or tx.now) if reason else None, held_for=held_for
         )
+
+    @writes
+    def give_way(self, tx: Transaction, run: Run, delay: float, reason: str) -> None:
+        """Give back a run whose attempt never began, although nothing is in its way."""
+        self._requeue(tx, run, delay, reason)
+
+    @writes
+    def part(self, tx: Transaction, run: Run, paths: Sequence[str], delay: float, reason: str) -> str | None:
+        """Give some files of a batch a run of their own, which is put off. Returns its id."""
+        if not self._owns(tx, run):
+            return None
+        new_id = parting.part_with(tx, self.firings, run, list(map(names.to_bytes, paths)), delay, reason)
+        tx.then(self.listeners.delayed)
+        return new_id
 
     @writes
     def hold_source(self, tx: Transaction, run: Run, reason: str) -> None:

@@ -15,6 +15,7 @@ from filecue.store.commands import Commands
 from filecue.store.committing import Committer
 from filecue.store.conditions import Conditions
 from filecue.store.database import Database, migrations
+from filecue.store.downloads import Downloads
 from filecue.store.hindrances import Hindrances
 from filecue.store.history import History
 from filecue.store.intents import Intents
@@ -55,6 +56,7 @@ class Store:
         self.intents = Intents(database, self.listeners, claims)
         self.aside = Aside(database, self.listeners, claims)
         self.lingering = Lingerings(database)
+        self.downloads = Downloads(database)
 
 
 @asynccontextmanager

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from typing import NamedTuple, Self
 
+from filecue.handover.downloads import verdicts
 from filecue.handover.twins import held_by_twins
 from filecue.rules import changes, delays, names, stuck
 from filecue.rules.changes import Change, FileRule, Verdict, Wait, Withdraw, Write
@@ -190,13 +192,23 @@ class FileTracker:
                 (each, verdict._replace(arrived=self._arrived(each.change, verdict))) for each, verdict in decided
             ]
         if decided or (last and self.plan.batching):
-            applied = await context.store.ledger.commit(self.plan, [each[1] for each in decided], last=last)
+            applied = await self._commit([decision for _, decision in decided], last=last)
             waiting += self._after_commit(decided, applied)
         self._keep_waiting(waiting)
         if last:
             self.waves.end(wave)
             if self.waves.next_due() > context.clock.monotonic():
                 self.hashing.caught_up()
+
+    async def _commit(self, decisions: Sequence[Decision], *, last: bool) -> list[bool]:
+        """Commit decisions, and say of each whether it took effect."""
+        context, store = self._context, self._context.store
+        if not context.download_to:
+            return await store.ledger.commit(self.plan, decisions, last=last)
+        decisions = [await verdicts.spare_downloaded(context, store, decision) for decision in decisions]
+        applied = await store.ledger.commit(self.plan, decisions, last=last)
+        await verdicts.pass_on_early_downloads(context, store, list(compress(decisions, applied)))
+        return applied
 
     def _wake(self) -> None:
         """Make the loop call `settle_some`."""

@@ -11,6 +11,7 @@ from filecue.app.stuck.reporting import Owner, Reporting
 from filecue.config.jobs import Job
 from filecue.dispatch.waits import HELD_CLOSED
 from filecue.rules.stuck import Cause, Hindrance, Kind
+from filecue.store.downloads import DOWNLOADING
 from filecue.store.pausing import HELD_PAUSED
 from filecue.store.queues import OpenRun, Queue, Queues, RunSubject
 from filecue.store.store import Store
@@ -49,7 +50,7 @@ def _cause_of(run: OpenRun, job: Job | None, *, is_cut_off: bool) -> Cause | Non
         return Cause.DESTINATION
     if run.state == "running":
         # Only a Kubernetes attempt keeps its run's reason up to date.
-        if job and job.kubernetes and run.reason:
+        if job and job.kubernetes and run.reason and not run.reason.startswith(DOWNLOADING):
             return Cause.OBSTRUCTED
         return Cause.RUNNING
     if run.obstructed:
@@ -157,7 +158,10 @@ def _since(run: OpenRun, group: _Group) -> float | None:
 def _hindrance(owner: Owner, run: OpenRun, subject: RunSubject, group: _Group, now: float) -> Hindrance:
     cause = group.cause
     name, since, why = subject.id, _since(run, group) or now, run.reason
-    if group.time_limit:
+    if cause is Cause.RUNNING and why and why.startswith(DOWNLOADING):
+        name = _attempt_subject(subject.id, run)
+        reason = f"its run is still {why}"
+    elif group.time_limit:
         name = _attempt_subject(subject.id, run)
         reason = f"job {run.job} has outlasted its timeout; look for a process that is stopped or can't be signalled"
     elif cause is Cause.RUNNING:

@@ -13,7 +13,7 @@ from filecue.sources.local import apart, content, instant, subtrees
 from filecue.sources.local.content import version_of
 from filecue.sources.local.tree import NOT_THERE, Tree, describe
 from filecue.sources.local.watching import Watcher
-from filecue.sources.protocol import Author, HashMeter
+from filecue.sources.protocol import Author, Meter
 from filecue.system.mounts import Mount
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class Looker:
     def read(self, path: str, version: Version) -> bytes:
         return self._reach(path, lambda folder, name: self._open(content.read, folder, name, version))
 
-    def digest(self, path: str, algorithm: str, version: Version | None, meter: HashMeter) -> str | None:
+    def digest(self, path: str, algorithm: str, version: Version | None, meter: Meter) -> str | None:
         sight = self.look(path)
         if sight.absent:
             return None

@@ -24,8 +24,8 @@ from filecue.sources.local.writers import Writers
 from filecue.sources.protocol import (
     Author,
     Detail,
-    HashMeter,
     Listing,
+    Meter,
     Progress,
     Replaced,
     Space,
@@ -55,7 +55,7 @@ class LocalSource:
     ) -> None:
         self.url = root
         self.hints = Hints()
-        self.hashing: dict[str, HashMeter] = {}
+        self.hashing: dict[str, Meter] = {}
         self.place = Place()
         self._detect = detect
         writers = Writers(expiry=max(10 * settle, 30.0))

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from filecue.rules import digests
 from filecue.rules.values import Sight, Version
-from filecue.sources.protocol import HashMeter, Space
+from filecue.sources.protocol import Meter, Space
 
 T = TypeVar("T")
 
@@ -110,7 +110,7 @@ async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 
 async def digest_of(
-    backend: Backend, path: str, version: Version, algorithm: str = "sha256", meter: HashMeter | None = None
+    backend: Backend, path: str, version: Version, algorithm: str = "sha256", meter: Meter | None = None
 ) -> str:
     digest = digests.new(algorithm)
     async with aclosing(backend.read(path, version)) as blocks:

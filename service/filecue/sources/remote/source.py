@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from filecue.rules import names, places, twins
@@ -15,8 +15,8 @@ from filecue.sources.protocol import (
     SWAPPED,
     Author,
     Detail,
-    HashMeter,
     Listing,
+    Meter,
     NameTaken,
     Page,
     Progress,
@@ -26,15 +26,16 @@ from filecue.sources.protocol import (
     Unreadable,
     metered,
 )
-from filecue.sources.remote.backend import UNUSABLE, Backend, Denied, Folder, digest_of, together
+from filecue.sources.remote.backend import UNUSABLE, Backend, Denied, Folder, together
+from filecue.sources.remote.content import Content, as_unreadable
 from filecue.sources.remote.moving import Mover
+from filecue.sources.transfer.early import EarlyDownloads
+from filecue.sources.transfer.target import DownloadTarget
 from filecue.sources.twins import TwinIndex
 from filecue.system import logs
 
 _FOLDERS_AT_ONCE = 64
 _NAMED_AT_ONCE = 10
-# Into memory, of a file whose server understates its size.
-_MOST_BYTES_READ = 16 * 1024**2
 # With this many files in each, top folders that are listed side by side take few more requests than the whole tree.
 _FILES_TO_SPLIT = 500
 
@@ -57,12 +58,13 @@ class RemoteSource:
         self.url = root
         self.hints = Hints()
         self.twins = TwinIndex()
-        self.hashing: dict[str, HashMeter] = {}
+        self.hashing: dict[str, Meter] = {}
         self.place = Place()
         self.listed = 0
         self._selection = selection
         self._backend = backend
         self._root = places.path_of(root)
+        self._content = Content(backend, self._at)
         self._whole_tree = whole_tree
         # Folders that were fetched ahead. Each serves once.
         self._tree: dict[str, Folder] = {}
@@ -115,22 +117,16 @@ class RemoteSource:
     async def being_written(self, files: Sequence[tuple[str, Version]]) -> set[str]:
         return set()
 
-    async def stream(self, path: str, version: Version) -> AsyncGenerator[bytes, None]:
-        try:
-            async with aclosing(self._backend.read(self._at(path), version)) as blocks:
-                async for block in blocks:
-                    yield block
-        except Denied as error:
-            raise Unreadable(str(error)) from None
+    def keep_reads_in(self, early: EarlyDownloads, limit: int | None) -> None:
+        """From now on, keep each file that is read or hashed, and show those of which that is the only copy."""
+        self._content.keep_in(early, limit)
+
+    async def download(self, path: str, given: Fingerprint, target: DownloadTarget) -> None:
+        """Bring the rest of this version to the target. Raises Unreadable or OtherVersion, or what the target does."""
+        await self._content.download(path, given, target)
 
     async def read(self, path: str, version: Version) -> bytes:
-        content = bytearray()
-        async with aclosing(self.stream(path, version)) as blocks:
-            async for block in blocks:
-                content += block
-                if len(content) > max(version.size, _MOST_BYTES_READ):
-                    raise Unreadable(f"it is far larger than the {version.size:,} bytes that the server states")
-        return bytes(content)
+        return await self._content.read(path, version)
 
     async def digest(self, path: str, algorithm: str, version: Version | None = None) -> str | None:
         (sight,) = await self.look([path])
@@ -138,11 +134,11 @@ class RemoteSource:
             raise Unreadable(sight.problem)
         return await self._hash(path, version or sight.version, algorithm) if sight.version else None
 
-    async def contents(self, folder: str) -> dict[str, Version]:
-        try:
-            return await self._contents(folder.rstrip("/")) or {}
-        except Denied as error:
-            raise Unreadable(str(error)) from None
+    async def contents(self, folder: str) -> tuple[dict[str, Version], Sight]:
+        """Return all files below a folder, by their paths from there, and what the folder is like with just those."""
+        with as_unreadable():
+            files = await self._contents(folder.rstrip("/"))
+        return files or {}, self._sight_of_folder(files)
 
     async def space(self) -> Space:
         try:
@@ -228,7 +224,7 @@ class RemoteSource:
         try:
             if self._whole_tree and "/" not in folder:
                 await self._fetch_ahead(folder)
-            found = self._tree.pop(folder, None) or await self._list_folder(folder)
+            found = await self._list_folder(folder, self._tree.pop(folder, None))
         except Denied as error:
             if not folder:
                 raise Unreachable(str(error)) from None
@@ -273,10 +269,11 @@ class RemoteSource:
             below = await self._backend.list_tree(self._at(top)) or {}
             self._tree |= {f"{top}/{path}".rstrip("/"): each for path, each in below.items()}
 
-    async def _list_folder(self, folder: str) -> Folder | None:
-        if reason := names.too_deep(folder):
+    async def _list_folder(self, folder: str, fetched_ahead: Folder | None = None) -> Folder | None:
+        if not fetched_ahead and (reason := names.too_deep(folder)):
             raise Denied(reason)
-        return await self._backend.list_folder(self._at(folder))
+        found = fetched_ahead or await self._backend.list_folder(self._at(folder))
+        return await self._content.with_only_copies(folder, found)
 
     async def _checked(self, sights: list[Sight], *, trusting: bool = False) -> list[Sight]:
         misses_some = any(sight.absent for sight in sights)
@@ -289,11 +286,17 @@ class RemoteSource:
     async def _look(self, path: str, *, closely: bool = False) -> Sight:
         try:
             if not path.endswith("/"):
-                at = self._at(path)
-                return await self._backend.inspect(at) if closely else Sight(await self._backend.version(at))
-            files = await self._contents(path.rstrip("/"))
+                return await self._look_at_file(path, closely=closely)
+            return self._sight_of_folder(await self._contents(path.rstrip("/")))
         except Denied as error:
             return Sight(problem=str(error))
+
+    async def _look_at_file(self, path: str, *, closely: bool) -> Sight:
+        at = self._at(path)
+        sight = await self._backend.inspect(at) if closely else Sight(await self._backend.version(at))
+        return Sight(await self._content.version_of_only_copy(path)) if sight.absent else sight
+
+    def _sight_of_folder(self, files: Mapping[str, Version] | None) -> Sight:
         if files is None or not (files or self._backend.has_folders):
             return Sight()
         digest = hashlib.sha256(names.to_bytes(repr(sorted(files.items())))).hexdigest()
@@ -316,12 +319,9 @@ class RemoteSource:
         }
 
     async def _hash(self, path: str, version: Version, algorithm: str) -> str:
-        try:
-            with metered(self.hashing, path) as meter:
-                meter.size = version.size
-                return await digest_of(self._backend, self._at(path), version, algorithm, meter)
-        except Denied as error:
-            raise Unreadable(str(error)) from None
+        with metered(self.hashing, path) as meter:
+            meter.size = version.size
+            return await self._content.digest(path, version, algorithm, meter)
 
     async def _is_swapped(self) -> bool:
         """As when the server has lost a mount of its own. What is missing then isn't known to be absent."""

@@ -20,7 +20,7 @@ const CONSEQUENCES = {
   cancel: "A running job gets TERM, then KILL. The files stay where they are, and don’t run again until they change or are retried.",
   dismiss: "A dismissed run no longer counts as unhandled, is passed over by “Retry all”, and goes with the rest of the history.",
 };
-const BULK_STATES = { retry: ["failed", "held", "cancelled", "delayed"], cancel: OPEN_STATES, dismiss: ["failed", "missed"] };
+const BULK_STATES = { retry: ["failed", "held", "cancelled", "delayed"], cancel: OPEN_STATES, dismiss: ["failed", "missed", "cancelled"] };
 const underWay = new Set();
 
 function button({ label, name, verb, path, query, question, report }) {

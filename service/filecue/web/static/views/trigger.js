@@ -17,6 +17,7 @@ const SOURCE_COLUMNS = {
     source.problem && h("div.note.bad", {}, source.problem, source.problem_since && [", since ", at(source.problem_since)]),
     Object.entries(source.unreadable).map(([folder, why]) => h("div.note.bad", {}, path(folder), ": ", why)),
     Object.entries(source.waiting).map(([file, why]) => note(path(file), ": ", why)),
+    source.transfers.map((each) => note(runLink(each.run_id), " is ", each.progress)),
     note(source.replica && `watched by ${source.replica}`),
     note(source.value !== null && `last measured ${number(source.value)}`),
   ],

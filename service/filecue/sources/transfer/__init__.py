@@ -1,0 +1,1 @@
+"""Carrying a file from one place to another, and keeping the downloads that result."""

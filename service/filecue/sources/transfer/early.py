@@ -1,0 +1,166 @@
+"""The downloads that a trigger makes before there is a run, to hash a file or to read a checksum file.
+
+They are kept, so that the run needn't read the file again. A mailbox may give each file only once. Such a file is shown
+as if it were still on the server, until its trigger has decided on it.
+"""
+
+import asyncio
+import hashlib
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import cache, partial
+from weakref import WeakValueDictionary
+
+from filecue.rules import names
+from filecue.rules.values import Version, token
+from filecue.sources.protocol import Meter
+from filecue.sources.transfer.download import RECORD, Download, Record
+from filecue.sources.transfer.room import FOLDER_PREFIX, NoRoom, TooLarge, room_in
+from filecue.sources.transfer.target import DownloadTarget
+from filecue.system.threads import in_thread
+
+EARLY_PREFIX = FOLDER_PREFIX + "early-"
+
+
+class EarlyDownloads:
+    """Those of one source. Its calls raise OSError."""
+
+    def __init__(self, download_to: str, trigger: str, url: str) -> None:
+        self.download_to = download_to
+        self._room = room_in(download_to)
+        name = hashlib.sha256(names.to_bytes(f"{trigger} {url}")).hexdigest()[:16]
+        self._folder = f"{download_to}/{EARLY_PREFIX}{name}"
+        self._only_copies: dict[str, Version] | None = None
+        # None until a first file has been read.
+        self._originals_stay: bool | None = None
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def only_copies(self) -> Mapping[str, Version]:
+        """Return the files whose originals were gone once they had been read, by their paths."""
+        if self._only_copies is None:
+            records = [record for _, record, _ in await in_thread(self._list)]
+            for record in records:
+                self._learn(record)
+            self._only_copies = {record.path: record.version for record in records if record.is_only_copy}
+        return self._only_copies
+
+    @asynccontextmanager
+    async def fetched(
+        self,
+        path: str,
+        version: Version,
+        limit: int | None,
+        meter: Meter,
+        fill: Callable[[DownloadTarget], Awaitable[None]],
+    ) -> AsyncIterator[tuple[Download, Record] | None]:
+        """Give the whole download of a file, which `fill` makes if need be.
+
+        Gives None if there is no room for it, and the file can just as well be read again later.
+        """
+        await self.only_copies()
+        download = self._download(path, version)
+        async with self._lock_of(download):
+            record = await in_thread(download.present)
+            if not (record and record.sha256):
+                try:
+                    record = await self._fetch(download, record or Record(path, version), limit, meter, fill)
+                except (NoRoom, TooLarge):
+                    if not self._originals_stay:
+                        raise
+                    await self._remove(download, Record(path, version))
+                    record = None
+            yield (download, record) if record else None
+
+    async def hand_over(self, path: str, version: Version, to: Download) -> None:
+        """Move the download of this version to a run, if there is a whole one."""
+        download = self._download(path, version)
+        async with self._lock_of(download):
+            record = await in_thread(download.present)
+            if record and record.sha256:
+                await in_thread(partial(download.move_to, to, record))
+                self._room.note_size(to, record.size)
+            await self._remove(download, Record(path, version))
+
+    async def drop(self, path: str, version: Version) -> None:
+        """Remove the download of a file that its trigger has passed over."""
+        download = self._download(path, version)
+        async with self._lock_of(download):
+            await self._remove(download, Record(path, version))
+
+    async def sweep(self, older_than: float) -> list[tuple[Download, Record]]:
+        """Remove those that nothing has wanted for so many seconds. Returns those that stay, as only copies."""
+        only_copies = []
+        for download, record, written in await in_thread(self._list):
+            lock = self._lock_of(download)
+            if time.time() - written < older_than or lock.locked():
+                continue
+            if record.is_only_copy:
+                only_copies.append((download, record))
+                continue
+            async with lock:
+                await self._remove(download, record)
+        return only_copies
+
+    async def _fetch(
+        self,
+        download: Download,
+        begun: Record,
+        limit: int | None,
+        meter: Meter,
+        fill: Callable[[DownloadTarget], Awaitable[None]],
+    ) -> Record:
+        if limit and self._originals_stay:
+            # The rest is left to the runs, which make room as they succeed.
+            limit //= 2
+        whole = max(begun.version.size, begun.size)
+        async with self._room.reserve(limit, whole=whole, missing=whole - begun.size) as reservation:
+            target = DownloadTarget(download, begun.path, begun.version, reservation, meter)
+            try:
+                await fill(target)
+            finally:
+                self._learn(target.record)
+        return target.record
+
+    def _learn(self, record: Record) -> None:
+        if record.is_only_copy:
+            self._originals_stay = False
+            if self._only_copies is not None:
+                self._only_copies[record.path] = record.version
+        elif record.sha256 and self._originals_stay is None:
+            self._originals_stay = True
+
+    async def _remove(self, download: Download, record: Record) -> None:
+        def remove() -> None:
+            download.remove()
+            if len(self._locks) == 1:
+                # No other download is about to be made in it.
+                with suppress(OSError):
+                    os.rmdir(self._folder)
+
+        await in_thread(remove)
+        self._room.note_size(download, 0)
+        if self._only_copies and self._only_copies.get(record.path) == record.version:
+            del self._only_copies[record.path]
+
+    def _download(self, path: str, version: Version) -> Download:
+        return Download.named(self._folder, f"{token(version)} {path}")
+
+    def _lock_of(self, download: Download) -> asyncio.Lock:
+        return self._locks.setdefault(download.stem, asyncio.Lock())
+
+    def _list(self) -> list[tuple[Download, Record, float]]:
+        """Return each with the wall time at which it was last written. One that a crash has left in part is empty."""
+        found = []
+        for download in Download.all_in(self._folder):
+            with suppress(FileNotFoundError):
+                record = download.present() or Record("", Version(0, 0, 0))
+                found.append((download, record, os.stat(download.stem + RECORD).st_mtime))
+        return found
+
+
+@cache
+def early_downloads(download_to: str, trigger: str, url: str) -> EarlyDownloads:
+    """Return the one object for a source, which outlasts a reload."""
+    return EarlyDownloads(download_to, trigger, url)
