@@ -24,7 +24,7 @@ async def pass_on_early_downloads(route: Route, store: Store, committed: Sequenc
     """Drop what the trigger has downloaded of files that get no run, and give the others to their runs.
 
     A file that is still in its place on the server stays with the trigger until its run begins, since until then its
-    sender may still replace or remove it.
+    sender may still replace or remove it. So do the files of a folder, which its run has to find as it was.
     """
     early = route.early_downloads
     if not early:
@@ -40,7 +40,7 @@ async def pass_on_early_downloads(route: Route, store: Store, committed: Sequenc
                     continue
                 if not has_run and row.firing is None:
                     await early.drop(each.path, row.version)
-                elif has_run and (each.path in only_copies or route.trigger.working_folder):
+                elif has_run and not decision.folder and (each.path in only_copies or route.trigger.working_folder):
                     first_run = await store.downloads.first_run_with(route.key, each.path)
                     target = kept.KeptDownloads(early.download_to, first_run or "").download_of(each.path)
                     await early.hand_over(each.path, row.version, target)
