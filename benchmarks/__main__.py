@@ -37,6 +37,7 @@ from benchmarks import (
     scale,
     sets,
     slow_mount,
+    transfers,
     webhooks,
 )
 from benchmarks.workspace import Workspace
@@ -63,6 +64,8 @@ BENCHMARKS = {
     "kubernetes": kubernetes.run,
     "webhooks": webhooks.run,
     "remote": remote.run,
+    "transfers": transfers.run,
+    "bad-links": transfers.run_bad_links,
     "replicas": replicas.run,
     "scale": scale.run,
 }

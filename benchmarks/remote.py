@@ -59,8 +59,13 @@ def _sftp(home: Path, paths: list[str]) -> tuple[Any, str, dict[str, str]]:
     for path in paths:
         (server.root / path).touch()
     server.start()
-    options = {"host": "127.0.0.1", "port": server.port, "user": getpass.getuser(), "key_file": server.key_file}
-    return server, f":sftp:{server.root}", _variables("sftp", options | {"disable_hashcheck": "true"})
+    return server, f":sftp:{server.root}", rclone_login(server, server.port)
+
+
+def rclone_login(server: remotes.Sshd, port: int) -> dict[str, str]:
+    """Return the variables with which rclone logs in to this server."""
+    options = {"host": "127.0.0.1", "port": port, "user": getpass.getuser(), "key_file": server.key_file}
+    return _variables("sftp", options | {"disable_hashcheck": "true"})
 
 
 def _s3(home: Path, paths: list[str]) -> tuple[Any, str, dict[str, str]]:

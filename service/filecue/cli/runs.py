@@ -28,7 +28,7 @@ _FILTERS = [
 _HANDLING = {
     "retry": ("retried", "Try failed runs again, where on_failure has put their files; or release held ones."),
     "cancel": ("cancelled", "End open runs. Their files stay where they are."),
-    "dismiss": ("dismissed", "Take note of failed or missed runs, which may then be pruned."),
+    "dismiss": ("dismissed", "Take note of failed, missed or cancelled runs, which frees their downloads."),
 }
 
 

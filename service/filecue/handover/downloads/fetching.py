@@ -41,6 +41,7 @@ class Fetcher:
         # The downloads that are known to be intact, since they have just been made or verified.
         self._verified: set[str] = set()
         self._size_at_start: int | None = None
+        self._has_lost_progress = False
 
     @property
     def size(self) -> int:
@@ -48,7 +49,8 @@ class Fetcher:
 
     @property
     def has_advanced(self) -> bool:
-        return self._size_at_start is not None and self.size > self._size_at_start
+        """Whether it is nearer to its end than before, and so would get there in the end."""
+        return not self._has_lost_progress and self._size_at_start is not None and self.size > self._size_at_start
 
     def describe(self) -> str:
         """Say what it downloads, and how far that is."""
@@ -101,8 +103,7 @@ class Fetcher:
         if await in_thread(partial(part.download.is_intact, part.record)):
             self._verified.add(part.path)
             return part
-        # The original may be gone by now, so this stays for as long as the other downloads.
-        await in_thread(partial(os.rename, part.download.data, f"{part.download.stem}.altered"))
+        await in_thread(partial(os.rename, part.download.data, part.download.altered))
         reason = "its download is no longer what the server had sent, so it is downloaded again"
         log = logs.logger(trigger=self._route.name)
         log.info("download_altered", path=self._route.locate(part.path), reason=reason)
@@ -148,6 +149,8 @@ class Fetcher:
                 # So the next look at the run's files sees the folder as it is on the server.
                 await in_thread(self._kept.download_of(part.file.subject).remove)
             raise
+        finally:
+            self._has_lost_progress |= target.has_started_over
         self._verified.add(part.path)
 
 

@@ -51,6 +51,8 @@ class Download:
         self.stem = stem
         self.folder = os.path.dirname(stem)
         self.data = stem + DATA
+        # Bytes that a job has changed wait here until they have been downloaded again, as the original may be gone.
+        self.altered = stem + ".altered"
 
     @classmethod
     def named(cls, folder: str, key: str) -> "Download":
@@ -117,6 +119,8 @@ class Download:
         if record.sha256:
             for path in (self.stem + RECORD, self.folder, os.path.dirname(self.folder)):
                 _sync(path)
+            with suppress(FileNotFoundError):
+                os.unlink(self.altered)
 
     def blocks(self, size: int) -> Iterator[bytes]:
         """Yield its first bytes."""

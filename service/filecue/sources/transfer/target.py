@@ -42,6 +42,7 @@ class DownloadTarget:
         self._reservation = reservation
         self._meter = meter
         self._size = 0
+        self.has_started_over = False
         self._secured_at = time.monotonic()
         # A call on a thread goes on when its task is cancelled. These keep it from overtaking or following the last.
         self._lock = threading.Lock()
@@ -56,6 +57,7 @@ class DownloadTarget:
     async def start_over(self) -> None:
         await self._in_turn(partial(self._download.begin, self._empty))
         self.record = self._empty
+        self.has_started_over = True
         self._reservation.give_back(self._size)
         self._set_size(0)
 
