@@ -1,4 +1,12 @@
+import os
+
 import pytest
+
+# No test may find this machine's AWS keys, or ask a cloud's metadata address for a role.
+for variable in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[variable]
+os.environ |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"], os.devnull)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 pytest.register_assert_rewrite("tests.support")
 

@@ -113,7 +113,7 @@ class Stage:
     def __init__(self, filecue):
         self.filecue, self.home = filecue, filecue.home
         self.program("filecue", f'exec {shlex.quote(sys.executable)} -m filecue "$@"')
-        filecue.env = {key: value for key, value in filecue.env.items() if not re.match("(?i)aws_|.*_proxy$", key)}
+        filecue.env = {key: value for key, value in filecue.env.items() if not key.lower().endswith("_proxy")}
         filecue.env |= {"PATH": f"{self.home}/bin:{os.environ['PATH']}", "FILECUE_LISTEN": "127.0.0.1:0"}
 
     def program(self, name, script=None):

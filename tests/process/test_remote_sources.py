@@ -4,15 +4,13 @@ import hashlib
 import json
 import os
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 import asyncssh
 import pytest
 
 from tests.support.mock_sftp import PASSWORD, mock_sftp
+from tests.support.odd_s3 import OddS3, error
 from tests.support.remotes import fill, make_key
 from tests.support.service import Filecue, wait_for
 
@@ -43,56 +41,10 @@ class Tricky(asyncssh.SFTPServer):
         return data
 
 
-class Bucket(BaseHTTPRequestHandler):
-    """Lists `server.pages`, in which None is a page that fails. The top of the bucket shows `server.top`."""
-
-    def do_GET(self):
-        query, pages = parse_qs(urlsplit(self.path).query), self.server.pages
-        if "list-type" not in query:
-            return self.do_HEAD(b"x")
-        number = int(query.get("continuation-token", ["0"])[0])
-        about = "<Size>1</Size><LastModified>2020-01-01T00:00:00.000Z</LastModified><ETag>tag</ETag>"
-        if "prefix" not in query:
-            entry = f"<Contents><Key>{{1}}</Key>{about}</Contents>"
-            if "delimiter" in query:
-                entry = "<CommonPrefixes><Prefix>{0}/</Prefix></CommonPrefixes>"
-            text = "".join(entry.format(key.partition("/")[0], key) for key in self.server.top)
-            return self._reply(200, f"<ListBucketResult>{text}</ListBucketResult>".encode())
-        if query["prefix"] != ["in/"]:
-            return self._reply(200, b"<ListBucketResult></ListBucketResult>")
-        if number >= len(pages) or pages[number] is None:
-            return self._reply(500, b"<Error><Code>InternalError</Code></Error>")
-        text = "".join(f"<Contents><Key>in/{name}</Key>{about}</Contents>" for name in pages[number])
-        text += f"<NextContinuationToken>{number + 1}</NextContinuationToken>" * (number + 1 < len(pages))
-        return self._reply(200, f"<ListBucketResult>{text}</ListBucketResult>".encode())
-
-    def do_HEAD(self, body=b""):
-        is_there = any(self.path.removeprefix("/b/in/") in (page or ()) for page in self.server.pages)
-        self._reply(200 if is_there else 404, body, length=1)
-
-    def _reply(self, status, body, length=None):
-        self.send_response(status)
-        self.send_header("Content-Length", str(length or len(body)))
-        self.send_header("Last-Modified", "Wed, 01 Jan 2020 00:00:00 GMT")
-        self.send_header("ETag", '"tag"')
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def bucket():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Bucket) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        server.keys = {
-            "path": "s3://b/in",
-            "s3": {"endpoint": endpoint, "access_key_id": "mock-id", "secret_access_key": "mock-secret"},
-        }
+    with OddS3("small_pages") as server:
         yield server
-        server.shutdown()
 
 
 def configure(filecue, triggers, job=None, **common):
@@ -280,57 +232,30 @@ def test_name_from_a_server_never_leaves_download_to(ran):
     assert list((ran.home / "copies").iterdir()) == []
 
 
-def skipped(filecue):
-    return sorted(key for line in filecue.log("keys_skipped") for key in line["keys"])
-
-
-@pytest.mark.parametrize("recursive", [False, True])
-def test_keys_that_cannot_be_fetched_are_named_once_and_hold_up_no_other(filecue, bucket, recursive):
-    bucket.pages = [["a"], ["../../escaped", "b", "/doubled", "x/./y"], ["c"]]
-    configure(filecue, {"t": bucket.keys}, recursive=recursive, download_to="copies", events=ALL_EVENTS, poll="50ms")
-    filecue.start().wait_attempts(3, "end")
-    bucket.pages = [["/doubled", "a"], None, ["b", "c"]]
-    wait_for(lambda: "InternalError" in trouble(filecue, "t"))
-    bucket.pages = [["a", "b", "c"]]
-    filecue.wait_passes(2)
-    filecue.wait_idle()
-    assert seen(filecue, "t") == [(name, "created", "x") for name in "abc"]
-    assert skipped(filecue) == ["in/../../escaped", "in//doubled", "in/x/./y"]
-    assert list(filecue.home.rglob("escaped")) == []
-
-
-@pytest.mark.parametrize("recursive", [False, True])
-def test_key_that_starts_with_a_slash_is_not_taken_for_another(filecue, bucket, recursive):
-    bucket.pages, bucket.top = [["a"]], ["/report", "in/a"]
-    configure(filecue, {"t": bucket.keys | {"path": "s3://b"}}, recursive=recursive).once()
-    assert (names(filecue, "t"), skipped(filecue)) == ((["in/a"], ["/report"]) if recursive else ([], ["/"]))
-
-
-def test_real_store_is_listed_past_keys_with_control_characters(filecue, minio):
+def test_keys_with_control_characters_run_and_are_moved_in_a_real_store(filecue, minio):
     minio.put_many([f"odd +é/{number:04}" for number in range(1001)])
-    fill(minio, "odd +é", {"0\tb": "1", "a +%41.csv": "2", "sub/\x01": "3", "sub/END": "", "sub/c.csv": "4"})
-    common = on(minio, "odd +é") | {"patterns": "*.csv"}
-    triggers = {"flat": {}, "deep": {"recursive": True}, "units": {"unit": "folder", "patterns": "END"}}
-    configure(filecue, triggers, **common, download_to="copies").once()
-    assert seen(filecue, "flat") == [("a +%41.csv", "created", "2")]
-    assert names(filecue, "deep") == ["a +%41.csv", "sub/c.csv"]
-    assert set(skipped(filecue)) == {"odd +é/0\\tb", "odd +é/sub/\\x01"}
-    # A folder is never handed over in part.
-    assert names(filecue, "units") == []
-    assert "control character" in filecue.log("file_waiting")[0]["reason"]
+    fill(minio, "odd +é", {"0\t\rb.csv": "1", "a +%41.csv": "2", "sub/\x01.csv": "3"})
+    keys = on(minio, "odd +é") | {"patterns": "*.csv", "recursive": True, "on_success": {"move": "/odd-done"}}
+    assert configure(filecue, {"t": keys}, download_to="copies").once() == 0
+    safe = {"0+x09++x0d+b.csv": "1", "a +%41.csv": "2", "sub/+x01+.csv": "3"}
+    assert seen(filecue, "t") == [(name, "created", text) for name, text in safe.items()]
+    assert minio.headers("odd-done/sub/\x01.csv")["content-length"] == "1"
+    assert minio.headers("odd +é/sub/\x01.csv")["etag"] is None
 
 
 def test_listing_that_fails_halfway_deletes_nothing(filecue, bucket):
-    bucket.pages = [["a"], ["b"], ["c"]]
+    fill(bucket, "in", dict.fromkeys("abcd", "x"))
     triggers = {"flat": {}, "deep": {"recursive": True}}
-    configure(filecue, triggers, **bucket.keys, events=ALL_EVENTS, poll="50ms").start().wait_attempts(6, "end")
+    configure(filecue, triggers, **on(bucket, "in"), events=ALL_EVENTS, poll="50ms").start().wait_attempts(8, "end")
     filecue.wait_idle()
-    bucket.pages = [["a"], None, ["c"]]
+    bucket.before = lambda request: "continuation-token" in request.query and error(500, "InternalError")
     wait_for(lambda: all("InternalError" in trouble(filecue, name) for name in triggers))
-    bucket.pages = [["a"], ["b"], ["d"]]
-    filecue.wait_attempts(10)
+    bucket.put("in/e", "x")
+    bucket.remove("in/c")
+    bucket.before = lambda _: None
+    filecue.wait_attempts(12)
     filecue.wait_idle()
-    expected = sorted([("c", "deleted", None), *((name, "created", None) for name in "abcd")])
+    expected = sorted([("c", "deleted", None), *((name, "created", None) for name in "abcde")])
     assert seen(filecue, "flat") == seen(filecue, "deep") == expected
 
 

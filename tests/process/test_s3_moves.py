@@ -1,108 +1,24 @@
-"""Disposal in a store with conditional requests, whose copies get new ETags as with SSE-KMS. A mock stands for it."""
+"""Disposal in a store with conditional requests, whose copies get new ETags as with SSE-KMS."""
 
 import subprocess
 import sys
-import threading
-import time
 from contextlib import contextmanager
-from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
-from urllib.parse import parse_qs, unquote, urlsplit
-from uuid import uuid4
 
 import pytest
 
 from tests.support.needs import need, need_program
+from tests.support.odd_s3 import HANG_UP, Answer, OddS3, error
 from tests.support.receivers import Certificate
 from tests.support.service import Filecue, free_port, shell, wait_for
 
 
-class Stored(NamedTuple):
-    content: bytes
-    tag: str
-    time: int
-    metadata: dict
-
-
-def stored(content, age=0, metadata=()):
-    return Stored(content, uuid4().hex, int(time.time()) - age, dict(metadata))
-
-
-class Encrypting(BaseHTTPRequestHandler):
-    """Serves `server.objects` in any bucket.
-
-    `server.before(method, key)` may drop a request, give its status, or give the body of a 200 that has no effect.
-    """
-
-    def serve(self):
-        objects, address = self.server.objects, urlsplit(self.path)
-        key, query = unquote(address.path)[1:].partition("/")[2], parse_qs(address.query)
-        if verdict := self.server.before(self.command, key):
-            if isinstance(verdict, Stored):
-                return self._reply(200, verdict)
-            return None if verdict is True else self._reply(verdict, stored(b""))
-        if "list-type" in query:
-            entries = (
-                f"<Contents><Key>{name}</Key><Size>{len(content)}</Size><ETag>{tag}</ETag>"
-                f"<LastModified>{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime(when))}</LastModified></Contents>"
-                for name, (content, tag, when, _) in objects.copy().items()
-                if name.startswith(query["prefix"][0])
-            )
-            return self._reply(200, stored(f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()))
-        if not self.server.has_conditions and (self.headers["If-Match"] or self.headers["If-None-Match"]):
-            return self._reply(501, stored(b""))
-        if self.command == "PUT":
-            if self.headers["If-None-Match"] == "*" and key in objects:
-                return self._reply(412, stored(b""))
-            original = objects[unquote(self.headers["x-amz-copy-source"]).partition("/")[2]]
-            given = [each for each in self.headers.items() if each[0].startswith("x-amz-meta-")]
-            if sum(len(name + value) for name, value in given) > 2048:
-                return self._reply(400, stored(b"<Code>MetadataTooLarge</Code>"))
-            replaces = self.headers["x-amz-metadata-directive"] == "REPLACE"
-            objects[key] = stored(original.content, metadata=given if replaces else original.metadata)
-        elif self.command == "DELETE":
-            if (tag := self.headers["If-Match"]) and tag != f'"{objects[key].tag}"':
-                return self._reply(412, stored(b""))
-            objects.pop(key, None)
-        else:
-            return self._reply(200 if key in objects else 404, objects.get(key, stored(b"")))
-        return self._reply(200, stored(b""))
-
-    do_GET = do_HEAD = do_PUT = do_DELETE = serve  # noqa: N815
-
-    def _reply(self, status, found):
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(found.content)))
-        self.send_header("Last-Modified", formatdate(found.time, usegmt=True))
-        self.send_header("ETag", f'"{found.tag}"')
-        for header in found.metadata.items():
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else found.content)
-
-    def log_message(self, *_):
-        pass
-
-
 @contextmanager
 def serving(filecue, host="127.0.0.1", certificate=None, **more_keys):
-    with ThreadingHTTPServer((host, 0), Encrypting) as server:
-        if certificate:
-            server.socket = certificate.context().wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        server.objects, server.before = {"in/a": stored(b"ours", age=60)}, lambda *_: False
-        server.has_conditions = True
-        server.keys = keys = {
-            "endpoint": f"{'https' if certificate else 'http'}://{host}:{server.server_port}",
-            "access_key_id": "id",
-            "secret_access_key": "key",
-        } | more_keys
-        filecue.configure(shell("true"), path="s3://b/in", s3=keys, settle=0, on_success={"move": "/done"})
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with OddS3("encrypts", host=host, certificate=certificate) as server:
+        server.put("in/a", "ours", age=60)
+        server.keys["s3"] |= more_keys
+        filecue.configure(shell("true"), path="s3://b/in", **server.keys, settle=0, on_success={"move": "/done"})
+        yield server
 
 
 @pytest.fixture
@@ -112,16 +28,29 @@ def store(filecue):
 
 
 def kill_before(filecue, store, method, start):
-    def before(*request):
-        if request[0] != method or not request[1].startswith(start):
-            return False
+    def kill(request):
+        if request.method != method or not request.key.startswith(start):
+            return None
         filecue.process.kill()
-        return True
+        return HANG_UP
 
-    store.before = before
+    store.before = kill
     filecue.spawn()
     wait_for(lambda: filecue.process.poll() is not None)
-    store.before = lambda *_: False
+    store.before = lambda _: None
+
+
+def upload_before(store, method, key, content, answer=None):
+    """Put an object at this key just before the first such request, which then gets the `answer` if there is one."""
+
+    def upload(request):
+        if (request.method, request.key) != (method, key):
+            return None
+        store.before = lambda _: None
+        store.put(key, content)
+        return answer
+
+    store.before = upload
 
 
 def held(store):
@@ -135,29 +64,34 @@ def test_copy_that_was_published_before_a_crash_is_not_made_again(filecue, store
 
 
 @pytest.mark.parametrize("target", ["in/.filecue-", "done/"])
-@pytest.mark.parametrize("answer", [b"", b"<Error><Code>AccessDenied</Code></Error>"], ids=["empty", "error"])
-def test_copy_that_fails_inside_a_200_costs_no_original(filecue, store, target, answer):
-    store.before = lambda method, key: method == "PUT" and key.startswith(target) and stored(answer)
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [(b"", "has not made the copy"), (error(200, "AccessDenied").body, "AccessDenied")],
+    ids=["empty", "error"],
+)
+def test_copy_that_fails_inside_a_200_costs_no_original(filecue, store, target, body, reason):
+    store.before = lambda request: request.method == "PUT" and request.key.startswith(target) and Answer(200, body)
     (failure, *_) = filecue.start().wait_log("disposal_failed")
-    assert "has not made the copy" in failure["reason"]
+    assert reason in failure["reason"]
     assert (held(store), filecue.log("file_moved")) == ([("in", b"ours")], [])
 
-    store.before = lambda *_: False
+    store.before = lambda _: None
     filecue.wait_log("file_moved")
     assert held(store) == [("done", b"ours")]
 
 
-def test_short_copy_from_before_a_crash_costs_no_original(filecue, store):
+@pytest.mark.parametrize("content", ["ou", "junk"], ids=["short", "right size"])
+def test_bad_copy_from_before_a_crash_costs_no_original(filecue, store, content):
     kill_before(filecue, store, "DELETE", "in/a")
     (private,) = store.objects.keys() - {"in/a"}
-    store.objects[private] = stored(b"ou")
+    store.put(private, content)
     filecue.start().wait_log("file_moved")
     assert held(store) == [("done", b"ours")]
 
 
 def test_object_of_the_same_size_that_came_meanwhile_is_not_taken_for_the_copy(filecue, store):
     kill_before(filecue, store, "PUT", "done/")
-    store.objects["done/a"] = stored(b"else")
+    store.put("done/a", "else")
     assert filecue.once() == 0
     assert held(store) == [("done", b"else"), ("done", b"ours")]
 
@@ -165,7 +99,8 @@ def test_object_of_the_same_size_that_came_meanwhile_is_not_taken_for_the_copy(f
 def test_newer_version_that_was_copied_before_a_crash_arrives_once(filecue, store):
     kill_before(filecue, store, "DELETE", "in/a")
     (private,) = store.objects.keys() - {"in/a"}
-    store.objects |= {"in/a": stored(b"next", age=30), private: stored(b"next")}
+    store.put("in/a", "next", age=30)
+    store.put(private, "next")
     filecue.start().wait_log("run_succeeded", 2)
     filecue.wait_runs("t", "succeeded", "succeeded")
     assert held(store) == [("done", b"next")]
@@ -173,16 +108,14 @@ def test_newer_version_that_was_copied_before_a_crash_arrives_once(filecue, stor
 
 @pytest.mark.parametrize(("disposal", "left"), [("delete", []), ({"move": "/done"}, [("done", b"newer")])])
 def test_upload_just_before_the_deletion_gets_its_run(filecue, store, disposal, left):
-    uploads = [{"in/a": stored(b"newer")}]
-    store.before = lambda *request: request == ("DELETE", "in/a") and uploads and store.objects.update(uploads.pop())
-    filecue.configure(shell("true"), path="s3://b/in", s3=store.keys, poll="50ms", on_success=disposal).start()
+    upload_before(store, "DELETE", "in/a", "newer")
+    filecue.configure(shell("true"), path="s3://b/in", **store.keys, poll="50ms", on_success=disposal).start()
     filecue.wait_log("run_succeeded", 2)
     wait_for(lambda: held(store) == left)
 
 
 def test_object_that_is_put_at_the_destination_during_the_move_stays(filecue, store):
-    uploads = [{"done/a": stored(b"else")}]
-    store.before = lambda *request: request == ("PUT", "done/a") and uploads and store.objects.update(uploads.pop())
+    upload_before(store, "PUT", "done/a", "else")
     filecue.start().wait_log("file_moved")
     assert store.objects["done/a"].content == b"else"
     assert held(store) == [("done", b"else"), ("done", b"ours")]
@@ -190,7 +123,7 @@ def test_object_that_is_put_at_the_destination_during_the_move_stays(filecue, st
 
 def stages(store, **consumer):
     """`in` is moved to `next`, where another trigger takes it."""
-    common = {"s3": store.keys, "job": "j", "poll": "50ms"}
+    common = store.keys | {"job": "j", "poll": "50ms"}
     return {
         "first": common | {"path": "s3://b/in", "on_success": {"move": "/next"}},
         "second": common | {"path": "s3://b/next", "on_success": {"move": "/done"}} | consumer,
@@ -212,7 +145,7 @@ def test_copy_is_not_taken_by_the_next_stage_before_a_crashed_move_has_ended(fil
     # With a state of its own, the next stage gets there first.
     (filecue.home / "other").mkdir()
     other, looks = Filecue(filecue.home / "other"), []
-    store.before = lambda method, key: key.startswith("in/.filecue-") and looks.append(method)
+    store.before = lambda request: request.key.startswith("in/.filecue-") and looks.append(request)
     try:
         other.configure(shell("true"), top={"triggers": {"second": triggers["second"]}}).start()
         wait_for(lambda: looks or other.log("file_moved"))
@@ -233,7 +166,8 @@ def test_copy_is_not_taken_by_the_next_stage_before_a_crashed_move_has_ended(fil
 def test_signal_at_the_destination_of_a_crashed_move_is_told_from_its_copy(filecue, store, method, key, signals):
     filecue.configure(shell("true"), top={"triggers": stages(store, **CONTROL)})
     kill_before(filecue, store, method, key)
-    store.objects.setdefault("next/a", stored(b"ours"))
+    if "next/a" not in store.objects:
+        store.put("next/a", "ours")
     filecue.start()
     wait_for(lambda: all(folder == "done" for folder, _ in held(store)))
     filecue.wait_idle()
@@ -242,12 +176,12 @@ def test_signal_at_the_destination_of_a_crashed_move_is_told_from_its_copy(filec
 
 @pytest.mark.parametrize("note", ["x" * 2000, "é"], ids=["no room", "not ASCII"])
 def test_copy_that_could_not_be_marked_is_not_made_again(filecue, store, note):
-    store.objects["in/a"].metadata["x-amz-meta-note"] = note
+    store.objects["in/a"].headers["x-amz-meta-note"] = note
     filecue.configure(shell("true"), top={"triggers": stages(store, patterns="nothing")})
     kill_before(filecue, store, "DELETE", "in/.filecue-")
     assert filecue.once() == 0
     assert held(store) == [("next", b"ours")]
-    assert store.objects["next/a"].metadata == {"x-amz-meta-note": note}
+    assert store.objects["next/a"].headers == {"x-amz-meta-note": note}
 
 
 def test_mark_that_was_copied_along_to_another_bucket_holds_nothing_up(filecue, store):
@@ -260,22 +194,14 @@ def test_mark_that_was_copied_along_to_another_bucket_holds_nothing_up(filecue, 
 
 
 def test_deletion_that_is_put_off_keeps_its_condition(filecue, store):
-    uploads = [{"in/a": stored(b"newer")}]
-
-    def before(*request):
-        if request == ("DELETE", "in/a") and uploads:
-            store.objects.update(uploads.pop())
-            return 429
-        return False
-
-    store.before = before
-    filecue.configure(shell("true"), path="s3://b/in", s3=store.keys, poll="50ms", on_success="delete").start()
+    upload_before(store, "DELETE", "in/a", "newer", error(429, "TooManyRequests"))
+    filecue.configure(shell("true"), path="s3://b/in", **store.keys, poll="50ms", on_success="delete").start()
     wait_for(lambda: not store.objects)
     filecue.wait_log("run_succeeded", 2, timeout=5)
 
 
 def test_store_that_refuses_conditional_requests_gets_plain_ones(filecue, store):
-    store.has_conditions = False
+    store.oddities.add("refuses_conditions")
     assert filecue.once() == 0
     assert held(store) == [("done", b"ours")]
 
@@ -308,7 +234,7 @@ def test_deletion_goes_the_same_way_as_the_listing(filecue, is_direct):
     closed = f"http://127.0.0.2:{free_port()}"
     with serving(filecue, "127.0.0.2", **({} if is_direct else {"endpoint": closed})) as store:
         # The mock answers as a proxy would.
-        through = {"ALL_PROXY": f"http://127.0.0.2:{store.server_port}"}
+        through = {"ALL_PROXY": f"http://127.0.0.2:{store.port}"}
         filecue.env |= {"HTTP_PROXY": closed, "NO_PROXY": "localhost, 127.0.0.0/8"} if is_direct else through
         filecue.start()
         wait_for(lambda: filecue.log("file_moved") or filecue.log("disposal_failed"))

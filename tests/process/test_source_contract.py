@@ -498,13 +498,13 @@ async def test_object_with_headers_that_are_not_ascii_is_read_and_moved(minio, r
 async def test_copy_in_parts_overwrites_nothing_and_leaves_no_upload_open(minio, request, monkeypatch):
     monkeypatch.setattr(copying, "_LARGEST_WHOLE", 0)
     async with move_of(minio, request) as move:
-        destination, complete = (await move.step()).destination, copying.Copier._complete
+        destination, copy_parts = (await move.step()).destination, copying.Copier._copy_parts
 
         def overtaken(*arguments, **options):
             move.put("done/a", "not")
-            return complete(*arguments, **options)
+            return copy_parts(*arguments, **options)
 
-        monkeypatch.setattr(copying.Copier, "_complete", overtaken)
+        monkeypatch.setattr(copying.Copier, "_copy_parts", overtaken)
         assert (await move.step(taken=True, destination=destination)).reason.endswith("done/a is taken")
         assert move.left() == {".filecue-1": "old", "done/a": "not"}
         assert minio.open_uploads(f"{move.folder}/done/a") == 0

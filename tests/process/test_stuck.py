@@ -202,10 +202,11 @@ def test_a_flood_is_told_as_a_digest(filecue, stuck):
 
 
 def test_a_key_that_cannot_be_fetched_is_told(filecue, stuck, bucket):  # noqa: F811
-    bucket.pages = [["x/./y"]]
-    stuck.configure({"s3": OK}, s3=bucket.keys | {"recursive": True}).start()
+    bucket.oddities.add("tidies_paths")
+    bucket.put("in/./y", "1")
+    stuck.configure({"s3": OK}, s3=bucket.keys | {"path": bucket.url("in")}).start()
     (line,) = filecue.wait_log("stuck")
-    assert (line["path"], line["cause"]) == ("s3://b/in/x/./y", "unreadable")
+    assert (line["path"], line["cause"]) == (bucket.url("in/+x2e++x2f+y"), "unreadable")
 
 
 def test_replicas_tell_once_also_when_one_takes_over(fleet, receiver):

@@ -23,6 +23,8 @@ from uuid import uuid4
 from xml.etree.ElementTree import fromstring
 from xml.sax.saxutils import escape
 
+import pytest
+
 from tests.support.remotes import as_bytes
 
 ODDITIES = {
@@ -39,6 +41,7 @@ ODDITIES = {
     "encrypts": "an ETag says nothing of the content, and a copy gets a new one, as with SSE-KMS",
     "refuses_conditions": "a write with If-Match or If-None-Match gets 501",
     "ignores_conditions": "a write with If-Match or If-None-Match is made in any case",
+    "fails_conditions": "a write with any condition gets 412, even if it holds",
     "no_copy": "a copy gets 501",
     "small_pages": "a listing has three entries a page",
     "empty_pages": "every other page of a listing is empty, and says that more follows",
@@ -47,6 +50,7 @@ ODDITIES = {
     "stuck_token": "a listing of version 2 gives its first page and the same token for ever",
     "unsorted": "a page is in reverse order, and has its first entry twice",
     "ignores_encoding": "listings are never URL-encoded",
+    "encodes_silently": "a listing that is URL-encoded doesn't say so",
     "lagging_listings": "a deleted object is listed for another second",
     "slow_down": "every seventh request gets 503 SlowDown",
     "skewed_clock": "its clock is an hour ahead, and it refuses requests that are dated otherwise",
@@ -203,7 +207,7 @@ class OddS3:
         if "slow_down" in odd and next(self._numbers) % 7 == 0:
             return error(503, "SlowDown")
         if "skewed_clock" in odd:
-            dated = datetime.fromisoformat(headers.get("x-amz-date") or request.query["X-Amz-Date"])
+            dated = datetime.fromisoformat(headers["x-amz-date"])
             if abs(dated.timestamp() - self.now()) > 900:
                 return error(403, "RequestTimeTooSkewed")
         if "requester_pays" in odd and headers.get("x-amz-request-payer") != "requester":
@@ -211,7 +215,9 @@ class OddS3:
         if "virtual_hosted" in odd and not headers["host"].startswith(f"{self.bucket}."):
             return error(403, "SecondLevelDomainForbidden")
         if "refuses_conditions" in odd and headers.keys() & {"if-match", "if-none-match"}:
-            return None if request.method in ("GET", "HEAD") else error(501, "NotImplemented")
+            return error(501, "NotImplemented")
+        if "fails_conditions" in odd and headers.keys() & {"if-match", "if-none-match", "x-amz-copy-source-if-match"}:
+            return error(412, "PreconditionFailed")
         return None
 
     def _list(self, request):
@@ -238,7 +244,8 @@ class OddS3:
         if "unsorted" in odd:
             page = page[::-1] + page[:1]
         more += f"<IsTruncated>{str(is_truncated).lower()}</IsTruncated>"
-        more += "<EncodingType>url</EncodingType>" if is_encoded else ""
+        if is_encoded and "encodes_silently" not in odd:
+            more += "<EncodingType>url</EncodingType>"
         return _xml("ListBucketResult", more + "".join(self._entry(encode(key), stored) for key, stored in page))
 
     def _entries(self, prefix, delimiter, after):
@@ -276,6 +283,8 @@ class OddS3:
             headers["last-modified"] = formatdate(int(modified), usegmt=True)
         if "no_etag_in_head" not in odd:
             headers["etag"] = f'W/"{stored.tag}"' if "weak_etags" in odd else f'"{stored.tag}"'
+        if "encrypts" in odd:
+            headers["x-amz-server-side-encryption"] = "aws:kms"
         if "no_length" in odd:
             headers["transfer-encoding"] = "chunked"
         is_zipped = headers.get("content-encoding") == "gzip"
@@ -286,10 +295,6 @@ class OddS3:
         return Answer(200, content, headers)
 
     def _get(self, request):
-        if "uploadId" in request.query:
-            parts = sorted(self.uploads[request.query["uploadId"]][0])
-            listed = (f"<Part><PartNumber>{each}</PartNumber><ETag>part{each}</ETag></Part>" for each in parts)
-            return _xml("ListPartsResult", "".join(listed))
         answer = self._head(request)
         if answer.status == 200 and _is_archived(self.objects[request.key]):
             return error(403, "InvalidObjectState")
@@ -340,7 +345,7 @@ class OddS3:
     def _post(self, request):
         if "uploads" in request.query:
             upload = uuid4().hex
-            self.uploads[upload] = ({}, _kept(request.headers | request.query))
+            self.uploads[upload] = ({}, _kept(request.headers))
             return _xml("InitiateMultipartUploadResult", f"<UploadId>{upload}</UploadId>")
         parts, kept = self.uploads[request.query["uploadId"]]
         numbers = [int(each.text) for each in fromstring(request.body).iterfind(".//{*}PartNumber")]
@@ -462,5 +467,24 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def _variant(name, oddities, *marks):
+    return pytest.param(lambda _folder: OddS3(*oddities), id=f"s3-{name}", marks=marks)
+
+
+_COMBINED = {
+    "vague": ["weak_etags", "rounded_times", "no_length", "ignores_range", "encrypts", "small_pages", "empty_pages"],
+    "plain": ["no_etag_in_head", "times_apart", "refuses_conditions", "no_copy", "ignores_list_v2", "small_pages"],
+    "strict": ["skewed_clock", "hides_missing", "requester_pays", "slow_down", "fails_conditions", "unsorted"],
+}
+# These show only where a listing has several pages.
+_OF_PAGING = {"ignores_list_v2", "stuck_token"}
 # For the contract suite. Each is a `pytest.param` of a function that takes a folder and gives a server's context.
-VARIANTS = []
+VARIANTS = [
+    *(_variant(name, oddities) for name, oddities in _COMBINED.items()),
+    *(
+        _variant(name, [name, "small_pages"] if name in _OF_PAGING else [name], pytest.mark.each_oddity)
+        for name in ODDITIES
+        # A bucket's host name needs a proxy in the service's environment, so that has a test of its own.
+        if name != "virtual_hosted"
+    ),
+]

@@ -167,7 +167,7 @@ def needs_extra(module: str, extra: str) -> Any:
 def _local_or_remote(place: str) -> str:
     if url := places.url(place):
         places.check(url)
-        need_extra(*{"sftp": ("asyncssh", "sftp"), "s3": ("obstore", "s3")}[url.scheme])
+        need_extra(*{"sftp": ("asyncssh", "sftp"), "s3": ("botocore", "s3")}[url.scheme])
         return place
     return _refuse_url("give a local folder, sftp://… or s3://…")(place)
 

@@ -54,6 +54,8 @@ class Sight(NamedTuple):
     twins: tuple[Twin, ...] = ()
     # A writer could have it open without our knowing.
     blind: bool = False
+    # The version that another of its server's calls gives the same file, and which the state may hold.
+    also_known_as: Version | None = None
 
     @property
     def absent(self) -> bool:
@@ -92,7 +94,7 @@ class Fingerprint(NamedTuple):
             return False
         if self.sha256 and sight.sha256:
             return self.sha256 == sight.sha256
-        return self.version.looks_like(sight.version)
+        return self.version.looks_like(sight.version) or self.version == sight.also_known_as
 
 
 class Place(NamedTuple):

@@ -106,7 +106,7 @@ class RemoteSource:
     async def inspect(self, files: Sequence[tuple[str, Version | None, bool]]) -> list[Sight]:
         sights = await self._checked(await together(self._look(path, closely=True) for path, _, _ in files))
         for number, ((path, version, wants_hash), sight) in enumerate(zip(files, sights, strict=True)):
-            if wants_hash and version and sight == Sight(version):
+            if wants_hash and version and sight._replace(also_known_as=None) == Sight(version):
                 try:
                     sights[number] = sight._replace(sha256=await self._hash(path, version, "sha256"))
                 except Unreadable as error:

@@ -1,1 +1,1 @@
-"""S3, and stores that speak it, through obstore."""
+"""S3, and stores that speak it."""

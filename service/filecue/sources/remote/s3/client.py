@@ -1,261 +1,249 @@
-"""Requests to one bucket, and what their failures mean.
-
-The client has no conditional deletion, no copy in parts, and no listing of keys that it can't name. Nor can it read an
-object with a header that isn't ASCII. Those requests are sent from here. It still signs them, as only it knows the keys
-of a role.
-"""
+"""Signed requests to one bucket: their connections, time limits and retries, and whose trouble a failure is."""
 
 import asyncio
-import re
+import os
+import random
+import socket
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from datetime import timedelta
-from email.utils import parsedate_to_datetime
-from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
-from urllib.parse import quote, urlencode
-from zlib import crc32
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
+from itertools import count
+from typing import NamedTuple, TypeVar
 
 import aiohttp
-import obstore
-from obstore.exceptions import GenericError, NotFoundError, PermissionDeniedError, PreconditionError
-from obstore.store import S3Store
 from yarl import URL
 
 from filecue.config.s3 import S3 as Settings  # noqa: N811
-from filecue.rules.values import Version
 from filecue.sources.protocol import Unreachable
-from filecue.sources.remote.backend import UNUSABLE, Changed, Denied
-from filecue.sources.remote.s3.stores import CONNECT_SECONDS, READ_SECONDS, make_store
+from filecue.sources.remote.backend import Denied
+from filecue.sources.remote.s3.access import Access
+from filecue.sources.remote.s3.errors import NoAnswerError, RefusalError, RequestError, holds_error
+from filecue.sources.remote.s3.lessons import Lessons, Oddity
+from filecue.sources.remote.s3.signing import Credentials, Request, encode_path, encode_query, signed_headers
 from filecue.system.proxies import proxy_for
 from filecue.system.threads import in_thread
 
-SECOND = 10**9
-# The headers that an object keeps, besides its metadata.
-HEADERS = {"Cache-Control", "Content-Disposition", "Content-Encoding", "Content-Language", "Content-Type"}
-METADATA = "x-amz-meta-"
+T = TypeVar("T")
+
+_CONNECT_SECONDS = 10
+# For how long an answer may make no progress.
+_READ_SECONDS = 30
 _CALLS_AT_ONCE = 32
-_SIGNED_FOR = timedelta(minutes=15)
-_ODD_KEY = re.compile(r'Path "(.*?)"(?: contained|:)', re.DOTALL)
-_ADVICE = {
-    "NoSuchBucket": "check the bucket's name",
-    "InvalidAccessKeyId": "check s3.access_key_id",
-    "SignatureDoesNotMatch": "check s3.secret_access_key",
-    "AuthorizationHeaderMalformed": "check s3.region",
-}
-_CAUSES = {
-    "Connection refused": "connection refused",
-    "Connection reset": "connection reset",
-    "dns error": "its name is unknown",
-    "InvalidCertificate|invalid peer certificate|VERIFY_FAILED": "its certificate is not trusted; see s3.ca_file",
-    "InvalidContentType": "it doesn't speak TLS; is s3.endpoint meant to start with http://?",
-    "redirect without LOCATION": "the bucket is in another region; set s3.region",
-    "[Ii]nvalid list response": "its answer is no listing; check s3.endpoint",
-    "api/token": "there are no keys, and no role; set s3.access_key_id and s3.secret_access_key",
-    "timed out|TimedOut": "timed out",
-}
+_WRITES_AT_ONCE = 32
+_TRIES = 3
+_TRIES_IF_THROTTLED = 7
+_FIRST_RETRY_SECONDS = 0.1
+# No further try begins after this.
+_RETRY_SECONDS = 10
+# Stores allow 15 minutes.
+_MOST_SKEW_SECONDS = 300
+_BUFFER_BYTES = 128 * 1024
 
 
-class OddKeyError(Exception):
-    """The client has met a key that it can't name."""
+class Reply(NamedTuple):
+    status: int
+    # Their names are in lower case.
+    headers: Mapping[str, str]
+    body: bytes
 
 
-class RefusalError(Exception):
-    """Worded as the client's own errors are."""
-
-    def __init__(self, status: int, answer: bytes) -> None:
-        super().__init__(f"status code: {status}: {answer[:4096].decode(errors='replace')}")
-        self.status = status
-
-
-class Head(NamedTuple):
-    meta: Any
-    # Those of `HEADERS`, and the metadata without its prefix.
-    attributes: Mapping[str, str]
+class Download(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    # Returns what has arrived, and nothing at the end. Raises NoAnswerError.
+    next_block: Callable[[], Awaitable[bytes]]
 
 
-def _head_of(reply: aiohttp.ClientResponse) -> Head:
-    given = reply.headers
-    modified = parsedate_to_datetime(given["Last-Modified"])
-    meta = {"size": reply.content_length, "last_modified": modified, "e_tag": given.get("ETag")}
-    names = [name for name in map(str.lower, given) if name.startswith(METADATA)]
-    names += [name for name in HEADERS if name in given]
-    return Head(meta, {name.removeprefix(METADATA): given[name] for name in names})
-
-
-def version_of(meta: Any) -> Version:
-    """A listing has milliseconds and a HEAD hasn't. The ETag takes their place, and so counts wherever mtime does."""
-    tag = crc32((meta["e_tag"] or "").strip('"').encode()) % SECOND
-    return Version(meta["size"], int(meta["last_modified"].timestamp()) * SECOND + tag, 0)
-
-
-def _explain(error: Exception) -> str:
-    """Its text holds the request, and can hold the key's id."""
-    text = str(error)
-    if code := re.search(r"<Code>(\w+)</Code>", text):
-        return "; ".join(filter(None, [f"the store answered {code[1]}", _ADVICE.get(code[1])]))
-    if status := re.search(r"status code: (\d{3}[\w ]*)", text):
-        return f"the store answered {status[1].strip()}"
-    if bad := _ODD_KEY.search(text):
-        return f'the key "{bad[1]}" {UNUSABLE}'
-    cause = next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, text)), "no answer")
-    return f"can't reach the store: {cause}"
+def parse_date(text: str | None) -> int | None:
+    """Return the seconds since the epoch of a date in a header, or None if it is missing or malformed."""
+    with suppress(ValueError, OverflowError):
+        parts = parsedate_tz(text)
+        return mktime_tz(parts) if parts else None
+    return None
 
 
 class Client:
-    """Its requests, and those to its stores, belong inside a `call`."""
+    """Its requests raise Unreachable if the store can't be asked at all, and otherwise a RequestError."""
 
     def __init__(self, bucket: str, settings: Settings) -> None:
         self.bucket = bucket
-        self._make_store = partial(make_store, bucket, settings)
+        self.lessons = Lessons(bucket)
+        self._settings = settings
         self._ca_file = settings.ca_file
+        self._access: Access | None = None
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        # A copy can take long, and must leave room for listings and looks.
+        self._writes = asyncio.Semaphore(_WRITES_AT_ONCE)
         self._session: aiohttp.ClientSession | None = None
-        self._proxy: str | None = None
         self._opening = asyncio.Lock()
+        # By how many seconds the store's clock is ahead.
+        self._skew = 0.0
 
-    @cached_property
-    def store(self) -> S3Store:
-        return self._make_store()
+    def vet(self) -> Access:
+        """Read the settings and the files that they name, which blocks. Raises ValueError."""
+        if self._access is None:
+            if self._ca_file:
+                self._vet_ca_file()
+            self._access = Access(self.bucket, self._settings)
+        return self._access
 
-    @asynccontextmanager
-    async def call(self, *, of_root: bool = False, lists: bool = False) -> AsyncIterator[None]:
-        try:
-            self.store  # noqa: B018
-        except ValueError as error:
-            raise Unreachable(str(error)) from None
-        try:
-            async with self._calls:
-                yield
-        except Denied:
-            raise
-        # A panic of the client has no class that can be imported.
-        except Exception as error:
-            if lists and _ODD_KEY.search(str(error)):
-                raise OddKeyError from None
-            is_answer = isinstance(
-                error, FileNotFoundError | NotFoundError | PermissionDeniedError | PreconditionError | ValueError
-            )
-            raise (
-                Denied if (is_answer or re.search("status code: 40[034]", str(error))) and not of_root else Unreachable
-            )(_explain(error)) from None
-
-    async def head(self, key: str) -> Head | None:
-        """A call in itself."""
-        async with self.call():
-            with suppress(FileNotFoundError, NotFoundError):
-                if found := await self._head(key):
-                    return Head(found.meta, {k: v for k, v in found.attributes.items() if k != "Storage-Class"})
-                async with self._request("HEAD", key) as reply:
-                    return _head_of(reply)
-        return None
-
-    async def read(self, key: str, version: Version, offset: int) -> AsyncGenerator[bytes, None]:
-        """Yield the object's bytes from the offset on, as they arrive. Only the wait for the headers takes a slot."""
-        if offset and offset >= version.size:
-            if await self.version(key) != version:
-                raise Changed("it has changed")
-            return
-        async with AsyncExitStack() as stack:
-            async with self.call():
-                wanted = {"Range": f"bytes={offset}-"} if offset else {}
-                try:
-                    reply = await stack.enter_async_context(self._request("GET", key, headers=wanted))
-                except RefusalError as refusal:
-                    if refusal.status in (404, 416):
-                        raise Changed("it has changed") from None
-                    raise
-            position, meta = 0, _head_of(reply).meta
-            if part := re.fullmatch(r"bytes (\d+)-\d+/(\d+)", reply.headers.get("Content-Range", "")):
-                position, meta["size"] = int(part[1]), int(part[2])
-            # One GET is of one version throughout.
-            if version_of(meta) != version:
-                raise Changed("it has changed")
-            if position > offset:
-                raise Denied("the store sends another part of it than was asked for")
-            try:
-                async for block in reply.content.iter_any():
-                    unwanted = max(offset - position, 0)
-                    position += len(block)
-                    if unwanted < len(block):
-                        yield block[unwanted:]
-            except (aiohttp.ClientError, OSError) as error:
-                raise Unreachable(_explain(error)) from None
-            if position != version.size:
-                raise Unreachable(f"the download ended after {position:,} of {version.size:,} bytes")
-
-    async def version(self, key: str) -> Version | None:
-        found = await self.head(key)
-        return version_of(found.meta) if found else None
-
-    async def store_for(
-        self, key: str, query: Mapping[str, str] | None = None, headers: Mapping[str, str] | None = None
-    ) -> S3Store:
-        """One for a single request to this key. It has a connection of its own, and asks for a role's keys anew."""
-        address = (await obstore.sign_async(self.store, "GET", key, _SIGNED_FOR)).partition("?")[0]
-        url = f"{address}?{urlencode(query, quote_via=quote)}" if query else ""
-        return await in_thread(partial(self._make_store, url, headers))
+    async def access(self) -> Access:
+        return (await self._open())[0]
 
     async def send(
         self,
-        method: Literal["GET", "POST", "DELETE"],
-        key: str,
+        method: str,
+        key: str | None,
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
-        body: bytes | None = None,
-    ) -> bytes:
-        """The headers are not signed, so none may start with `x-amz-`. Raises RefusalError."""
-        async with self._request(method, key, query, headers, body) as reply:
-            return await reply.read()
+        body: bytes = b"",
+        *,
+        seconds: float | None = None,
+    ) -> Reply:
+        """Make a request about a key, or about the bucket, and read its answer.
+
+        With `seconds` it is a write that may take so long in all, even if the store sends nothing meanwhile.
+        """
+
+        async def attempt(credentials: Credentials) -> Reply:
+            async with self._writes if seconds else self._calls:
+                response = await self._request(credentials, method, key, query or {}, headers or {}, body, seconds)
+                reply = await _read(response)
+            if holds_error(reply.body):
+                raise RefusalError(*reply)
+            return reply
+
+        return await self._with_retries(attempt)
+
+    @asynccontextmanager
+    async def download(self, key: str, headers: Mapping[str, str]) -> AsyncIterator[Download]:
+        """Begin a GET. Only the wait for its headers counts among the calls that are under way."""
+
+        async def attempt(credentials: Credentials) -> aiohttp.ClientResponse:
+            async with self._calls:
+                return await self._request(credentials, "GET", key, {}, headers, b"", None)
+
+        async def next_block() -> bytes:
+            with _link_errors():
+                return await response.content.readany()
+
+        async with await self._with_retries(attempt) as response:
+            yield Download(response.status, _headers_of(response), next_block)
+
+    @asynccontextmanager
+    async def about(self, key: str) -> AsyncIterator[None]:
+        """Turn a failure of the requests inside into Denied if the store still answers others, or else Unreachable."""
+        try:
+            yield
+        except RequestError as failure:
+            try:
+                await self.send("GET", None, {"prefix": key, "max-keys": "1"})
+            except RequestError as of_listing:
+                if of_listing.is_of_store:
+                    raise Unreachable(str(of_listing)) from None
+            raise Denied(str(failure)) from None
 
     async def close(self) -> None:
         session, self._session = self._session, None
         if session:
             await session.close()
 
-    async def _head(self, key: str) -> "obstore.GetResult | None":
-        """None if the object has a header that isn't ASCII."""
-        try:
-            return await obstore.get_async(self.store, key, options={"head": True})
-        except GenericError as error:
-            if "contained non UTF-8 characters" not in str(error):
-                raise
-        return None
+    async def _with_retries(self, attempt: Callable[[Credentials], Awaitable[T]]) -> T:
+        keys = (await self.access()).keys
+        credentials = await keys.current()
+        give_up_at = time.monotonic() + _RETRY_SECONDS
+        for tries in count(1):
+            skew = self._skew
+            try:
+                return await attempt(credentials)
+            except RequestError as failure:
+                most_tries = _TRIES
+                if isinstance(failure, RefusalError) and tries < _TRIES:
+                    used = credentials
+                    credentials = await keys.current(refused=used if failure.refuses_keys else None)
+                    if self._corrects_clock(failure, skew) or credentials != used:
+                        continue
+                if isinstance(failure, RefusalError) and failure.is_throttled:
+                    most_tries = _TRIES_IF_THROTTLED
+                if not failure.is_passing or tries >= most_tries or time.monotonic() > give_up_at:
+                    raise
+            await asyncio.sleep(_FIRST_RETRY_SECONDS * 2 ** (tries - 1) * random.uniform(0.5, 1))
+        raise AssertionError
 
-    @asynccontextmanager
+    def _corrects_clock(self, refusal: RefusalError, skew_used: float) -> bool:
+        """Take over the store's time if the refused request was dated far from it. A HEAD gets no error code."""
+        their_time = parse_date(refusal.headers.get("date"))
+        if refusal.status not in (400, 401, 403) or their_time is None:
+            return False
+        skew = their_time - time.time()
+        if abs(skew - skew_used) < _MOST_SKEW_SECONDS:
+            return False
+        self._skew = skew
+        self.lessons.learn(Oddity.SKEWED_CLOCK)
+        return True
+
     async def _request(
         self,
-        method: Literal["GET", "HEAD", "POST", "DELETE"],
-        key: str,
-        query: Mapping[str, str] | None = None,
-        headers: Mapping[str, str] | None = None,
-        body: bytes | None = None,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        signer = await self.store_for(key, query) if query else self.store
-        url = URL(await obstore.sign_async(signer, method, key, _SIGNED_FOR), encoded=True)
-        session = self._session or await self._open(url)
-        async with session.request(
-            method, url, headers=headers, data=body, allow_redirects=False, proxy=self._proxy
-        ) as reply:
-            if reply.status >= 300:
-                raise RefusalError(reply.status, await reply.read())
-            yield reply
+        credentials: Credentials,
+        method: str,
+        key: str | None,
+        query: Mapping[str, str],
+        headers: Mapping[str, str],
+        body: bytes,
+        seconds: float | None,
+    ) -> aiohttp.ClientResponse:
+        """Send one request, and return a response with a good status and an unread body."""
+        if key == "":
+            raise Denied("an object can't have an empty key")
+        access, session = await self._open()
+        path = f"{access.path}/{encode_path(key)}" if key else access.path or "/"
+        headers = {**headers, "host": access.host}
+        if self._settings.requester_pays:
+            headers["x-amz-request-payer"] = "requester"
+        request = Request(method, path, encode_query(query), headers, body)
+        address = f"{access.scheme}://{access.host}{path}?{request.query}".removesuffix("?")
+        limits = aiohttp.ClientTimeout(seconds, _CONNECT_SECONDS, sock_read=None if seconds else _READ_SECONDS)
+        with _link_errors():
+            response = await session.request(
+                method,
+                URL(address, encoded=True),
+                headers=signed_headers(request, credentials, access.region, time.time() + self._skew),
+                data=body or None,
+                allow_redirects=False,
+                timeout=limits,
+            )
+        if response.status >= 300:
+            raise RefusalError(*await _read(response))
+        return response
 
-    async def _open(self, url: URL) -> aiohttp.ClientSession:
+    async def _open(self) -> tuple[Access, aiohttp.ClientSession]:
         async with self._opening:
+            try:
+                access = self._access or await in_thread(self.vet)
+            except ValueError as error:
+                raise Unreachable(str(error)) from None
             if not self._session:
-                context = await in_thread(self._tls) if url.scheme == "https" else True
-                # As for the client's own requests, ALL_PROXY applies too.
-                self._proxy = proxy_for(url.scheme, url.host or "") or proxy_for("all", url.host or "")
+                context = await in_thread(self._tls) if access.scheme == "https" else True
+                host = URL(f"//{access.host}").host or ""
                 self._session = aiohttp.ClientSession(
-                    connector=aiohttp.TCPConnector(ssl=context, limit=0),
+                    connector=aiohttp.TCPConnector(ssl=context, limit=0, socket_factory=_probing_socket),
+                    proxy=proxy_for(access.scheme, host) or proxy_for("all", host),
                     cookie_jar=aiohttp.DummyCookieJar(),
                     skip_auto_headers=["Accept-Encoding", "Content-Type"],
                     auto_decompress=False,
-                    timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=READ_SECONDS),
+                    read_bufsize=_BUFFER_BYTES,
                 )
-            return self._session
+            return access, self._session
+
+    def _vet_ca_file(self) -> None:
+        try:
+            self._tls()
+        except ssl.SSLError:
+            raise ValueError(f"s3.ca_file: {self._ca_file} holds no PEM certificate") from None
+        except OSError as error:
+            raise ValueError(f"s3.ca_file: can't read {self._ca_file}: {error.strerror}") from None
 
     def _tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
@@ -264,3 +252,53 @@ class Client:
         if self._ca_file:
             context.load_verify_locations(self._ca_file)
         return context
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Make a socket that notices a dead link during a long and silent copy, and that no NAT forgets meanwhile."""
+    family, kind, protocol, _, _ = address
+    made = socket.socket(family, kind, protocol)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    # macOS calls the first option TCP_KEEPALIVE.
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), 15)
+    return made
+
+
+def _headers_of(response: aiohttp.ClientResponse) -> dict[str, str]:
+    return {name.lower(): value for name, value in response.headers.items()}
+
+
+async def _read(response: aiohttp.ClientResponse) -> Reply:
+    async with response:
+        with _link_errors():
+            return Reply(response.status, _headers_of(response), await response.read())
+
+
+@contextmanager
+def _link_errors() -> Iterator[None]:
+    """Raise Unreachable if no connection can be made, and NoAnswerError if one breaks."""
+    try:
+        yield
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+        raise Unreachable(f"can't reach the store: {_why_unconnected(error)}") from None
+    except TimeoutError:
+        raise NoAnswerError("the store's answer timed out") from None
+    except (aiohttp.ClientError, OSError):
+        raise NoAnswerError("the connection to the store ended before its answer did") from None
+
+
+def _why_unconnected(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "its certificate is not trusted; see s3.ca_file"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "it doesn't speak TLS; is s3.endpoint meant to start with http://?"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name is unknown"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cause = os.strerror(error.errno).lower() if error.errno else "no answer"
+        return f"{cause} at the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else cause
+    return "timed out"

@@ -1,107 +1,228 @@
-"""A copy inside the store, to a key that is free."""
+"""A copy inside the store, to a key that is free. It counts as made only when it has been seen whole."""
 
+import asyncio
+import hashlib
 import math
-import re
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, suppress
 from functools import partial
-from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
+from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, tostring
 
-import obstore
-from obstore.exceptions import AlreadyExistsError
-
-from filecue.sources.remote.backend import Denied
-from filecue.sources.remote.s3.client import HEADERS, METADATA, Client, Head, RefusalError
+from filecue.sources.protocol import Unreachable
+from filecue.sources.remote.backend import Changed, Denied
+from filecue.sources.remote.s3 import metadata
+from filecue.sources.remote.s3.client import Client, Reply
+from filecue.sources.remote.s3.errors import RefusalError, RequestError
+from filecue.sources.remote.s3.facts import bare_tag
+from filecue.sources.remote.s3.lessons import Oddity
+from filecue.sources.remote.s3.objects import Found, Objects
+from filecue.sources.remote.s3.reading import Reader
+from filecue.sources.remote.s3.signing import encode_path
 
 # The most that AWS copies in one request.
 _LARGEST_WHOLE = 5 * 10**9
 _SMALLEST_PART = 256 * 1024**2
-# As many as one answer lists.
-_MOST_PARTS = 1000
-_MOST_METADATA = 2000
-
-
-def _metadata(attributes: Mapping[str, str]) -> dict[str, str]:
-    return {METADATA + name: value for name, value in attributes.items() if name not in HEADERS}
-
-
-def can_add(original: Head, more: Mapping[str, str]) -> bool:
-    """To add metadata, all that it has must be sent again. That has to fit, and the client signs only ASCII."""
-    attributes = {**original.attributes, **more}
-    size = sum(len(name + value) for name, value in _metadata(attributes).items())
-    return size <= _MOST_METADATA and all(map(str.isascii, attributes.values()))
+# Where the store makes no copies, parts of this size pass through memory, for so many objects at once.
+_SMALLEST_UPLOAD = 8 * 1024**2
+_UPLOADS_AT_ONCE = 2
+_MOST_PARTS = 10_000
+# A store may send nothing until it has copied all. It gets this long, and a second more for each megabyte.
+_LEAST_SECONDS = 900
+_SOURCE_CONDITION = "x-amz-copy-source-if-match"
 
 
 class Copier:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, objects: Objects, reader: Reader) -> None:
         self._client = client
-        self._refuses_conditions = False
+        self._objects = objects
+        self._reader = reader
+        self._uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
 
-    async def copy(self, old: str, new: str, size: int, more: Mapping[str, str] | None = None) -> None:
-        """`more` is metadata to add, if it can be. Raises Denied if the store finds the key taken."""
-        client, is_whole = self._client, size <= _LARGEST_WHOLE
-        if is_whole and not more:
-            async with client.call():
-                return await self._if_free(new, partial(obstore.copy_async, client.store, old, new))
-        original = await client.head(old)
-        if not original:
-            raise Denied("it is no longer there")
-        if more and not can_add(original, more):
-            return await self.copy(old, new, size)
-        headers = {name: value for name, value in original.attributes.items() if name in HEADERS}
-        metadata = _metadata({**original.attributes, **(more or {})})
-        async with client.call():
-            if not is_whole:
-                return await self._copy_in_parts(old, new, original.meta, headers, metadata)
-            store = await client.store_for(new, None, headers | metadata | {"x-amz-metadata-directive": "REPLACE"})
-            return await self._if_free(new, partial(obstore.copy_async, store, old, new))
+    async def copy(self, original: Found, key: str, more: Mapping[str, str] | None = None) -> None:
+        """Copy this version of an object, with `more` metadata if that fits. Raises Denied if the key is taken."""
+        if more and not metadata.can_add(original.headers, more):
+            more = None
+        async with self._client.about(key):
+            claimed_tag = bare_tag(await self._make(original, key, more or {}))
+        copy = await self._objects.find(key)
+        if copy is None:
+            raise Denied(f"the store has not made the copy {key}, although it reported no error")
+        is_ours = bool(claimed_tag) and claimed_tag == copy.facts.tag
+        # Reading both would cost much for the large objects that come in parts, and for every one under SSE-KMS.
+        is_vouched_for = is_ours and (_has_opaque_tag(original) or _has_opaque_tag(copy))
+        if copy.version.size == original.version.size and (is_vouched_for or await self.hold_the_same(original, copy)):
+            return
+        if is_ours:
+            await self._objects.delete_if_unchanged(copy)
+        raise Denied(f"its copy at {key} doesn't hold the same {original.version.size:,} bytes")
 
-    async def _if_free(self, key: str, write: Callable[..., Awaitable[None]]) -> None:
-        is_plain = self._refuses_conditions
+    async def hold_the_same(self, one: Found, other: Found) -> bool:
+        """Compare two objects by their ETags, and if those differ by their content."""
+        if one.version.size != other.version.size:
+            return False
+        if one.facts.tag and one.facts.tag == other.facts.tag:
+            return True
+        return await self._digest(one) == await self._digest(other)
+
+    async def _digest(self, found: Found) -> bytes:
+        digest = hashlib.sha256()
+        async with aclosing(self._reader.read(found.key, found.version, 0)) as blocks:
+            async for block in blocks:
+                digest.update(block)
+        return digest.digest()
+
+    async def _make(self, original: Found, key: str, more: Mapping[str, str]) -> str:
+        """Make the copy in the best way that the store allows. Return the ETag that it reports, if any."""
+        lessons, kept = self._client.lessons, metadata.kept_headers(original.headers, more)
+        if Oddity.NO_COPY not in lessons.learnt:
+            try:
+                return await self._copy_in_store(original, key, kept, replaces_metadata=bool(more))
+            except RefusalError as refusal:
+                if not (refusal.is_unsupported or refusal.status == 405):
+                    raise
+        async with self._uploads:
+            etag = await self._upload(original, key, kept)
+        lessons.learn(Oddity.NO_COPY)
+        return etag
+
+    async def _copy_in_store(self, original: Found, key: str, kept: dict[str, str], *, replaces_metadata: bool) -> str:
+        size = original.version.size
+        if size <= _LARGEST_WHOLE:
+            headers = self._source(original)
+            if replaces_metadata:
+                headers |= kept | {"x-amz-metadata-directive": "REPLACE"}
+            try:
+                reply = await self._write(original, "PUT", key, {}, headers, is_final=True)
+                return _text_in(reply, "CopyObjectResult", "ETag")
+            except RequestError as failure:
+                # A gateway that ends silent requests lets the shorter ones for parts through.
+                if not failure.is_cut_off or size <= _SMALLEST_PART:
+                    raise
+        return await self._in_parts(original, key, kept, partial(self._copy_parts, original, key))
+
+    async def _upload(self, original: Found, key: str, kept: dict[str, str]) -> str:
+        if original.version.size > _SMALLEST_UPLOAD:
+            return await self._in_parts(original, key, kept, partial(self._upload_parts, original, key))
+        content = b"".join([part async for part in self._read_parts(original)])
+        reply = await self._write(original, "PUT", key, {}, kept, content, is_final=True)
+        return reply.headers.get("etag", "")
+
+    async def _in_parts(
+        self, original: Found, key: str, kept: dict[str, str], add_parts: Callable[[str], Awaitable[list[str]]]
+    ) -> str:
+        """Make a multipart upload. `add_parts` is given its id, and returns the ETags of the parts."""
+        begun = await self._client.send("POST", key, {"uploads": ""}, kept)
+        upload = _text_in(begun, "InitiateMultipartUploadResult", "UploadId")
+        if not upload:
+            raise Denied(f"the store has not begun the copy {key}, although it reported no error")
         try:
-            await write(overwrite=is_plain)
-        except Exception as error:
-            if isinstance(error, AlreadyExistsError) or "status code: 412" in str(error):
-                raise Denied(f"{key} is taken") from None
-            if is_plain or not re.search("status code: 501|<Code>NotImplemented<", str(error)):
-                raise
-            self._refuses_conditions = True
-            await self._if_free(key, write)
-
-    async def _copy_in_parts(
-        self, old: str, new: str, meta: "obstore.ObjectMeta", headers: dict[str, str], metadata: dict[str, str]
-    ) -> None:
-        client, size = self._client, meta["size"]
-        begun = fromstring(await client.send("POST", new, {"uploads": ""} | metadata, headers))
-        upload = {"uploadId": begun.findtext("{*}UploadId", "")}
-        starts = range(0, size, max(_SMALLEST_PART, math.ceil(size / _MOST_PARTS)))
-        try:
-            for number, start in enumerate(starts, 1):
-                part = {
-                    "x-amz-copy-source-range": f"bytes={start}-{min(start + starts.step, size) - 1}",
-                    # So all parts are of one version.
-                    "x-amz-copy-source-if-match": meta["e_tag"] or "",
-                }
-                store = await client.store_for(new, upload | {"partNumber": str(number)}, part)
-                await obstore.copy_async(store, old, new)
-            # The client has dropped the parts' ETags.
-            parts = fromstring(await client.send("GET", new, upload)).findall("{*}Part")
-            if len(parts) != len(starts):
-                raise Denied("the store lists only some of the parts of its copy")
-            await self._if_free(new, partial(self._complete, new, upload, parts))
+            whole = Element("CompleteMultipartUpload")
+            for number, etag in enumerate(await add_parts(upload), 1):
+                part = SubElement(whole, "Part")
+                SubElement(part, "PartNumber").text = str(number)
+                SubElement(part, "ETag").text = etag
+            reply = await self._write(original, "POST", key, {"uploadId": upload}, {}, tostring(whole), is_final=True)
+            etag = _text_in(reply, "CompleteMultipartUploadResult", "ETag")
+            if not (etag or await self._objects.exists(key)):
+                raise Denied(f"the store has not completed the copy {key}, although it reported no error")
+            return etag
         except Exception:
-            with suppress(Exception):
-                await client.send("DELETE", new, upload)
+            with suppress(RequestError, Unreachable):
+                await self._client.send("DELETE", key, {"uploadId": upload})
             raise
 
-    async def _complete(self, key: str, upload: dict[str, str], parts: list[Element], *, overwrite: bool) -> None:
-        whole = Element("CompleteMultipartUpload")
-        for part in parts:
-            entry = SubElement(whole, "Part")
-            for name in ("PartNumber", "ETag"):
-                SubElement(entry, name).text = part.findtext(f"{{*}}{name}")
-        condition = {} if overwrite else {"If-None-Match": "*"}
-        answer = await self._client.send("POST", key, upload, condition, tostring(whole))
-        # AWS sends its status before it knows the outcome.
-        if not fromstring(answer.strip()).tag.endswith("CompleteMultipartUploadResult"):
-            raise RefusalError(500, answer)
+    async def _copy_parts(self, original: Found, key: str, upload: str) -> list[str]:
+        size, etags = original.version.size, list[str]()
+        step = _part_size(size, _SMALLEST_PART)
+        for number, start in enumerate(range(0, size, step), 1):
+            query = {"uploadId": upload, "partNumber": str(number)}
+            wanted = {"x-amz-copy-source-range": f"bytes={start}-{min(start + step, size) - 1}"}
+            reply = await self._write(original, "PUT", key, query, self._source(original) | wanted)
+            etag = _text_in(reply, "CopyPartResult", "ETag")
+            if not etag:
+                raise Denied(f"the store has not copied part {number} of {key}, although it reported no error")
+            etags.append(etag)
+        return etags
+
+    async def _upload_parts(self, original: Found, key: str, upload: str) -> list[str]:
+        etags: list[str] = []
+        async with aclosing(self._read_parts(original)) as parts:
+            async for part in parts:
+                query = {"uploadId": upload, "partNumber": str(len(etags) + 1)}
+                reply = await self._write(original, "PUT", key, query, {}, part)
+                etags.append(reply.headers.get("etag", ""))
+        return etags
+
+    async def _read_parts(self, original: Found) -> AsyncGenerator[bytes, None]:
+        """Yield the content in parts that all have the same size, but for the last."""
+        step, gathered = _part_size(original.version.size, _SMALLEST_UPLOAD), bytearray()
+        async with aclosing(self._reader.read(original.key, original.version, 0)) as blocks:
+            async for block in blocks:
+                gathered += block
+                while len(gathered) >= step:
+                    yield bytes(gathered[:step])
+                    del gathered[:step]
+        if gathered:
+            yield bytes(gathered)
+
+    def _source(self, original: Found) -> dict[str, str]:
+        return {"x-amz-copy-source": encode_path(f"{self._client.bucket}/{original.key}")}
+
+    async def _write(
+        self,
+        original: Found,
+        method: str,
+        key: str,
+        query: dict[str, str],
+        headers: dict[str, str],
+        body: bytes = b"",
+        *,
+        is_final: bool = False,
+    ) -> Reply:
+        """Send one step of a copy, with those of its conditions that the store takes.
+
+        A step that reads the original is bound to its ETag, and the one that `is_final` to the key being free.
+        """
+        lessons, seconds = self._client.lessons, _LEAST_SECONDS + original.version.size / 10**6
+        conditions = original.condition(_SOURCE_CONDITION) if "x-amz-copy-source" in headers else {}
+        if is_final and Oddity.NO_CONDITIONAL_COPY not in lessons.learnt:
+            conditions["if-none-match"] = "*"
+        # Each is given up by itself before both are.
+        choices = [conditions, *({name: value} for name, value in conditions.items() if len(conditions) > 1), {}]
+        for chosen in choices:
+            try:
+                reply = await self._client.send(method, key, query, headers | chosen, body, seconds=seconds)
+            except RefusalError as refusal:
+                if not chosen or not (refusal.is_unsupported or refusal.status == 412):
+                    raise
+                await self._check_conditions(original, key)
+                continue
+            if "if-none-match" in conditions and "if-none-match" not in chosen:
+                lessons.learn(Oddity.NO_CONDITIONAL_COPY)
+            return reply
+        raise AssertionError
+
+    async def _check_conditions(self, original: Found, key: str) -> None:
+        """Look for what a refused condition was to rule out. Some stores fail one that holds."""
+        if await self._objects.exists(key):
+            raise Denied(f"{key} is taken")
+        if not await self._objects.is_unchanged(original):
+            raise Changed("it changed as it was being copied")
+
+
+def _part_size(size: int, least: int) -> int:
+    return max(least, math.ceil(size / _MOST_PARTS))
+
+
+def _has_opaque_tag(found: Found) -> bool:
+    """Say whether the object is known to have an ETag that another with the same content doesn't share."""
+    return "-" in found.facts.tag or "kms" in found.headers.get("x-amz-server-side-encryption", "")
+
+
+def _text_in(reply: Reply, document: str, name: str) -> str:
+    """Return a value from an answer, or nothing if the answer is another or is cut short."""
+    try:
+        root = fromstring(reply.body.strip())
+    except ParseError:
+        return ""
+    return root.findtext(f"{{*}}{name}", "") if root.tag.endswith(document) else ""

@@ -1,0 +1,104 @@
+"""What `filecue check` says of a bucket and a prefix. Nothing here changes the store."""
+
+from contextlib import aclosing, suppress
+from difflib import get_close_matches
+
+from filecue.rules import names
+from filecue.sources.remote.backend import Denied
+from filecue.sources.remote.s3.client import Client
+from filecue.sources.remote.s3.lessons import Oddity
+from filecue.sources.remote.s3.objects import Objects
+from filecue.sources.remote.s3.pages import pages_of
+
+# So many of a folder's names are searched for one like a missing name.
+_MOST_NAMES = 5000
+_UNTIL_LEARNT = {
+    Oddity.IGNORES_RANGE: "a download that was cut goes on where it stopped, if the store allows (learnt at first use)",
+    Oddity.NO_CONDITIONAL_DELETE: "a deletion is bound to the object's ETag, if the store allows (learnt at first use)",
+    Oddity.NO_CONDITIONAL_COPY: "a copy overwrites nothing, if the store allows (learnt at first use)",
+    Oddity.NO_COPY: "a move copies inside the store, if the store allows (learnt at first use)",
+}
+
+
+async def abilities(client: Client, objects: Objects, prefix: str) -> list[str]:
+    """Say where the keys come from, what the store can do, and which checks follow from that."""
+    sample = await _first_key(client, prefix)
+    access = await client.access()
+    phrases = [
+        f"keys from {access.keys.origin}",
+        f"region {access.region}, at {access.scheme}://{access.host}{access.path}",
+        await _how_versions_differ(objects, sample),
+    ]
+    for oddity in Oddity:
+        if oddity in client.lessons.learnt:
+            phrases.append(oddity.value)
+        elif oddity in _UNTIL_LEARNT:
+            phrases.append(_UNTIL_LEARNT[oddity])
+    return phrases
+
+
+async def _how_versions_differ(objects: Objects, key: str | None) -> str:
+    try:
+        found = await objects.find(key) if key else None
+    except Denied as error:
+        return f"can't look at {names.printable(key or '')}: {error}"
+    if found is None:
+        return "versions are told apart by size, time and ETag, if objects have one (none is there to look at)"
+    if found.facts.tag:
+        return "versions are told apart by size, time and ETag"
+    return "objects have no ETag, so versions are told apart by size and time, to the second"
+
+
+async def doubts(client: Client, prefix: str) -> list[str]:
+    """Return a warning if no key lies under the prefix, with what may have been meant."""
+    if await _first_key(client, prefix) is not None:
+        return []
+    origin = f"s3://{client.bucket}/"
+    found = [f"no key lies under {origin}{prefix}"]
+    nearest = await _nearest_prefix(client, prefix)
+    if nearest:
+        found[0] += f"; the nearest prefix that exists is {origin}{nearest}"
+    # The keys may be allowed to list only this prefix.
+    with suppress(Denied):
+        beside = await _first_key(client, prefix.removesuffix("/")) if prefix else None
+        if beside and "/" not in beside.removeprefix(prefix.removesuffix("/")):
+            found.append(
+                f"the path is a folder, so it doesn't match {origin}{beside}; "
+                "to match the start of a name, watch the folder above and set patterns"
+            )
+    return list(map(names.printable, found))
+
+
+async def _first_key(client: Client, prefix: str) -> str | None:
+    """Return a key that begins with the prefix, and if possible one that is more than a folder's marker."""
+    async with aclosing(pages_of(client, prefix, deep=True, size=10)) as pages:
+        async for page in pages:
+            if page.objects:
+                return min(page.objects, key=lambda key: key.endswith("/"))
+    return None
+
+
+async def _nearest_prefix(client: Client, prefix: str) -> str | None:
+    """Follow the prefix from the top, and take the likest folder wherever one is missing."""
+    reached = ""
+    for part in prefix.split("/")[:-1]:
+        with suppress(Denied):
+            if await _first_key(client, f"{reached}{part}/") is None:
+                folders = {name.casefold(): name for name in await _folders_in(client, reached)}
+                likest = get_close_matches(part.casefold(), folders, 1)
+                if not likest:
+                    return reached or None
+                part = folders[likest[0]]
+        reached += f"{part}/"
+    return reached if reached != prefix else None
+
+
+async def _folders_in(client: Client, prefix: str) -> list[str]:
+    found, seen = [], 0
+    async with aclosing(pages_of(client, prefix, deep=False)) as pages:
+        async for page in pages:
+            found += [each.removeprefix(prefix).removesuffix("/") for each in page.prefixes]
+            seen += len(page.objects) + len(page.prefixes)
+            if seen >= _MOST_NAMES:
+                break
+    return found
