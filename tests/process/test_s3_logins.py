@@ -137,7 +137,7 @@ async def test_keys_come_from_where_aws_tools_take_them(odd_store, monkeypatch, 
         monkeypatch.setenv(name, value)
     signers = note_signers(odd_store)
     async with backend_of(odd_store, profile=profile, **NO_KEYS) as s3:
-        assert (await s3.abilities("/in"))[0].startswith(f"keys from {origin}")
+        assert (await s3.abilities("/in"))[0].startswith(f"accepts the keys from {origin}")
     assert set(signers) == {signer}
 
 
@@ -145,7 +145,7 @@ async def test_role_of_a_container_is_used_where_there_are_no_files(odd_store, h
     (home / "config").unlink()
     monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{issuer.endpoint}/role")
     async with backend_of(odd_store, **NO_KEYS) as s3:
-        assert (await s3.abilities("/in"))[0] == "keys from the container's role"
+        assert (await s3.abilities("/in"))[0] == "accepts the keys from the container's role"
 
 
 async def test_lack_of_any_keys_names_the_settings(odd_store, home):

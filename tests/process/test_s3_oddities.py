@@ -183,6 +183,31 @@ async def test_copy_that_has_the_right_size_only_by_chance_costs_no_original(odd
     assert (key in odd_store.objects) != is_claimed
 
 
+async def test_copy_that_has_been_seen_whole_is_not_read_while_its_original_is_locked(odd_store, s3):
+    odd_store.oddities.add("encrypts")
+    odd_store.put("in/a", "ours")
+    answer_with(odd_store, "DELETE", "in/a", error(403, "AccessDenied"))
+    with pytest.raises(Denied, match="AccessDenied"):
+        await move(s3)
+    assert not await s3.is_spare("/in/.filecue-1", "/in/a", await s3.version("/in/a"))
+    assert "GET" not in {method for method, _ in odd_store.requests}
+
+
+async def test_copy_stays_if_another_replica_deletes_its_original_before_it_is_compared(odd_store, s3):
+    def overtake(request, answer):
+        if request.method == "PUT":
+            odd_store.remove("in/a")
+            return Answer(200)
+        return answer
+
+    odd_store.oddities.add("encrypts")
+    odd_store.put("in/a", "ours")
+    odd_store.after = overtake
+    with pytest.raises(Denied):
+        await move(s3)
+    assert odd_store.contents("") == {"in/.filecue-1": "ours"}
+
+
 async def test_copy_that_the_store_vouches_for_is_not_downloaded(odd_store, s3):
     odd_store.oddities.add("encrypts")
     odd_store.put("in/a", "ours")
@@ -288,6 +313,6 @@ async def test_abilities_are_found_without_a_write(odd_store, s3):
     odd_store.oddities |= {"refuses_list_v2", "skewed_clock", "no_etag_in_head", "no_etag_in_listing"}
     odd_store.put("in/a", "1")
     phrases = "\n".join(await s3.abilities("/in"))
-    for expected in ("keys from the settings", "version 1", "clock differs", "no ETag", "learnt at first use"):
+    for expected in ("keys from the settings", "version 1", "by its clock", "no ETag", "learnt at first use"):
         assert expected in phrases
     assert {method for method, _ in odd_store.requests} == {"LIST", "HEAD"}

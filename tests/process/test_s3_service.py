@@ -75,7 +75,7 @@ def test_each_thing_that_is_learnt_is_logged_once(filecue, odd_store):
     odd_store.oddities |= {"refuses_conditions", "no_copy"}
     fill(odd_store, "in", dict.fromkeys("abc", "1"))
     assert watch(filecue, odd_store, on_success={"move": "/done"}).once() == 0
-    reasons = sorted(line["reason"].partition(",")[0] for line in filecue.log("server_ability_learnt"))
+    reasons = sorted(line["reason"].partition(",")[0] for line in filecue.log("server_trait_learnt"))
     assert reasons == ["it makes no copies", "it refuses conditional copies", "it refuses conditional deletions"]
 
 

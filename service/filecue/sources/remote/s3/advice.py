@@ -6,34 +6,34 @@ from difflib import get_close_matches
 from filecue.rules import names
 from filecue.sources.remote.backend import Denied
 from filecue.sources.remote.s3.client import Client
-from filecue.sources.remote.s3.lessons import Oddity
 from filecue.sources.remote.s3.objects import Objects
 from filecue.sources.remote.s3.pages import pages_of
+from filecue.sources.remote.s3.traits import Trait
 
 # So many of a folder's names are searched for one like a missing name.
 _MOST_NAMES = 5000
 _UNTIL_LEARNT = {
-    Oddity.IGNORES_RANGE: "a download that was cut goes on where it stopped, if the store allows (learnt at first use)",
-    Oddity.NO_CONDITIONAL_DELETE: "a deletion is bound to the object's ETag, if the store allows (learnt at first use)",
-    Oddity.NO_CONDITIONAL_COPY: "a copy overwrites nothing, if the store allows (learnt at first use)",
-    Oddity.NO_COPY: "a move copies inside the store, if the store allows (learnt at first use)",
+    Trait.IGNORES_RANGE: "may let a download that was cut go on where it stopped",
+    Trait.NO_CONDITIONAL_DELETE: "may bind a deletion to the object's ETag",
+    Trait.NO_CONDITIONAL_COPY: "may refuse a copy whose destination is taken",
+    Trait.NO_COPY: "may make a move's copies itself",
 }
 
 
 async def abilities(client: Client, objects: Objects, prefix: str) -> list[str]:
-    """Say where the keys come from, what the store can do, and which checks follow from that."""
+    """Say where the keys come from, what the store can do, and which checks follow. Each goes on from "the server"."""
     sample = await _first_key(client, prefix)
     access = await client.access()
     phrases = [
-        f"keys from {access.keys.origin}",
-        f"region {access.region}, at {access.scheme}://{access.host}{access.path}",
+        f"accepts the keys from {access.keys.origin}",
+        f"is asked at {access.scheme}://{access.host}{access.path}, as region {access.region}",
         await _how_versions_differ(objects, sample),
     ]
-    for oddity in Oddity:
-        if oddity in client.lessons.learnt:
-            phrases.append(oddity.value)
-        elif oddity in _UNTIL_LEARNT:
-            phrases.append(_UNTIL_LEARNT[oddity])
+    for trait in Trait:
+        if trait in client.traits.learnt:
+            phrases.append(trait.value)
+        elif trait in _UNTIL_LEARNT:
+            phrases.append(f"{_UNTIL_LEARNT[trait]}, which is learnt at first use")
     return phrases
 
 
@@ -41,12 +41,12 @@ async def _how_versions_differ(objects: Objects, key: str | None) -> str:
     try:
         found = await objects.find(key) if key else None
     except Denied as error:
-        return f"can't look at {names.printable(key or '')}: {error}"
+        return f"refuses a look at {names.printable(key or '')}: {error}"
     if found is None:
-        return "versions are told apart by size, time and ETag, if objects have one (none is there to look at)"
+        return "has no object here yet, so whether it gives ETags is learnt at first use"
     if found.facts.tag:
-        return "versions are told apart by size, time and ETag"
-    return "objects have no ETag, so versions are told apart by size and time, to the second"
+        return "gives ETags, so versions are told apart by size, time and ETag"
+    return "gives no ETags, so versions are told apart by size and time, to the second"
 
 
 async def doubts(client: Client, prefix: str) -> list[str]:

@@ -12,6 +12,7 @@ from filecue.sources.protocol import Space, Unreachable
 from filecue.sources.remote.backend import Changed, Denied, Folder
 from filecue.sources.remote.s3 import advice, metadata
 from filecue.sources.remote.s3.client import Client
+from filecue.sources.remote.s3.comparing import Comparer
 from filecue.sources.remote.s3.copying import Copier
 from filecue.sources.remote.s3.facts import SECOND
 from filecue.sources.remote.s3.keys import key_of, prefix_of
@@ -38,7 +39,8 @@ class S3:
         self._objects = Objects(self._client)
         self._lister = Lister(self._client, self._objects)
         self._reader = Reader(self._client, self._objects)
-        self._copier = Copier(self._client, self._objects, self._reader)
+        self._comparer = Comparer(self._reader)
+        self._copier = Copier(self._client, self._objects, self._reader, self._comparer)
 
     def vet(self) -> None:
         self._client.vet()
@@ -96,13 +98,10 @@ class S3:
         original = await self._find(path)
         if original is None or original.version != version:
             raise Changed("it changed before it could be copied")
-        try:
-            await self._copier.copy(original, key_of(private))
-            if not await self.remove(path, version):
-                raise Changed("it changed as it was being copied")
-        except Changed:
+        await self._copier.copy(original, key_of(private))
+        if not await self.remove(path, version):
             await self.remove(private)
-            raise
+            raise Changed("it changed as it was being copied")
 
     async def publish(self, private: str, path: str, size: int, *, marked: bool = False) -> None:
         original = await self._find(private)
@@ -120,7 +119,7 @@ class S3:
             return False
         if present.version == given:
             # The original is about to be deleted, and nobody has yet seen this copy whole.
-            return not await self._copier.hold_the_same(ours, present)
+            return not await self._comparer.hold_the_same(ours, present)
         age = await self._age_of_twin(ours, present)
         return age is not None and (age > 0 or (age == 0 and _same_tag(ours.version, present.version)))
 
@@ -129,7 +128,7 @@ class S3:
         if not (ours and present):
             return False
         if marked and metadata.can_add(ours.headers, self._mark(private)):
-            return self._origin(present) == ours.key and await self._copier.hold_the_same(ours, present)
+            return self._origin(present) == ours.key and await self._comparer.hold_the_same(ours, present)
         age = await self._age_of_twin(ours, present)
         # An earlier object with that content is older.
         return age is not None and age <= 0
@@ -138,7 +137,7 @@ class S3:
         ours, present = await self._find(private), await self._find(path)
         if present is None:
             return False
-        return present.version == given or (ours is not None and await self._copier.hold_the_same(ours, present))
+        return present.version == given or (ours is not None and await self._comparer.hold_the_same(ours, present))
 
     async def make_folders(self, path: str) -> None:
         pass
@@ -173,6 +172,6 @@ class S3:
 
     async def _age_of_twin(self, ours: Found, other: Found) -> int | None:
         """Return by how many seconds the other is older, if it holds the same."""
-        if not await self._copier.hold_the_same(ours, other):
+        if not await self._comparer.hold_the_same(ours, other):
             return None
         return ours.version.mtime // SECOND - other.version.mtime // SECOND

@@ -20,8 +20,8 @@ from filecue.sources.protocol import Unreachable
 from filecue.sources.remote.backend import Denied
 from filecue.sources.remote.s3.access import Access
 from filecue.sources.remote.s3.errors import NoAnswerError, RefusalError, RequestError, holds_error
-from filecue.sources.remote.s3.lessons import Lessons, Oddity
 from filecue.sources.remote.s3.signing import Credentials, Request, encode_path, encode_query, signed_headers
+from filecue.sources.remote.s3.traits import Trait, Traits
 from filecue.system.proxies import proxy_for
 from filecue.system.threads import in_thread
 
@@ -69,7 +69,7 @@ class Client:
 
     def __init__(self, bucket: str, settings: Settings) -> None:
         self.bucket = bucket
-        self.lessons = Lessons(bucket)
+        self.traits = Traits(bucket)
         self._settings = settings
         self._ca_file = settings.ca_file
         self._access: Access | None = None
@@ -181,7 +181,7 @@ class Client:
         if abs(skew - skew_used) < _MOST_SKEW_SECONDS:
             return False
         self._skew = skew
-        self.lessons.learn(Oddity.SKEWED_CLOCK)
+        self.traits.learn(Trait.SKEWED_CLOCK)
         return True
 
     async def _request(
@@ -291,7 +291,12 @@ def _link_errors() -> Iterator[None]:
 
 def _why_unconnected(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return "its certificate is not trusted; see s3.ca_file"
+        verdict = getattr(error.certificate_error, "verify_message", "")
+        if "mismatch" in verdict:
+            return "its certificate is for another name; check s3.endpoint"
+        return (
+            "its certificate has expired" if "expired" in verdict else "its certificate is not trusted; see s3.ca_file"
+        )
     if isinstance(error, aiohttp.ClientSSLError):
         return "it doesn't speak TLS; is s3.endpoint meant to start with http://?"
     if isinstance(error, aiohttp.ClientConnectorDNSError):

@@ -1,7 +1,6 @@
 """A copy inside the store, to a key that is free. It counts as made only when it has been seen whole."""
 
 import asyncio
-import hashlib
 import math
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
@@ -12,12 +11,13 @@ from filecue.sources.protocol import Unreachable
 from filecue.sources.remote.backend import Changed, Denied
 from filecue.sources.remote.s3 import metadata
 from filecue.sources.remote.s3.client import Client, Reply
+from filecue.sources.remote.s3.comparing import Comparer
 from filecue.sources.remote.s3.errors import RefusalError, RequestError
 from filecue.sources.remote.s3.facts import bare_tag
-from filecue.sources.remote.s3.lessons import Oddity
 from filecue.sources.remote.s3.objects import Found, Objects
 from filecue.sources.remote.s3.reading import Reader
 from filecue.sources.remote.s3.signing import encode_path
+from filecue.sources.remote.s3.traits import Trait
 
 # The most that AWS copies in one request.
 _LARGEST_WHOLE = 5 * 10**9
@@ -32,10 +32,11 @@ _SOURCE_CONDITION = "x-amz-copy-source-if-match"
 
 
 class Copier:
-    def __init__(self, client: Client, objects: Objects, reader: Reader) -> None:
+    def __init__(self, client: Client, objects: Objects, reader: Reader, comparer: Comparer) -> None:
         self._client = client
         self._objects = objects
         self._reader = reader
+        self._comparer = comparer
         self._uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
 
     async def copy(self, original: Found, key: str, more: Mapping[str, str] | None = None) -> None:
@@ -48,33 +49,16 @@ class Copier:
         if copy is None:
             raise Denied(f"the store has not made the copy {key}, although it reported no error")
         is_ours = bool(claimed_tag) and claimed_tag == copy.facts.tag
-        # Reading both would cost much for the large objects that come in parts, and for every one under SSE-KMS.
-        is_vouched_for = is_ours and (_has_opaque_tag(original) or _has_opaque_tag(copy))
-        if copy.version.size == original.version.size and (is_vouched_for or await self.hold_the_same(original, copy)):
+        if await self._comparer.is_whole_copy(original, copy, is_reported=is_ours):
             return
         if is_ours:
             await self._objects.delete_if_unchanged(copy)
         raise Denied(f"its copy at {key} doesn't hold the same {original.version.size:,} bytes")
 
-    async def hold_the_same(self, one: Found, other: Found) -> bool:
-        """Compare two objects by their ETags, and if those differ by their content."""
-        if one.version.size != other.version.size:
-            return False
-        if one.facts.tag and one.facts.tag == other.facts.tag:
-            return True
-        return await self._digest(one) == await self._digest(other)
-
-    async def _digest(self, found: Found) -> bytes:
-        digest = hashlib.sha256()
-        async with aclosing(self._reader.read(found.key, found.version, 0)) as blocks:
-            async for block in blocks:
-                digest.update(block)
-        return digest.digest()
-
     async def _make(self, original: Found, key: str, more: Mapping[str, str]) -> str:
         """Make the copy in the best way that the store allows. Return the ETag that it reports, if any."""
-        lessons, kept = self._client.lessons, metadata.kept_headers(original.headers, more)
-        if Oddity.NO_COPY not in lessons.learnt:
+        traits, kept = self._client.traits, metadata.kept_headers(original.headers, more)
+        if Trait.NO_COPY not in traits.learnt:
             try:
                 return await self._copy_in_store(original, key, kept, replaces_metadata=bool(more))
             except RefusalError as refusal:
@@ -82,7 +66,7 @@ class Copier:
                     raise
         async with self._uploads:
             etag = await self._upload(original, key, kept)
-        lessons.learn(Oddity.NO_COPY)
+        traits.learn(Trait.NO_COPY)
         return etag
 
     async def _copy_in_store(self, original: Found, key: str, kept: dict[str, str], *, replaces_metadata: bool) -> str:
@@ -183,9 +167,9 @@ class Copier:
 
         A step that reads the original is bound to its ETag, and the one that `is_final` to the key being free.
         """
-        lessons, seconds = self._client.lessons, _LEAST_SECONDS + original.version.size / 10**6
+        traits, seconds = self._client.traits, _LEAST_SECONDS + original.version.size / 10**6
         conditions = original.condition(_SOURCE_CONDITION) if "x-amz-copy-source" in headers else {}
-        if is_final and Oddity.NO_CONDITIONAL_COPY not in lessons.learnt:
+        if is_final and Trait.NO_CONDITIONAL_COPY not in traits.learnt:
             conditions["if-none-match"] = "*"
         # Each is given up by itself before both are.
         choices = [conditions, *({name: value} for name, value in conditions.items() if len(conditions) > 1), {}]
@@ -198,7 +182,7 @@ class Copier:
                 await self._check_conditions(original, key)
                 continue
             if "if-none-match" in conditions and "if-none-match" not in chosen:
-                lessons.learn(Oddity.NO_CONDITIONAL_COPY)
+                traits.learn(Trait.NO_CONDITIONAL_COPY)
             return reply
         raise AssertionError
 
@@ -212,11 +196,6 @@ class Copier:
 
 def _part_size(size: int, least: int) -> int:
     return max(least, math.ceil(size / _MOST_PARTS))
-
-
-def _has_opaque_tag(found: Found) -> bool:
-    """Say whether the object is known to have an ETag that another with the same content doesn't share."""
-    return "-" in found.facts.tag or "kms" in found.headers.get("x-amz-server-side-encryption", "")
 
 
 def _text_in(reply: Reply, document: str, name: str) -> str:

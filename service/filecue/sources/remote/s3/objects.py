@@ -14,8 +14,8 @@ from filecue.sources.remote.s3 import keys
 from filecue.sources.remote.s3.client import Client
 from filecue.sources.remote.s3.errors import RefusalError
 from filecue.sources.remote.s3.facts import Facts, facts_in
-from filecue.sources.remote.s3.lessons import Oddity
 from filecue.sources.remote.s3.pages import pages_of
+from filecue.sources.remote.s3.traits import Trait
 
 # So many listed objects are remembered, each of which spares a look its own listing.
 _REMEMBERED = 20_000
@@ -71,7 +71,7 @@ class Objects:
             # The listing lags behind, or the object has just been replaced.
             listed = None
         if listed and listed.version != facts.version:
-            self._client.lessons.learn(Oddity.CALLS_DISAGREE)
+            self._client.traits.learn(Trait.CALLS_DISAGREE)
             # Without an ETag, two uploads of the same size in one second would be one version.
             facts = listed.completed_by(facts) if listed.etag or not facts.etag else facts.completed_by(listed)
         if facts.version is None:
@@ -102,7 +102,7 @@ class Objects:
                 if refusal.status == 409:
                     return False
             await self._delete(key, {})
-        self._client.lessons.learn(Oddity.NO_CONDITIONAL_DELETE)
+        self._client.traits.learn(Trait.NO_CONDITIONAL_DELETE)
         return True
 
     async def _delete(self, key: str, headers: Mapping[str, str]) -> None:
@@ -145,7 +145,7 @@ class Objects:
                     raise
                 is_listed = await self._list(key) is not None
                 if refusal.status == 403 and not is_listed:
-                    self._client.lessons.learn(Oddity.HIDES_MISSING)
+                    self._client.traits.learn(Trait.HIDES_MISSING)
                     return None
             return (await self._client.send("HEAD", key)).headers
 

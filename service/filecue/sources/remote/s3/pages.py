@@ -14,7 +14,7 @@ from filecue.sources.remote.backend import Denied
 from filecue.sources.remote.s3.client import Client
 from filecue.sources.remote.s3.errors import RefusalError, RequestError
 from filecue.sources.remote.s3.facts import Facts
-from filecue.sources.remote.s3.lessons import Oddity
+from filecue.sources.remote.s3.traits import Trait
 
 # What a store puts in the place of a character that XML can't hold.
 _REPLACEMENT = "\ufffd".encode()
@@ -42,7 +42,7 @@ async def pages_of(client: Client, prefix: str, *, deep: bool, size: int | None 
     query = {"prefix": prefix, "delimiter": "" if deep else "/", "max-keys": str(size or "")}
     query = {name: value for name, value in query.items() if value}
     try:
-        if Oddity.OLD_LISTINGS not in client.lessons.learnt:
+        if Trait.OLD_LISTINGS not in client.traits.learnt:
             try:
                 async for page in _follow(client, query | {"list-type": "2"}):
                     yield page
@@ -53,7 +53,7 @@ async def pages_of(client: Client, prefix: str, *, deep: bool, size: int | None 
                 if refusal.is_of_store or not (refusal.is_unsupported or refusal.status in (400, 405)):
                     raise
         async for page in _follow(client, query):
-            client.lessons.learn(Oddity.OLD_LISTINGS)
+            client.traits.learn(Trait.OLD_LISTINGS)
             yield page
     except _CannotGoOnError:
         raise Unreachable("the store's listing says that more follows, and never gets further") from None

@@ -10,8 +10,8 @@ from filecue.sources.remote.s3 import keys
 from filecue.sources.remote.s3.client import Client, Download
 from filecue.sources.remote.s3.errors import NoAnswerError, RefusalError
 from filecue.sources.remote.s3.facts import Facts, facts_in, is_unpacked, start_of
-from filecue.sources.remote.s3.lessons import Oddity
 from filecue.sources.remote.s3.objects import Objects
+from filecue.sources.remote.s3.traits import Trait
 
 _CHANGED = "it has changed"
 _REMEMBERED = 1000
@@ -86,7 +86,7 @@ class Reader:
         if position is None or position > offset:
             raise Denied("the store sends another part of it than was asked for")
         if position < offset:
-            self._client.lessons.learn(Oddity.IGNORES_RANGE)
+            self._client.traits.learn(Trait.IGNORES_RANGE)
         # The last block waits for the end of the answer, so that no caller takes the start of a longer one for whole.
         last = b""
         try:

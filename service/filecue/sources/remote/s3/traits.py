@@ -1,0 +1,31 @@
+"""What a store turns out to do differently from AWS."""
+
+from enum import Enum
+
+from filecue.system import logs
+
+
+class Trait(Enum):
+    """Each value goes on from "the server"."""
+
+    OLD_LISTINGS = "has no working listings of version 2, so version 1 is used"
+    CALLS_DISAGREE = "describes an object differently in a HEAD and in a listing, so each look asks for both"
+    SKEWED_CLOCK = "has another time than this machine, so requests are dated by its clock"
+    HIDES_MISSING = "answers 403 for a missing key, so a listing confirms each absence"
+    IGNORES_RANGE = "sends no part of an object, so a download that was cut is fetched from its start"
+    NO_CONDITIONAL_DELETE = "refuses conditional deletions, so only a look just before protects a newer upload"
+    NO_CONDITIONAL_COPY = "refuses conditional copies, so only a look just before protects the destination"
+    NO_COPY = "makes no copies, so a move downloads and uploads the object"
+
+
+class Traits:
+    """The traits that one store has shown so far. Each is logged once."""
+
+    def __init__(self, bucket: str) -> None:
+        self._bucket = bucket
+        self.learnt: set[Trait] = set()
+
+    def learn(self, trait: Trait) -> None:
+        if trait not in self.learnt:
+            self.learnt.add(trait)
+            logs.logger().info("server_trait_learnt", server=f"s3://{self._bucket}", reason=f"it {trait.value}")
