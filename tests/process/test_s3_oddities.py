@@ -165,6 +165,20 @@ async def test_deletion_that_has_no_effect_is_no_success(odd_store, s3, answer):
             await s3.remove("/in/a", version)
 
 
+async def test_deletion_keeps_its_condition_in_a_store_that_wants_etags_without_quotes(odd_store, s3):
+    def replace_at_second_try(request):
+        if request.method == "DELETE" and odd_store.requests["DELETE", "in/a"] == 2:
+            odd_store.put("in/a", "newer")
+
+    odd_store.oddities.add("wants_bare_etags")
+    odd_store.put("in/a", "1")
+    odd_store.before = replace_at_second_try
+    assert not await s3.remove("/in/a", await s3.version("/in/a"))
+    assert odd_store.contents("in") == {"a": "newer"}
+    assert await s3.remove("/in/a", await s3.version("/in/a"))
+    assert odd_store.contents("in") == {}
+
+
 @pytest.mark.parametrize("key", ["in/.filecue-1", "done/a"])
 @pytest.mark.parametrize("is_claimed", [True, False], ids=["reported as the copy", "empty 200"])
 async def test_copy_that_has_the_right_size_only_by_chance_costs_no_original(odd_store, s3, key, is_claimed):

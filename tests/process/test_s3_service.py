@@ -5,7 +5,7 @@ from zlib import crc32
 
 import pytest
 
-from tests.support.odd_s3 import error
+from tests.support.odd_s3 import Stored, error
 from tests.support.remotes import fill
 from tests.support.service import shell, wait_for
 
@@ -90,10 +90,16 @@ def test_each_thing_that_is_learnt_is_logged_once(filecue, odd_store):
 )
 def test_file_that_an_earlier_release_has_run_does_not_run_again(filecue, odd_store, oddities, seconds, etag):
     odd_store.oddities.update(oddities)
-    odd_store.put("in/a", "1")
-    odd_store.objects["in/a"] = odd_store.objects["in/a"]._replace(time=1_700_000_000.7, tag="tag")
-    assert watch(filecue, odd_store).once() == 0
+    for key in ("in/a", "in/a.done", "in/unit/END"):
+        odd_store.objects[key] = Stored(b"1", "tag", 1_700_000_000.7, {})
+    common = {"path": odd_store.url("in"), "job": "j", "settle": 0} | odd_store.keys
+    triggers = {
+        "files": common | {"patterns": "a"},
+        "sets": common | {"patterns": "a", "requires": "a.done"},
+        "folders": common | {"patterns": "END", "unit": "folder"},
+    }
+    assert filecue.configure(filecue.recorder(), top={"triggers": triggers}).once() == 0
     # That release recorded what a HEAD said.
     filecue.query(f"UPDATE ledger SET version = '1 {seconds * 10**9 + crc32(etag.encode()) % 10**9} 0'")
     assert filecue.once() == 0
-    assert len(filecue.attempts()) == 1
+    assert len(filecue.attempts()) == len(triggers)

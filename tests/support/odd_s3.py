@@ -42,6 +42,7 @@ ODDITIES = {
     "refuses_conditions": "a write with If-Match or If-None-Match gets 501",
     "ignores_conditions": "a write with If-Match or If-None-Match is made in any case",
     "fails_conditions": "a write with any condition gets 412, even if it holds",
+    "wants_bare_etags": "a deletion whose If-Match has quotes gets 412",
     "no_copy": "a copy gets 501",
     "small_pages": "a listing has three entries a page",
     "empty_pages": "every other page of a listing is empty, and says that more follows",
@@ -216,6 +217,8 @@ class OddS3:
             return error(403, "SecondLevelDomainForbidden")
         if "refuses_conditions" in odd and headers.keys() & {"if-match", "if-none-match"}:
             return error(501, "NotImplemented")
+        if "wants_bare_etags" in odd and '"' in headers.get("if-match", ""):
+            return error(412, "PreconditionFailed")
         if "fails_conditions" in odd and headers.keys() & {"if-match", "if-none-match", "x-amz-copy-source-if-match"}:
             return error(412, "PreconditionFailed")
         return None

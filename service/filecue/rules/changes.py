@@ -129,6 +129,8 @@ def judge(rule: FileRule, change: Change, sight: Sight, row: Row | None, now: fl
         return Wait("closed", sight.unfinished or "it is still open for writing")
 
     known = row if row and not row.gone else None
+    if known and known.version == sight.also_known_as:
+        return Write(known._replace(version=sight.version, torn=False), "only its server's description changed")
     if known and not known.torn and Fingerprint(known.version, known.sha256).matches(sight):
         return Write(known._replace(version=sight.version), "only its metadata changed")
     if row and row.firing is not None:

@@ -28,7 +28,6 @@ _UPLOADS_AT_ONCE = 2
 _MOST_PARTS = 10_000
 # A store may send nothing until it has copied all. It gets this long, and a second more for each megabyte.
 _LEAST_SECONDS = 900
-_SOURCE_CONDITION = "x-amz-copy-source-if-match"
 
 
 class Copier:
@@ -168,7 +167,9 @@ class Copier:
         A step that reads the original is bound to its ETag, and the one that `is_final` to the key being free.
         """
         traits, seconds = self._client.traits, _LEAST_SECONDS + original.version.size / 10**6
-        conditions = original.condition(_SOURCE_CONDITION) if "x-amz-copy-source" in headers else {}
+        conditions = {}
+        if "x-amz-copy-source" in headers and original.facts.tag:
+            conditions["x-amz-copy-source-if-match"] = f'"{original.facts.tag}"'
         if is_final and Trait.NO_CONDITIONAL_COPY not in traits.learnt:
             conditions["if-none-match"] = "*"
         # Each is given up by itself before both are.

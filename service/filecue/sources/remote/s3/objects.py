@@ -39,10 +39,6 @@ class Found(NamedTuple):
     def version_by_head(self) -> Version | None:
         return facts_in(self.headers).version
 
-    def condition(self, header: str) -> dict[str, str]:
-        """Return the header that binds a request to this object's ETag, if it has one."""
-        return {header: f'"{self.facts.tag}"'} if self.facts.tag else {}
-
 
 class Objects:
     def __init__(self, client: Client) -> None:
@@ -88,21 +84,24 @@ class Objects:
 
     async def delete_if_unchanged(self, found: Found) -> bool:
         """Delete the object unless another has taken its place. Say whether the key is free."""
-        key, condition = found.key, found.condition("if-match")
+        key, tag = found.key, found.facts.tag
         async with self._client.about(key):
-            try:
-                await self._delete(key, condition)
-                return True
-            except RefusalError as refusal:
-                if not condition or refusal.status not in (409, 412, *_NO_CONDITIONS):
-                    raise
-                # Some stores fail a condition that holds.
-                if not await self.is_unchanged(found):
-                    return not await self.exists(key)
-                if refusal.status == 409:
-                    return False
+            # Ceph has taken an ETag only without its quotes.
+            for spelling in (f'"{tag}"', tag) if tag else ():
+                try:
+                    await self._delete(key, {"if-match": spelling})
+                    return True
+                except RefusalError as refusal:
+                    if refusal.status not in (409, 412, *_NO_CONDITIONS):
+                        raise
+                    # Some stores fail a condition that holds.
+                    if refusal.status == 409 or not await self.is_unchanged(found):
+                        return not await self.exists(key)
+                    if refusal.status != 412:
+                        break
             await self._delete(key, {})
-        self._client.traits.learn(Trait.NO_CONDITIONAL_DELETE)
+        if tag:
+            self._client.traits.learn(Trait.NO_CONDITIONAL_DELETE)
         return True
 
     async def _delete(self, key: str, headers: Mapping[str, str]) -> None:
