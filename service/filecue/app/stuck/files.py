@@ -1,9 +1,8 @@
-"""Finding the files, subfolders and keys that a source's trigger can't get past."""
+"""Finding the files and subfolders that a source's trigger can't get past."""
 
 import asyncio
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Protocol, runtime_checkable
 
 from filecue.app.stuck.pacing import Pace
 from filecue.app.stuck.reporting import Reporting
@@ -22,22 +21,10 @@ _RECREATED = (
 )
 
 
-@runtime_checkable
-class _SkipsKeys(Protocol):
-    def unusable_keys(self) -> Mapping[str, str]: ...
-
-
-def unusable_keys(loop: PollLoop) -> Mapping[str, str]:
-    """Return the URL of each key that a bucket's last listings had to skip, with the reason."""
-    source = loop.context.source
-    return source.unusable_keys() if "://" in source.url and isinstance(source, _SkipsKeys) else {}
-
-
 def unreadable_parts(loop: PollLoop) -> list[Hindrance]:
-    """Return the subfolders that the last pass couldn't read, and the keys that it had to skip."""
+    """Return the subfolders that the last pass couldn't read."""
     context = loop.context
     parts = {context.locate(folder): f"the folder can't be read: {why}" for folder, why in loop.unread.items()}
-    parts.update(unusable_keys(loop))
     first = islice(sorted(parts.items()), _MOST_PARTS)
     return [Hindrance(path, Cause.UNREADABLE, path, reason, context.clock.wall()) for path, reason in first]
 

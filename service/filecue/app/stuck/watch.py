@@ -155,6 +155,6 @@ class StuckWatch:
 
 def _has_open_business(loop: PollLoop) -> bool:
     """Say whether anything may be stuck in a source. This is asked of thousands of idle ones, so it is quick."""
-    if loop.settling or loop.unread or files.unusable_keys(loop):
+    if loop.settling or loop.unread:
         return True
     return isinstance(loop, FileLoop) and (len(loop.tracker.left) > 0 or bool(loop.scanner.recreated))

@@ -1,7 +1,7 @@
 """The little that a kind of server has to provide. Paths are absolute on that server, and have no `/` at the end."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Iterable
 from contextlib import aclosing
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -10,8 +10,6 @@ from filecue.rules.values import Sight, Version
 from filecue.sources.protocol import Meter, Space
 
 T = TypeVar("T")
-
-UNUSABLE = 'has an empty or "." or ".." part, or a control character; rename or remove it'
 
 
 class Denied(Exception):
@@ -29,8 +27,6 @@ class CannotResume(Denied):
 class Folder(NamedTuple):
     files: dict[str, Version]
     subfolders: set[str]
-    # What lies in or below it under a name that can't be asked for, by its whole path.
-    unusable: Sequence[str] = ()
 
 
 class Backend(Protocol):

@@ -26,16 +26,14 @@ from filecue.sources.protocol import (
     Unreadable,
     metered,
 )
-from filecue.sources.remote.backend import UNUSABLE, Backend, Denied, Folder, together
+from filecue.sources.remote.backend import Backend, Denied, Folder, together
 from filecue.sources.remote.content import Content, as_unreadable
 from filecue.sources.remote.moving import Mover
 from filecue.sources.transfer.early import EarlyDownloads
 from filecue.sources.transfer.target import DownloadTarget
 from filecue.sources.twins import TwinIndex
-from filecue.system import logs
 
 _FOLDERS_AT_ONCE = 64
-_NAMED_AT_ONCE = 10
 # With this many files in each, top folders that are listed side by side take few more requests than the whole tree.
 _FILES_TO_SPLIT = 500
 
@@ -70,8 +68,6 @@ class RemoteSource:
         self._tree: dict[str, Folder] = {}
         # As last counted.
         self._files_in_tree = self._top_folders = 0
-        # By folder, those that the log has told of.
-        self._unusable: dict[str, set[str]] = {}
 
     def relative(self, location: str) -> str | None:
         return names.relative_to(location, self.url)
@@ -229,7 +225,6 @@ class RemoteSource:
             if not folder:
                 raise Unreachable(str(error)) from None
             return Listing(folder, problem=str(error))
-        self._report_unusable(folder, found.unusable if found else ())
         if found is None or (folder and not (found.files or found.subfolders or self._backend.has_folders)):
             return Listing(folder, [Page(None, 0, dict)], missing=True)
         if not folder:
@@ -243,19 +238,6 @@ class RemoteSource:
         if detail != "versions":
             return listing._replace(used=sum(each.size for each in files.values()))
         return listing._replace(pages=[Page(None, hash(frozenset(files.items())), lambda: dict(files))])
-
-    def unusable_keys(self) -> dict[str, str]:
-        """Return the URL of each key that the last listings had to skip, with the reason."""
-        origin = self.url.removesuffix(self._root).rstrip("/")
-        return {f"{origin}/{key}": f"its key {UNUSABLE}" for keys in self._unusable.values() for key in keys}
-
-    def _report_unusable(self, folder: str, keys: Sequence[str]) -> None:
-        new = sorted(set(keys) - self._unusable.pop(folder, set()))
-        if keys:
-            self._unusable[folder] = set(keys)
-        if new:
-            named = list(map(names.printable, new[:_NAMED_AT_ONCE]))
-            logs.logger().warning("keys_skipped", path=self.url, count=len(new), keys=named, reason=f"each {UNUSABLE}")
 
     async def _fetch_ahead(self, top: str) -> None:
         """The pages of one listing come one after another, so a large tree is listed by its top folders."""
@@ -308,8 +290,6 @@ class RemoteSource:
         found = await self._list_folder(folder)
         if found is None:
             return None
-        if found.unusable:
-            raise Denied(f'the key "{found.unusable[0]}" {UNUSABLE}')
         inner = list(found.subfolders)
         below = await together(self._contents(names.join(folder, name)) for name in inner)
         return found.files | {
