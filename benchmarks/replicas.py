@@ -5,7 +5,8 @@
   that never binds. Timed from the first rename until the last job has ended. One round. The same for 3,000 files whose
   job ends at once, in three rounds, shows what sharing one write lock costs.
 - Takeover, with the default lease: from the signal to one of three replicas until a file that was put into each of the
-  six sources at that moment has had its job start. The worst of three rounds.
+  six sources at that moment has had its job start. The worst of three rounds. A dead replica's reaper is killed with
+  it, as on a machine that fails. It has no attempt under way, which would wait for `outage_grace`.
 
 Each file must get exactly one process.
 """
@@ -25,6 +26,7 @@ from benchmarks.rounds import Samples, interleave
 from benchmarks.service import Service, serving
 from benchmarks.workspace import Workspace, stage
 from tests.support.postgres import Postgres, programs
+from tests.support.replicas import kill_reaper
 
 SECONDS = Quantity(" s")
 _SOURCES = 6
@@ -107,6 +109,8 @@ def _takeover(new: Callable[[], str], number: int, scratch: Path) -> Samples:
             "even shares",
             30,
         )
+        if number == signal.SIGKILL:
+            kill_reaper(first.process.pid)
         start = time.monotonic()
         os.kill(first.process.pid, number)
         # It must not see them itself.

@@ -30,7 +30,7 @@ jobs: {}
 #    command: [wc, -l, "{{ file.path }}"]
 #    concurrency: 4
 
-# filecue's top-level keys. Also: instance, resume_runs, history, lease, max_running, log_level, log_format.
+# filecue's top-level keys. Also: instance, resume_runs, history, lease, outage_grace, max_running, log_level, log_format.
 settings:
   shutdown_grace: 25s
 

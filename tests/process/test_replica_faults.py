@@ -12,7 +12,7 @@ from itertools import cycle
 import pytest
 
 from tests.support.remotes import fill
-from tests.support.replicas import marking
+from tests.support.replicas import kill_with_reaper, marking
 from tests.support.service import HOLD, has_ended, parent_of, wait_for
 
 pytest_plugins = ["tests.support.remotes"]
@@ -80,12 +80,6 @@ def test_a_dead_replicas_job_has_ended_before_another_takes_it_over(fleet):
     home.release()
     fleet.wait_done(1)
     assert home.query("SELECT outcome FROM attempts ORDER BY number") == [("interrupted",), ("succeeded",)]
-
-
-def kill_with_reaper(replica):
-    reaper = subprocess.check_output(["pgrep", "-P", str(replica.process.pid), "-f", "app.reaper"])
-    os.kill(int(reaper), signal.SIGKILL)
-    replica.kill()
 
 
 def test_what_a_replica_and_its_reaper_leave_goes_at_the_next_start(fleet):
@@ -229,11 +223,17 @@ def test_a_frozen_replicas_jobs_have_ended_before_another_takes_them_over(fleet)
         (apart / name).symlink_to(f"../{name}")
     triggers = {"t": {"job": "j"}, "u": {"job": "k"}}
     home = fleet.home.configure_each(triggers, {"j": command, "k": {"python": "tasks:job"}})
-    (a,) = fleet.start("a")
+    a = fleet.add("a")
+    a.env["FILECUE_OUTAGE_GRACE"] = "8s"
+    a.start()
     home.put("t/1", "u/1")
-    fleet.wait_marks(2)
+    (pid,) = [mark[1] for mark in fleet.wait_marks(2) if mark[-1].endswith("t/1")]
     fleet.start("b")
     a.process.send_signal(signal.SIGSTOP)
+    frozen = time.monotonic()
+    wait_for(lambda: has_ended(pid) or time.sleep(0.1))
+    # It has had outage_grace, and not just the 2 seconds that the lease covers.
+    assert time.monotonic() - frozen > 5
     fleet.wait_marks(4)
     home.release()
     fleet.wait_done(2)
@@ -345,7 +345,7 @@ def test_a_commit_whose_request_or_answer_is_lost_takes_effect_once(fleet):
     assert not a.log("lease_lost")
 
 
-def test_an_outage_longer_than_the_lease_ends_no_process_and_evicts_nobody(shaky_fleet):
+def test_an_outage_longer_than_outage_grace_repeats_the_job_and_evicts_nobody(shaky_fleet):
     fleet = shaky_fleet
     home = fleet.home.configure_each({"t": {}, "u": {}}, {"j": marking(HOLD)})
     a, b = fleet.start("a", "b")
@@ -356,7 +356,7 @@ def test_an_outage_longer_than_the_lease_ends_no_process_and_evicts_nobody(shaky
     late = fleet.add("late")
     late.spawn()
     late.wait_log("state_failing")
-    a.wait_log("lease_in_doubt")
+    assert "2s (outage_grace)" in a.wait_log("outage_too_long")[0]["reason"]
     assert "can't use postgresql://filecue@127.0.0.1" in home.operate("check", status=2)
     assert (a.get("/healthz")[0], a.get("/readyz")[0], a.metric("state_up")) == (200, 503, 0)
     time.sleep(4)
@@ -364,5 +364,5 @@ def test_an_outage_longer_than_the_lease_ends_no_process_and_evicts_nobody(shaky
     home.release()
     fleet.wait_done(3)
     late.wait_log("started")
-    assert len({run for run, *_ in fleet.marks()}) == 3
+    assert (len(fleet.marks()), len({run for run, *_ in fleet.marks()})) == (4, 3)
     assert not [line for each in (a, b, late) for line in each.log("lease_lost") + each.log("replica_evicted")]

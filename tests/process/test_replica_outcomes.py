@@ -1,12 +1,10 @@
 """A job that a replica had finished, but not yet recorded when it died, is not repeated by another."""
 
-import os
 import signal
-import subprocess
 
 import pytest
 
-from tests.support.replicas import marking
+from tests.support.replicas import kill_reaper, marking
 from tests.support.service import HOLD, wait_for
 
 
@@ -22,8 +20,7 @@ def test_the_outcome_of_a_dead_replicas_finished_job_is_handed_over(fleet, store
     home.release()
     wait_for(lambda: any(b"succeeded" in path.read_bytes() for path in folder.glob("*.status")))
     if stored_by == "a successor":
-        reaper = subprocess.check_output(["pgrep", "-P", str(a.process.pid), "-f", "app.reaper"])
-        os.kill(int(reaper), signal.SIGKILL)
+        kill_reaper(a.process.pid)
     a.kill()
     if stored_by == "its reaper":
         wait_for(lambda: not folder.exists())

@@ -1,6 +1,8 @@
 """Several real processes on one PostgreSQL."""
 
+import os
 import signal
+import subprocess
 import time
 from collections import Counter
 from contextlib import closing
@@ -19,6 +21,17 @@ _MARK = 'echo "{} $TRIGGER_RUN_ID $$ $REPLICA $FileName" >> marks'
 def marking(script=":", **keys):
     """A job that marks its start and its end in `marks`, in the order in which they happen."""
     return shell(f"{_MARK.format('+')}; {script}; {_MARK.format('-')}", **keys)
+
+
+def kill_reaper(pid):
+    """Kill the process that would clear up after the replica with this id."""
+    os.kill(int(subprocess.check_output(["pgrep", "-P", str(pid), "-f", "app.reaper"])), signal.SIGKILL)
+
+
+def kill_with_reaper(replica):
+    """Kill a replica so that nothing tells the others, as when its machine dies."""
+    kill_reaper(replica.process.pid)
+    replica.kill()
 
 
 class Fleet:

@@ -94,7 +94,7 @@ class Filecue:
     def use(self, url):
         """Keep the state in PostgreSQL."""
         self.url = url
-        self.env |= {"FILECUE_STATE": url, "FILECUE_LEASE": "6s"}
+        self.env |= {"FILECUE_STATE": url, "FILECUE_LEASE": "6s", "FILECUE_OUTAGE_GRACE": "2s"}
         return self
 
     def replica(self, name):

@@ -23,10 +23,11 @@ _CLOSED = "closed"
 
 
 @asynccontextmanager
-async def _work_folder(state):
+async def _work_folder(config):
     """With no process to clear up after a replica."""
+    state = config.state
     if not states.is_url(state):
-        async with work_folder(state):
+        async with work_folder(config):
             yield
         return
     os.mkdir(presence.work_folder(state))
@@ -52,7 +53,7 @@ class Service:
         async def own():
             selections = {("t", path): trigger.selection(path, (), (), self.clock.wall()) for path in trigger.path}
             async with (
-                _work_folder(config.state),
+                _work_folder(config),
                 store_for(config, self.clock) as (store, replica),
                 open_parts(config, selections, store, self.clock, metrics, since=0, once=False) as parts,
             ):

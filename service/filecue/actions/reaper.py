@@ -11,12 +11,13 @@ from filecue.rules.runs import Result
 _DEATH_SECONDS = 1.0
 
 
-async def end_attempts(folder: str, grace: float) -> None:
-    """Send TERM to the attempts that still run, and KILL after `grace`."""
-    orphans = []
-    with suppress(OSError):
-        for run_id, status in spools.attempts(folder):
-            orphans.append(Orphan(folder, run_id, 0, status.attempt if status else 0))
+async def end_attempts(folder: str, grace: float) -> bool:
+    """Send TERM to the attempts that still run, and KILL after `grace`. Return whether all were seen to end."""
+    try:
+        attempts = spools.attempts(folder)
+    except OSError:
+        return False
+    orphans = [Orphan(folder, run_id, 0, status.attempt if status else 0) for run_id, status in attempts]
     waits = [asyncio.ensure_future(orphan.wait()) for orphan in orphans]
     for force, patience in ((False, grace), (True, _DEATH_SECONDS)):
         for orphan in orphans:
@@ -24,8 +25,10 @@ async def end_attempts(folder: str, grace: float) -> None:
             orphan.cancel(force=force)
         if waits:
             await asyncio.wait(waits, timeout=patience)
+    have_ended = all(wait.done() and not wait.exception() for wait in waits)
     for wait in waits:
         wait.cancel()
+    return have_ended
 
 
 def finished_attempts(folder: str) -> dict[tuple[str, int], Result]:

@@ -47,6 +47,8 @@ class Crew:
         """At any point, like a crash: what has been sent to the store is committed, and the rest is found again."""
         self._scope.cancel()
         if self.started:
-            await self._ended.wait()
+            # Its loops are closed even if the caller is cancelled.
+            with anyio.CancelScope(shield=True):
+                await self._ended.wait()
         for loop in self.loops:
             loop.close()

@@ -137,6 +137,9 @@ class Parts:
 
     async def _stop_crews(self, sources: Set[int]) -> None:
         for unit in [unit for unit in self.crews if not sources.isdisjoint(unit)]:
+            if unit not in self.crews:
+                # A reload and the loss of a lease may stop crews at the same time.
+                continue
             try:
                 await self.crews.pop(unit).stop()
             finally:
@@ -156,7 +159,7 @@ class Parts:
                 keeps_time = loops[0].context.trigger.keeps_time
                 crews[unit] = Crew(loops, Timekeeper(loops, self.shared) if keeps_time else None)
             await self._store.timetable.forget([key for key in records if not self.charges[key].trigger.keeps_time])
-        except Exception:
+        except BaseException:
             for loop in made.values():
                 loop.close()
             raise

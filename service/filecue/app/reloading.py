@@ -18,7 +18,7 @@ from filecue.system.threads import in_thread
 from filecue.system.wakeup import Wakeup
 
 _LOOK_SECONDS = 1.0
-_FIXED_AT_START = ("state", "instance", "lease", "listen", "log_level", "log_format")
+_FIXED_AT_START = ("state", "instance", "lease", "outage_grace", "listen", "log_level", "log_format")
 
 
 class Origin:

@@ -101,6 +101,8 @@ class Service:
             self._owner = store.database.owner
             while self._lost_owners:
                 await store.runs.excuse(self._lost_owners[-1])
+                # After a failover that has lost commits, its rows are still there.
+                await store.replicas.remove(self._lost_owners[-1])
                 self._lost_owners.pop()
             if replica:
                 from filecue.app.sharing import call_the_roll
@@ -152,7 +154,7 @@ class Service:
     async def _settle_in(self, lifelong: AsyncExitStack) -> None:
         settings = self.settings
         log_warnings(settings)
-        await lifelong.enter_async_context(holding.work_folder(settings.state))
+        await lifelong.enter_async_context(holding.work_folder(settings))
         self._about = {"state": states.shown(settings.state)}
         if self._listen:
             from filecue.web.server import serve

@@ -1,7 +1,7 @@
 """The service's work with one store: from its start to its drain, or to the loss of a replica's lease."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
@@ -14,6 +14,7 @@ from filecue.actions.protocol import Action
 from filecue.app.once import Once
 from filecue.app.parts import Parts
 from filecue.app.reloading import Origin, Reloader
+from filecue.app.revocable import RevocableWork
 from filecue.app.steward import Steward
 from filecue.config.models import Settings
 from filecue.dispatch.dispatcher import Dispatcher
@@ -77,23 +78,29 @@ class Term:
         )
         self._steward = Steward(store, parts, self.dispatcher)
         self._once = Once(store, parts, self.dispatcher, self._steward) if parts.shared.once else None
+        self._replica = replica
+        self._source_work = RevocableWork()
         self._sharing = None
         if replica:
             from filecue.app.sharing import Sharing
 
-            self._sharing = Sharing(store, replica, parts, self.dispatcher, self._steward, self._folder)
+            self._sharing = Sharing(
+                store, replica, parts, self.dispatcher, self._steward, self._source_work, self._folder
+            )
         self._rebuilding = self._sharing.lock if self._sharing else asyncio.Lock()
         self._reloader: Reloader | None = None
         # It has begun to claim runs; its first passes have been tried.
         self.is_working = self.is_started = False
 
-    async def work(self, companion: Companion | None, cut_off: Sequence[Disposer]) -> bool:
+    async def work(self, companion: Companion | None, cut_off: list[Disposer]) -> bool:
         """Until the host stops. Says whether all went well. `cut_off` were in mid-step when a lease was lost."""
         try:
             await boundaries.keep_trying(self._host.metrics, "start", self._prepare)
             self.is_working = True
             return await self._run_tasks(companion, cut_off)
         finally:
+            if self._replica:
+                self._replica.on_sources_lost = None
             if self._host.stop.is_set():
                 await self._leave_attempts()
 
@@ -116,14 +123,15 @@ class Term:
         """Start a background task, which is started again if an unexpected error ends it."""
         group.start_soon(boundaries.keep_trying, self._host.metrics, name, partial(work, *arguments))
 
-    async def _run_tasks(self, companion: Companion | None, cut_off: Sequence[Disposer]) -> bool:
-        host, store, dispatcher = self._host, self.store, self.dispatcher
-        steward, sharing = self._steward, self._sharing
+    async def _run_tasks(self, companion: Companion | None, cut_off: list[Disposer]) -> bool:
+        host, store, dispatcher, sharing = self._host, self.store, self.dispatcher, self._sharing
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(dispatcher.run)
             self._start(tasks, "pruning", self._prune)
             for disposer in cut_off:
                 self._start(tasks, "giving back", disposer.give_back, store)
+            if self._replica:
+                self._replica.on_sources_lost = partial(self._begin_without_sources, tasks, cut_off)
             async with anyio.create_task_group() as watching:
                 start_parts = partial(self._start_new_parts, tasks, watching)
                 start_parts()
@@ -134,7 +142,7 @@ class Term:
                     self._reloader = Reloader(host.origin, host.settings, reload, host.metrics)
                     self._start(watching, "reload", self._reloader.run, host.reload_requests)
                 watching.start_soon(self._follow_late_trees, start_parts)
-                self._start(watching, "commands", steward.run)
+                self._start(watching, "commands", self._keep_stewarding)
                 if self._once:
                     self._start(watching, "once", self._once.stop_when_done, host.stop)
                 else:
@@ -146,6 +154,21 @@ class Term:
             went_well = await self._drain(tasks)
             tasks.cancel_scope.cancel()
         return went_well
+
+    async def _keep_stewarding(self) -> None:
+        while True:
+            await self._source_work.wrap(self._steward.run)()
+
+    async def _begin_without_sources(self, tasks: TaskGroup, cut_off: list[Disposer]) -> None:
+        """Go on as a replica that has just joined, but with the attempts that are under way."""
+        assert self._sharing
+        disposers = await boundaries.keep_trying(self._host.metrics, "balance", self._sharing.drop_sources)
+        cut_off += disposers
+        if tasks.cancel_scope.cancel_called:
+            return
+        for disposer in disposers:
+            self._start(tasks, "giving back", disposer.give_back, self.store)
+        self._start(tasks, "balance", self._sharing.ask_for_sources)
 
     async def _drain(self, tasks: TaskGroup) -> bool:
         if self._sharing:
@@ -200,7 +223,8 @@ class Term:
         for disposer in self.parts.disposers.values():
             if not disposer.started:
                 disposer.started = True
-                self._start(tasks, "disposal", disposer.run)
+                dispose = partial(boundaries.keep_trying, self._host.metrics, "disposal", disposer.run)
+                tasks.start_soon(self._source_work.wrap(dispose))
         for crew in self.parts.crews.values():
             if not (crew.started or watching.cancel_scope.cancel_called):
                 crew.started = True

@@ -27,6 +27,12 @@ def _lease(seconds: float) -> float:
     return seconds
 
 
+def _outage_grace(seconds: float) -> float:
+    if seconds > 86400:
+        raise ValueError('must be at most "1d": the attempts of a replica whose machine has died wait for as long')
+    return seconds
+
+
 class Settings(Model):
     state: fields.State = Field(
         DEFAULT_STATE,
@@ -41,7 +47,13 @@ class Settings(Model):
         description="Keeps apart installations that share a PostgreSQL database, or use one SQLite file in turn",
     )
     lease: Annotated[Duration, AfterValidator(_lease)] = Field(
-        10.0, description="On PostgreSQL: how long a replica may be silent before the others take over its work"
+        10.0, description="On PostgreSQL: how long a replica may be silent before the others take over its sources"
+    )
+    outage_grace: Annotated[Duration, AfterValidator(_outage_grace)] = Field(
+        90.0,
+        description="On PostgreSQL: how long running jobs go on while their replica [can't reach the "
+        "database](scaling.md#when-something-fails). The attempts of a replica whose machine has died wait 4 seconds "
+        "longer",
     )
     max_running: int | None = Field(
         None, ge=1, description="How many runs this process has at once, over all jobs. Without it, there is no cap"

@@ -13,6 +13,7 @@ from filecue.operations.scene import Scene
 from filecue.rules import localtime
 from filecue.store.hindrances import StuckNow
 from filecue.store.history import SourceRecord
+from filecue.store.replicas import Member
 from filecue.triggers.loop import MOST_SHOWN
 
 # Up to this many rows the ledger is counted; past it, the last pass's count is near enough.
@@ -71,12 +72,13 @@ async def status(scene: Scene, only: str | None = None) -> replies.Status:
         of_trigger = runs.setdefault(names_of.get(source, ""), {})
         state = "waiting" if state in ("gathering", "delayed") else state
         of_trigger[state] = of_trigger.get(state, 0) + count
+    problems = [*scene.problems(), *_silent_replicas(members), *_stuck_without_trigger(scene, reported)]
     return {
         "service": {
             "running": scene.running,
             "instance": scene.settings.instance,
             "now": timestamp(scene.clock.wall()),
-            "problems": list(map(scene.redact, [*scene.problems(), *_stuck_without_trigger(scene, reported)])),
+            "problems": list(map(scene.redact, problems)),
             "replicas": [
                 {
                     "name": each.name,
@@ -98,6 +100,15 @@ async def _transfers(scene: Scene) -> dict[int, list[replies.Transfer]]:
     for each in await scene.store.downloads.under_way():
         by_source.setdefault(each.source, []).append({"run_id": each.run_id, "progress": each.progress})
     return by_source
+
+
+def _silent_replicas(members: Sequence[Member]) -> list[str]:
+    return [
+        f"replica {each.name} is silent with {each.running:,} running, which count towards their jobs' concurrency; "
+        f"unless it returns, they are taken over after {timestamp(each.until)}"
+        for each in members
+        if each.is_expired and each.running
+    ]
 
 
 async def _reported_stuck(scene: Scene) -> dict[str, list[StuckNow]]:

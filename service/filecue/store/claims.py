@@ -66,7 +66,8 @@ class Claims:
         else:
             concurrency = self._listeners.concurrency.get(job, limit)
             running, mine = self._running(tx, job)
-            share = limit if greedy else min(limit, ceil(concurrency / tx.replicas))
+            takers = max(tx.replicas - self._listeners.silent_replicas, 1)
+            share = limit if greedy else min(limit, ceil(concurrency / takers))
             room = min(concurrency - running, share - mine, most)
             among_others = (_AMONG_OTHERS, instance, job, room, owner)
             alone = (_NEXT.format("", "?3"), instance, job, room)

@@ -121,6 +121,10 @@ class Committer(ABC):
         self._items = {}
         return [write.verb for write in self._waiting]
 
+    def _drop_cancelled_writes(self) -> None:
+        """Forget the writes whose callers were cancelled. Those of `write_each` depend on each other, and stay."""
+        self._waiting = [write for write in self._waiting if write.alone or not write.future.cancelled()]
+
     def _run_verbs(self, tx: Transaction, verbs: Sequence[Verb]) -> list[Any]:
         results: list[Any] = []
         try:

@@ -36,6 +36,8 @@ class Listeners:
     jobs: Mapping[str, int] = field(default_factory=dict)
     concurrency: Mapping[str, int] = field(default_factory=dict)
     max_running: int | None = None
+    # How many replicas take no share of the runs, since their leases have run out.
+    silent_replicas: int = 0
     claimed: Callable[[Run], None] = _nobody
     # A run has been given a not-before time.
     delayed: Callable[[], None] = _nobody

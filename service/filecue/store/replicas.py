@@ -1,10 +1,11 @@
 """The verbs of replicas: who is there, what each can watch, who watches what, and their news. Only for PostgreSQL."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from filecue.rules import shares
+from filecue.store import silence
 from filecue.store.database import Database, Transaction, Verbs, reads, writes
 
 NEWS_AT_ONCE = 1000
@@ -20,10 +21,23 @@ class Member(NamedTuple):
     owner: str
     name: str
     joined: float
-    # When its lease ends, on the database's clock, and whether it has.
+    # When others may repeat its attempts, on the database's clock. Each renewal changes it.
     until: float
+    # Whether its lease has run out, and whether its sources have been taken from it since.
     is_expired: bool
+    is_silent: bool
     sources: list[int]
+    running: int
+
+
+class Judge(Protocol):
+    """The replica that evicts others. It is asked at the last moment, since a write can wait for long."""
+
+    @property
+    def may_evict(self) -> bool: ...
+
+    @property
+    def jobs_ended_before(self) -> float: ...
 
 
 def of_others(tx: Transaction, database: Database) -> set[int]:
@@ -46,9 +60,19 @@ class Replicas(Verbs):
     @reads
     def members(self, tx: Transaction) -> list[Member]:
         """The one that joined first comes first. Empty on SQLite."""
-        sql = """SELECT owner, name, joined, date_part('epoch', until), until < clock_timestamp(),
-            ARRAY (SELECT source FROM leases WHERE leases.owner = replicas.owner) FROM replicas ORDER BY joined"""
-        return list(map(Member._make, tx.rows(sql))) if self.database.is_shared else []
+        if not self.database.is_shared:
+            return []
+        found = tx.rows(
+            """SELECT own.owner, own.name, own.joined, date_part('epoch', own.until),
+                coalesce(lease.until < clock_timestamp(), TRUE), lease.owner IS NULL,
+                ARRAY (SELECT source FROM leases WHERE leases.owner = own.owner),
+                (SELECT count(*) FROM runs
+                WHERE ended IS NULL AND instance = ?2 AND state = 'running' AND runs.owner = own.owner)
+            FROM replicas AS own LEFT JOIN replicas AS lease ON lease.owner = ?1 || own.owner
+            WHERE NOT starts_with(own.owner, ?1) ORDER BY own.joined""",
+            *(silence.LEASE_PREFIX, self.database.instance),
+        )
+        return list(map(Member._make, found))
 
     @writes
     def offer(self, tx: Transaction, offered: Mapping[int, Offered]) -> None:
@@ -96,15 +120,21 @@ class Replicas(Verbs):
         tx.tell("leases")
 
     @writes
-    def evict(self, tx: Transaction, may: Callable[[], bool]) -> list[str]:
-        """End the leases that have run out, and return the names. `may` is asked last: a write can wait for long."""
-        sql = """DELETE FROM replicas WHERE owner IN (
-            SELECT owner FROM replicas WHERE until < clock_timestamp() AND owner <> ? FOR UPDATE SKIP LOCKED
-        ) RETURNING name"""
-        names = [name for (name,) in tx.rows(sql, self.database.owner)] if may() else []
-        if names:
-            tx.tell("roster")
-        return names
+    def evict(self, tx: Transaction, judge: Judge) -> silence.Evictions:
+        """Take from the other replicas what they have stopped renewing."""
+        if not judge.may_evict:
+            return silence.Evictions([], {})
+        return silence.evict(tx, self.database, judge.jobs_ended_before)
+
+    @writes
+    def remove(self, tx: Transaction, owner: str) -> None:
+        """Free at once all that a replica had whose jobs are known to have ended."""
+        if self.database.is_shared:
+            silence.remove(tx, owner)
+
+    @writes
+    def end_silence(self, tx: Transaction) -> None:
+        silence.end(tx, self.database)
 
     @reads
     def news(self, tx: Transaction, after: int) -> tuple[list[Sequence[Any]], int]:

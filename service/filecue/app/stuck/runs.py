@@ -14,6 +14,7 @@ from filecue.rules.stuck import Cause, Hindrance, Kind
 from filecue.store.downloads import DOWNLOADING
 from filecue.store.pausing import HELD_PAUSED
 from filecue.store.queues import OpenRun, Queue, Queues, RunSubject
+from filecue.store.silence import WAITS_FOR_REPLICA
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 
@@ -51,6 +52,8 @@ def _cause_of(run: OpenRun, job: Job | None, *, is_cut_off: bool) -> Cause | Non
     if run.state == "running":
         # Only a Kubernetes attempt keeps its run's reason up to date.
         if job and job.kubernetes and run.reason and not run.reason.startswith(DOWNLOADING):
+            return Cause.OBSTRUCTED
+        if run.reason and run.reason.startswith(WAITS_FOR_REPLICA):
             return Cause.OBSTRUCTED
         return Cause.RUNNING
     if run.obstructed:

@@ -98,7 +98,7 @@ class PostgresDatabase(Committer):
 
     async def _begin(self, connection: "Connection[Any]") -> int:
         """Returns the number of replicas, with this process as one."""
-        return await self._begin_with(connection, "SELECT FROM replicas") + 1
+        return await self._begin_with(connection, "SELECT FROM fences") + 1
 
     async def _begin_with(self, connection: "Connection[Any]", query: str) -> int:
         """Take the lock and count the query's rows, in one round trip."""

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import anyio
 
 from filecue.store.postgresql.database import PostgresDatabase
-from filecue.store.postgresql.replica import Replica
+from filecue.store.postgresql.replica import Limits, Replica
 from filecue.system.clock import Clock
 
 _VISITORS_LEASE = 10.0
@@ -16,11 +16,9 @@ _GOODBYE_SECONDS = 1.0
 
 
 @asynccontextmanager
-async def joined(
-    url: str, instance: str, clock: Clock, lease: float, time_to_stop: float, *, again: bool
-) -> AsyncIterator[Replica]:
+async def joined(url: str, instance: str, clock: Clock, limits: Limits, *, again: bool) -> AsyncIterator[Replica]:
     """Waits for as long as the server is away. Raises Lost, in a group, if the others end its lease."""
-    replica = Replica(url, instance, clock, lease, time_to_stop)
+    replica = Replica(url, instance, clock, limits)
     try:
         await replica.join(f"{socket.gethostname()}:{os.getpid()}", again=again)
         async with anyio.create_task_group() as tasks:
