@@ -13,9 +13,19 @@ async def mark(intents: list[Intent], route: Route, routes: Sequence[Route]) -> 
     return [_mark_watched(intent, route, routes) for intent in await _mark_exact(intents, route, routes)]
 
 
+def _present_name(route: Route, routes: Sequence[Route]) -> str:
+    """Return the name of the route's trigger, which a reload may have changed since the move began."""
+    return next((each.name for each in routes if each.key == route.key), route.name)
+
+
+def _of_other_triggers(route: Route, routes: Sequence[Route]) -> list[Route]:
+    own_name = _present_name(route, routes)
+    return [each for each in routes if each.name != own_name and each.trigger.type != "condition"]
+
+
 async def _mark_exact(intents: list[Intent], route: Route, routes: Sequence[Route]) -> list[Intent]:
     """Mark the moves that must wait for their names, since the next trigger wouldn't know a file with a time stamp."""
-    others = [each for each in routes if each.name != route.name and each.trigger.type != "condition"]
+    others = _of_other_triggers(route, routes)
     folders = list({intent.folder for intent in intents if intent.folder and not intent.claim})
     if not (others and folders):
         return intents
@@ -64,7 +74,7 @@ def _mark_watched(intent: Intent, route: Route, routes: Sequence[Route]) -> Inte
     if not (intent.destination and places.url(intent.destination)):
         return intent
     folder = os.path.dirname(intent.destination)
-    others = (each for each in routes if each.name != route.name and each.trigger.type != "condition")
+    others = _of_other_triggers(route, routes)
     return intent._replace(watched=any(each.looks_into(folder) is not None for each in others))
 
 
@@ -73,7 +83,8 @@ def reservation(intent: Intent, destination: str, route: Route, routes: Sequence
     folder, name = (
         (destination, names.split(intent.file.relative)[1]) if intent.is_folder else os.path.split(destination)
     )
+    own_name = _present_name(route, routes)
     for each in routes:
-        if each.name == route.name and (below := each.looks_into(folder)) is not None:
+        if each.name == own_name and (below := each.looks_into(folder)) is not None:
             return each.key, names.join(below, name)
     return None
