@@ -94,6 +94,8 @@ def _serve(channel: socket.socket, function: Callable[[Record], object]) -> None
 
 
 def main() -> None:
+    # Not every Python can have `posix_spawn` do this: conda's are built for a C library that lacks the option.
+    os.setsid()
     channel = socket.socket(fileno=int(sys.argv[1]))
     channel.set_inheritable(False)
     module, _, attribute = sys.argv[2].partition(":")

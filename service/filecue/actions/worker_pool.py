@@ -158,7 +158,7 @@ class WorkerPool:
             theirs.set_inheritable(True)
             arguments = [sys.executable, "-P", "-m", "filecue.actions.worker", str(theirs.fileno()), self._function]
             try:
-                pid = os.posix_spawn(sys.executable, arguments, self._environment, setsid=True)
+                pid = os.posix_spawn(sys.executable, arguments, self._environment)
             except (OSError, ValueError):
                 ours.close()
                 raise
