@@ -150,6 +150,7 @@ def rabbitmq(tmp_path_factory, certificate):
     env = {name: str(value) for name, value in variables.items()}
     epmd = Broker(folder, ["epmd", "-address", HOST, "-port", str(epmd_port)], epmd_port, env)
     server = Broker(folder, [RABBITMQ], tls_port, env)
+    server.plain_port = port
     server.url = f"amqp://writer:{PASSWORD}@{HOST}:{port}/"
     server.tls_url = f"amqps://writer:{PASSWORD}@{HOST}:{tls_port}/"
     try:

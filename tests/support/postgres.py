@@ -68,7 +68,14 @@ class Postgres:
             shutil.copy(source, data / name)
             os.chown(data / name, data.stat().st_uid, -1)
             (data / name).chmod(0o600)
-        (data / "postgresql.auto.conf").write_text("ssl = on\n")
+        with (data / "postgresql.auto.conf").open("a") as settings:
+            settings.write("ssl = on\n")
+
+    def change_certificate(self, certificate):
+        self._offer_tls(certificate)
+        loaded = query(self.url(), "SELECT pg_conf_load_time()")
+        self._server.send_signal(signal.SIGHUP)
+        wait_for(lambda: query(self.url(), "SELECT pg_conf_load_time()") != loaded)
 
     def url(self, database="postgres", port=None):
         return f"postgresql://{_LOGIN}@127.0.0.1:{port or self.port}/{database}"

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import threading
 import time
+from contextlib import closing
 from typing import NamedTuple
 
 import pytest
@@ -133,6 +134,29 @@ class Server:
 
     def _call(self, work):
         asyncio.run_coroutine_threadsafe(work, self._loop).result(30)
+
+
+class TlsFront(Server):
+    """Takes TLS, and passes the plain bytes to and from another port."""
+
+    def __init__(self, certificate, target):
+        super().__init__(certificate.context())
+        self._target = target
+
+    def _protocol(self):
+        protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._forward)
+        protocol.transport = None
+        return protocol
+
+    async def _forward(self, requests, to_client):
+        answers, to_server = await asyncio.open_connection(HOST, self._target)
+        await asyncio.gather(_copy(requests, to_server), _copy(answers, to_client))
+
+
+async def _copy(reader, writer):
+    with closing(writer):
+        while data := await reader.read(65536):
+            writer.write(data)
 
 
 class Request(NamedTuple):

@@ -12,14 +12,15 @@ from filecue.config.jobs import Job
 from filecue.rules import secrets
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, RenderError
+from filecue.system.tls import client_context
 
 T = TypeVar("T")
 
 
 @cache
 def tls(ca_file: str | None) -> ssl.SSLContext:
-    """It verifies, against this file or else the system's authorities. Raises OSError."""
-    return ssl.create_default_context(cafile=ca_file)
+    """Return the context that all calls with this `ca_file` share until the next check. Raises OSError."""
+    return client_context(ca_file)
 
 
 def check_ca(key: str, ca_file: str | None) -> str | None:

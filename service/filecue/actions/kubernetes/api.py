@@ -12,10 +12,14 @@ import httpx2
 import msgspec
 import yaml
 from lightkube import ApiError, AsyncClient, ConfigError, KubeConfig
+from lightkube.config.client_adapter import ConnectionParams
+from lightkube.config.kubeconfig import SingleConfig
+from lightkube.core.generic_client import GenericAsyncClient
 from lightkube.generic_resource import GenericNamespacedResource, create_api_info
 from lightkube.types import CascadeType, PatchType
 
 from filecue.rules.manifests import OPEN_LABEL, Manifest
+from filecue.system import tls
 
 T = TypeVar("T")
 
@@ -75,6 +79,23 @@ def _refusal(status: int | None, message: str | None, wait: int = 0) -> Trouble:
     return Trouble(reason, status, wait=min(wait, 60))
 
 
+class _ConnectionParams(ConnectionParams):
+    """The client's own, with filecue's rules of trust in the TLS context that it builds from the kubeconfig."""
+
+    def httpx_params(self, config: SingleConfig) -> dict[str, Any]:
+        params = super().httpx_params(config)
+        tls.accept_private_authorities(params["verify"])
+        return params
+
+
+class _Client(AsyncClient):
+    """`AsyncClient` takes no TLS context, and with a transport of ours it would ignore the proxy variables."""
+
+    def __init__(self, config: SingleConfig, namespace: str | None) -> None:
+        self._timeout = httpx2.Timeout(_TIMEOUT)
+        self._client = GenericAsyncClient(_ConnectionParams(self._timeout), config, namespace, field_manager="filecue")
+
+
 def _connect(kubeconfig: str | None, context: str | None, namespace: str | None) -> AsyncClient:
     """Blocks, to read the credentials. Raises ValueError."""
     path = kubeconfig or os.environ.get("KUBECONFIG", "").partition(":")[0]
@@ -82,7 +103,7 @@ def _connect(kubeconfig: str | None, context: str | None, namespace: str | None)
         config = (KubeConfig.from_file(path) if path else KubeConfig.from_env()).get(context)
         if config is None or config.user is None:
             raise ConfigError("its context names no user")
-        return AsyncClient(config, namespace, httpx2.Timeout(_TIMEOUT), field_manager="filecue")
+        return _Client(config, namespace)
     except (yaml.YAMLError, ssl.SSLError, httpx2.InvalidURL, KeyError, TypeError, AttributeError, ValueError) as error:
         # The error's own text could quote a token.
         raise ValueError(f"its kubeconfig is not valid ({type(error).__name__}); try it with kubectl") from None

@@ -101,6 +101,7 @@ class Link:
             address = options.for_asyncpg(self._url)
             connection = self._connection = await asyncpg.connect(
                 address.url,
+                ssl=address.tls,
                 timeout=address.connect_seconds,
                 command_timeout=self._timeout,
                 statement_cache_size=0 if self.is_pooled else 1000,

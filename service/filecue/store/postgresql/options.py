@@ -4,6 +4,8 @@ import ssl
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode
 
+from filecue.store.postgresql import certificates
+
 _CONNECT_SECONDS = 5.0
 # The timeouts of statements and the renewals of the lease already show a dead connection.
 _NEEDLESS = ("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout")
@@ -12,10 +14,11 @@ _NEEDLESS = ("keepalives", "keepalives_idle", "keepalives_interval", "keepalives
 class Address(NamedTuple):
     url: str
     connect_seconds: float
+    tls: ssl.SSLContext | None
 
 
 def for_asyncpg(url: str) -> Address:
-    """Return the URL without those options, or with others that do the same. Raises ValueError."""
+    """Return the URL without those options, or with others that do the same. Raises ValueError and OSError."""
     start, _, query = url.partition("?")
     given = parse_qsl(query, strict_parsing=True) if query else []
     options = {name: value for name, value in given if name not in _NEEDLESS}
@@ -28,7 +31,8 @@ def for_asyncpg(url: str) -> Address:
         options.setdefault("sslrootcert", "system")
     if options.get("sslrootcert") == "system":
         options |= {"sslrootcert": _system_authorities(), "sslmode": "verify-full"}
-    return Address(f"{start}?{urlencode(options, quote_via=quote)}" if options else start, seconds)
+    url = f"{start}?{urlencode(options, quote_via=quote)}" if options else start
+    return Address(url, seconds, certificates.context_for(options))
 
 
 def _connect_seconds(text: str) -> float:

@@ -22,6 +22,7 @@ from filecue.sources.remote.s3.access import Access
 from filecue.sources.remote.s3.errors import NoAnswerError, RefusalError, RequestError, holds_error
 from filecue.sources.remote.s3.signing import Credentials, Request, encode_path, encode_query, signed_headers
 from filecue.sources.remote.s3.traits import Trait, Traits
+from filecue.system import tls
 from filecue.system.proxies import proxy_for
 from filecue.system.threads import in_thread
 
@@ -246,9 +247,7 @@ class Client:
             raise ValueError(f"s3.ca_file: can't read {self._ca_file}: {error.strerror}") from None
 
     def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        # Trust what the client trusts: an intermediate CA, and one that lacks extensions which Python 3.13 demands.
-        context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        context = tls.client_context()
         if self._ca_file:
             context.load_verify_locations(self._ca_file)
         return context
