@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import aio_pika
 import nats
@@ -19,6 +19,9 @@ from tests.support.service import free_port, wait_for
 
 # Debian's wrapper on PATH would change to the user rabbitmq, and to the system's folders.
 RABBITMQ = "/usr/lib/rabbitmq/bin/rabbitmq-server"
+RABBITMQCTL = "/usr/lib/rabbitmq/bin/rabbitmqctl"
+# For each alarm, the command and the limits that raise and clear it.
+_ALARMS = {"memory": ("set_vm_memory_high_watermark", "0", "0.4"), "disk": ("set_disk_free_limit", "1000000GB", "1MB")}
 PASSWORD = "broker-pa55word"
 
 
@@ -46,6 +49,10 @@ class Broker:
     def signal(self, number):
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
+
+    def control(self, *command):
+        """Run a program that administers the server."""
+        subprocess.run(command, cwd=self._folder, env=self._env, check=True)
 
     def freeze(self):
         self.signal(signal.SIGSTOP)
@@ -88,14 +95,18 @@ def _jetstream(server, work, **options):
     return asyncio.run(connected())
 
 
-def add_stream(server, name, **options):
-    _jetstream(server, lambda js: js.add_stream(name=name, subjects=[f"{name}.>"]), **options)
+def add_stream(server, name, limits=None, **options):
+    _jetstream(server, lambda js: js.add_stream(name=name, subjects=[f"{name}.>"], **limits or {}), **options)
+
+
+def purge_stream(server, name):
+    _jetstream(server, lambda js: js.purge_stream(name))
 
 
 def stored(server, stream, **options):
     async def read(js):
-        count = (await js.stream_info(stream)).state.messages
-        return [await js.get_msg(stream, number + 1) for number in range(count)]
+        state = (await js.stream_info(stream)).state
+        return [await js.get_msg(stream, state.first_seq + number) for number in range(state.messages)]
 
     return _jetstream(server, read, **options)
 
@@ -132,6 +143,7 @@ def rabbitmq(tmp_path_factory, certificate):
     (folder / "plugins").write_text("[].\n")
     # Spinning schedulers would take most of its time.
     flags = "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false"
+    flags += " -kernel inet_dist_use_interface {127,0,0,1}"
     variables = {
         "PATH": os.environ["PATH"],
         "HOME": folder,
@@ -145,7 +157,8 @@ def rabbitmq(tmp_path_factory, certificate):
         "RABBITMQ_ENABLED_PLUGINS_FILE": folder / "plugins",
         "RABBITMQ_MNESIA_BASE": folder / "data",
         "RABBITMQ_LOG_BASE": folder / "logs",
-        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": f"{flags} -kernel inet_dist_use_interface {{127,0,0,1}}",
+        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": flags,
+        "RABBITMQ_CTL_ERL_ARGS": flags,
     }
     env = {name: str(value) for name, value in variables.items()}
     epmd = Broker(folder, ["epmd", "-address", HOST, "-port", str(epmd_port)], epmd_port, env)
@@ -159,6 +172,17 @@ def rabbitmq(tmp_path_factory, certificate):
     finally:
         server.kill()
         epmd.kill()
+
+
+@contextmanager
+def alarm(server, resource):
+    """RabbitMQ is low on "memory" or "disk" meanwhile."""
+    command, too_tight, usual = _ALARMS[resource]
+    server.control(RABBITMQCTL, command, too_tight)
+    try:
+        yield
+    finally:
+        server.control(RABBITMQCTL, command, usual)
 
 
 def channel(server, work):

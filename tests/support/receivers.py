@@ -246,6 +246,8 @@ class MailServer(Server):
         self._starttls = certificate.context() if certificate and not implicit else None
         self._has_login = bool(certificate)
         self.mails, self.refusals, self.crash_at = [], {}, None
+        # While it is false, a mail is kept but its answer is held back, as by a slow virus scan.
+        self.is_answering = True
         self.settings = {"host": HOST, "port": self.port, "from": "Files <filecue@example.com>"}
         if certificate:
             self.settings |= LOGIN | {"ca_file": certificate.file, "security": "tls" if implicit else None}
@@ -283,6 +285,8 @@ class MailServer(Server):
             return "554 looks like spam"
         is_encrypted = bool(server.transport.get_extra_info("ssl_object"))
         self.mails.append(Mail(envelope.rcpt_tos, envelope.content, is_encrypted, time.monotonic()))
+        while not self.is_answering:
+            await asyncio.sleep(0.02)
         return "250 OK"
 
 

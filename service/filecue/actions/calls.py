@@ -53,6 +53,8 @@ class Call:
         self.sent = False
         # Once it has come, it stands, whatever becomes of the rest of the exchange.
         self.answer: Result | None = None
+        # The reason that is given if no answer comes.
+        self.why_silent = "no answer in time"
 
     async def wait(self) -> Result:
         # A reply may quote the request, and it is recorded.
@@ -69,7 +71,7 @@ class Call:
             pass
         except Exception as error:  # A client that is given an odd reply can raise anything.
             return self.answer or Result("failed", f"the request went wrong: {type(error).__name__}: {error}")
-        return self.answer or self.unanswered("no answer in time")
+        return self.answer or self.unanswered(self.why_silent)
 
     def cancel(self, *, force: bool) -> None:
         if self._is_waiting and not self._cancelled:
@@ -120,6 +122,9 @@ class Caller(Sender, Generic[T]):
         self._connecting = asyncio.Lock()
 
     async def close(self) -> None:
+        await self._drop_connection()
+
+    async def _drop_connection(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
             await hang_up(self._disconnect(connection))
@@ -128,7 +133,7 @@ class Caller(Sender, Generic[T]):
         if self._connection is None or self._is_broken(self._connection):
             async with self._connecting:
                 if self._connection is None or self._is_broken(self._connection):
-                    await self.close()
+                    await self._drop_connection()
                     self._connection = await self._connect()
         return self._connection
 

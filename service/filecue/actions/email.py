@@ -1,21 +1,39 @@
 """The `email` action, which also sends notices: one mail an attempt, with the run attached."""
 
+import asyncio
 import json
 from contextlib import suppress
 from email.header import Header
 from email.message import EmailMessage
 from email.utils import formatdate, parseaddr
 from functools import partial
+from typing import Any
 
 import aiosmtplib
 
 from filecue.actions.calls import Call, Send, Sender, cause, tls
+from filecue.actions.outbox import Outbox
 from filecue.config.jobs import Job
 from filecue.rules import messages, names, notices
 from filecue.rules.runs import Result
 from filecue.rules.templates import Context, template
 
 _PORTS = {"tls": 465, "starttls": 587, "none": 25}
+# How long a server may take to accept a mail that it has been given. RFC 5321 asks for this, to avoid doubled mails.
+_ANSWER_SECONDS = 600.0
+
+
+class _Client(aiosmtplib.SMTP):
+    """A client that notes in its call when the mail itself goes out. Until then, hanging up takes it back."""
+
+    def __init__(self, call: Call, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._call = call
+
+    async def data(self, message: str | bytes, /, **options: Any) -> aiosmtplib.SMTPResponse:
+        self._call.sent = True
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            return await super().data(message, **options)
 
 
 class Email(Sender):
@@ -27,6 +45,10 @@ class Email(Sender):
         self._smtp = smtp = job.smtp
         is_local = smtp.host in ("localhost", "127.0.0.1", "::1") and not smtp.ca_file
         self._security = smtp.security or ("tls" if smtp.port == _PORTS["tls"] else "none" if is_local else "starttls")
+        self._outbox = Outbox()
+
+    async def close(self) -> None:
+        await self._outbox.close()
 
     def _prepare(self, context: Context) -> Send:
         settings, run, mail = self._settings, context.run, EmailMessage()
@@ -47,13 +69,15 @@ class Email(Sender):
         mail.set_content(body, cte="quoted-printable")
         described = {key: value for key, value in run.items() if key != "to"}
         mail.add_attachment(json.dumps(described).encode(), maintype="application", subtype="json", filename="run.json")
-        return partial(self._send, mail, "to" in run)
+        return partial(self._outbox.send, run, partial(self._send, mail, "to" in run))
 
     async def _send(self, mail: EmailMessage, has_own_recipients: bool, call: Call) -> Result:
         smtp, security = self._smtp, self._security
         port = smtp.port or _PORTS[security]
+        is_logged_in = False
         try:
-            client = aiosmtplib.SMTP(
+            client = _Client(
+                call,
                 hostname=smtp.host,
                 port=port,
                 username=smtp.username,
@@ -65,7 +89,7 @@ class Email(Sender):
             )
             try:
                 await client.connect()
-                call.sent = True
+                is_logged_in = True
                 refused, _ = await client.send_message(mail)
                 told = (f"{to} was refused: {reply.code} {reply.message}" for to, reply in refused.items())
                 result = call.answer = Result("succeeded", "; ".join(told))
@@ -78,7 +102,7 @@ class Email(Sender):
             reason = f"no recipient was accepted: {first.code} {first.message}"
             return Result("unreachable" if may_pass else "failed", reason, alone=has_own_recipients)
         except aiosmtplib.SMTPResponseException as error:
-            is_final = call.sent and error.code >= 500 and error.code != 530
+            is_final = is_logged_in and error.code >= 500 and error.code != 530
             return Result(
                 "failed" if is_final else "unreachable", f"{smtp.host}:{port} answered {error.code} {error.message}"
             )
