@@ -13,6 +13,7 @@ _RBAC = "/apis/rbac.authorization.k8s.io/v1/namespaces"
 RIGHTS = [
     {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create", "get", "list", "watch", "patch", "delete"]},
     {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]},
+    {"apiGroups": [""], "resources": ["events"], "verbs": ["list"]},
     {"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]},
     {"apiGroups": ["batch"], "resources": ["cronjobs"], "resourceNames": ["nightly"], "verbs": ["get"]},
 ]
@@ -56,11 +57,11 @@ class Site:
             self.kubeconfig = proxy.kubeconfig(self.kubeconfig, filecue.home / "kubeconfig")
         filecue.env = {name: value for name, value in filecue.env.items() if not name.lower().endswith("_proxy")}
 
-    def annex(self, name=None):
-        """The same service, as seen in another namespace, where it has the same rights."""
+    def annex(self, name=None, rights=RIGHTS):
+        """The same service, as seen in another namespace, where by default it has the same rights."""
         other = copy.copy(self)
         other.namespace = self.cluster.namespace(name=name)
-        other.grant("documented", RIGHTS)
+        other.grant("documented", rights)
         return other
 
     @property
@@ -117,8 +118,8 @@ class Site:
     def read(self, made):
         return self.cluster.request("GET", f"{self.batch}/jobs/{made['metadata']['name']}")
 
-    def finish(self, made, succeeded=True):
-        self.cluster.finish(self.namespace, made["metadata"]["name"], succeeded)
+    def finish(self, made, succeeded=True, index=None):
+        self.cluster.finish(self.namespace, made["metadata"]["name"], succeeded, index)
 
     def wait_ended(self, made):
         wait_for(lambda: self.read(made)["status"].get("completionTime"))

@@ -91,7 +91,7 @@ def test_by_default_there_are_no_rights_and_no_token(least):
 
 def test_rights_are_granted_only_where_jobs_are_made(everything):
     roles = {each["metadata"]["namespace"]: each["rules"] for each in everything if each["kind"] == "Role"}
-    named = {namespace: [rule.get("resourceNames") for rule in rules[3:]] for namespace, rules in roles.items()}
+    named = {namespace: [rule.get("resourceNames") for rule in rules[4:]] for namespace, rules in roles.items()}
     assert named == {"packing": [], "reports": [["nightly"]]}
     assert pod_of(everything)["automountServiceAccountToken"] is True
 

@@ -137,11 +137,14 @@ class Cluster:
     def pods(self, namespace, selector=""):
         return self.request("GET", f"/api/v1/namespaces/{namespace}/pods?labelSelector={selector}")["items"]
 
-    def finish(self, namespace, job_name, succeeded=True):
+    def finish(self, namespace, job_name, succeeded=True, index=None):
         """Waits for the Job's pending pod and ends it as a kubelet would. The Job follows a moment later."""
+        selector = f"job-name={job_name}"
+        if index is not None:
+            selector += f",batch.kubernetes.io/job-completion-index={index}"
 
         def pending():
-            pods = self.pods(namespace, f"job-name={job_name}")
+            pods = self.pods(namespace, selector)
             return [pod for pod in pods if pod["status"]["phase"] == "Pending"]
 
         pod = wait_for(pending, 90)[0]

@@ -53,6 +53,13 @@ def test_a_name_is_a_valid_label_and_tells_attempts_apart(job):
     assert all(re.fullmatch(r"[a-z][a-z0-9-]{0,61}[0-9]", name) and RUN_ID.replace("-", "") in name for name in names)
 
 
+@pytest.mark.parametrize(("completions", "last_index"), [(None, 0), (10, 9), (11, 10), (2**31 - 1, 2**31 - 2)])
+def test_a_name_is_cut_just_enough_for_the_host_name_of_the_last_index(completions, last_index):
+    spec = {"completionMode": "Indexed", "completions": completions}
+    assert len(f"{manifests.job_name('a' * 40, RUN_ID, 1, spec)}-{last_index}") == 63
+    assert manifests.job_name("short", RUN_ID, 1, spec) == manifests.job_name("short", RUN_ID, 1)
+
+
 def test_a_dollar_in_a_name_is_escaped_only_where_kubernetes_expands_it():
     text = "$(OWN) {{ file.name }}"
     source = manifest(command=[text], args=[text], env=[{"name": "A", "value": text}], workingDir=text)

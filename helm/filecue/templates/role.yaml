@@ -16,6 +16,9 @@ rules:
     resources: [pods]
     verbs: [list]
   - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
   {{- with $cronjobs }}

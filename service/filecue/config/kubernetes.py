@@ -35,8 +35,8 @@ class Kubernetes(Model):
         repr=False,
         description="The Job itself, as YAML or JSON text or as a table. Its strings are "
         "[templates](jobs.md#templates); in YAML, quote one that starts with `{{`. Its own name and "
-        "owner are dropped. `backoffLimit` defaults to 0 and `restartPolicy` to `Never`, so that "
-        "`retries` decides",
+        "owner are dropped. `backoffLimit` defaults to 0, unless there is a `backoffLimitPerIndex`, and "
+        "`restartPolicy` to `Never`, so that `retries` decides",
     )
     cronjob: _Name | None = Field(
         None,

@@ -3,7 +3,7 @@
 import copy
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from filecue.rules import commands
@@ -26,13 +26,25 @@ _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 # Ours to set, or what `kubectl get -o yaml` adds. An owner could remove the Job unread.
 _NOT_PASSED_ON = ("generateName", "namespace", "ownerReferences", "resourceVersion", "uid", "managedFields")
+# A Job's name is also a label's value, and the start of its pods' host names.
+_LONGEST_LABEL = 63
+_LONGEST_LIST_OF_INDEXES = 200
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
-def job_name(job: str, run_id: str, attempt: int) -> str:
-    """At most 63 characters, as it is also a label's value."""
+def job_name(job: str, run_id: str, attempt: int, spec: Mapping[str, Any] | None = None) -> str:
+    """Return the name of an attempt's Job, with the job's own name cut only as far as a Job of this `spec` needs."""
     tail = f"-{run_id.replace('-', '')}-{attempt}"
-    return job.replace("_", "-")[: 63 - len(tail)].rstrip("-") + tail
+    room = _LONGEST_LABEL - len(tail) - len(_last_host_suffix(spec or {}))
+    return job.replace("_", "-")[:room].rstrip("-") + tail
+
+
+def _last_host_suffix(spec: Mapping[str, Any]) -> str:
+    """Return what an Indexed Job adds to its name to make the host name of its last pod."""
+    if spec.get("completionMode") != "Indexed":
+        return ""
+    completions = spec.get("completions")
+    return f"-{completions - 1}" if isinstance(completions, int) and completions > 0 else "-0"
 
 
 def attempt_of(job: Mapping[str, Any]) -> tuple[str, int] | None:
@@ -154,8 +166,9 @@ def render(manifest: Manifest, context: Context) -> Manifest:
                 ]
             else:
                 container[key] = commands.render(items, context, _escape)
-    # `retries` says how often a run is tried.
-    job["spec"].setdefault("backoffLimit", 0)
+    # `retries` says how often a run is tried. But a limit for the whole Job would override one for each index.
+    if "backoffLimitPerIndex" not in job["spec"]:
+        job["spec"].setdefault("backoffLimit", 0)
     job["spec"]["template"]["spec"].setdefault("restartPolicy", "Never")
     return job
 
@@ -194,13 +207,31 @@ def for_run(job: Manifest, name: str, run: Mapping[str, Any], environment: Mappi
 
 def outcome(job: Mapping[str, Any]) -> Result | None:
     """None until it has ended."""
-    for condition in (job.get("status") or {}).get("conditions") or ():
+    status = job.get("status") or {}
+    for condition in status.get("conditions") or ():
         if condition["status"] == "True" and condition["type"] == "Complete":
             return Result("succeeded")
         if condition["status"] == "True" and condition["type"] == "Failed":
             cause = condition.get("message") or condition.get("reason") or "no reason given"
+            if indexes := status.get("failedIndexes"):
+                cause += f" ({indexes[:_LONGEST_LIST_OF_INDEXES]})"
             return Result("failed", f"its Job {job['metadata']['name']} failed: {cause}")
     return None
+
+
+def telling_pod(pods: Sequence[Manifest], result: Result | None) -> Manifest | None:
+    """Return the last pod that ended as its Job did, or else the last of all."""
+    phase = "Succeeded" if result and result.outcome == "succeeded" else "Failed"
+    alike = [pod for pod in pods if result and phase_of(pod) == phase]
+    return max(alike or pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
+
+
+def phase_of(pod: Mapping[str, Any]) -> str | None:
+    return (pod.get("status") or {}).get("phase")
+
+
+def live_pods(pods: Sequence[Manifest]) -> list[Manifest]:
+    return [pod for pod in pods if phase_of(pod) not in ("Succeeded", "Failed")]
 
 
 def failures(pod: Mapping[str, Any]) -> Iterator[str]:

@@ -33,13 +33,12 @@ class KubernetesAction(Action):
         return None
 
     async def start(self, context: Context) -> Execution | Result:
-        name = manifests.job_name(self._name, context.run["id"], context.run["attempt"])
         try:
             watch = self._clusters.watch(self._settings)
         except ValueError as error:
             return Result("unreachable", str(error))
-        build = partial(self._build, watch.api, name, context)
-        return Attempt(watch, self._clusters.releases, name, self._job.max_output, build=build)
+        build = partial(self._build, watch.api, context)
+        return Attempt(watch, self._clusters.releases, self._job.max_output, build=build)
 
     def is_cut_off(self) -> bool:
         return self._clusters.is_cut_off(self._settings)
@@ -47,9 +46,10 @@ class KubernetesAction(Action):
     async def close(self) -> None:
         """All that it uses is shared."""
 
-    async def _build(self, api: Api, name: str, context: Context) -> Manifest:
+    async def _build(self, api: Api, context: Context) -> Manifest:
         if self._settings.manifest:
             job = manifests.render(self._settings.manifest, context)
         else:
             job = manifests.from_cronjob(await api.cronjob(self._settings.cronjob or ""), self._job.env)
+        name = manifests.job_name(self._name, context.run["id"], context.run["attempt"], job["spec"])
         return manifests.for_run(job, name, context.run, environment_of(self._job, context))

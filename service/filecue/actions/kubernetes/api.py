@@ -41,6 +41,10 @@ class _Pod(GenericNamespacedResource):
     _api_info = create_api_info("", "v1", "Pod", "pods")
 
 
+class _Event(GenericNamespacedResource):
+    _api_info = create_api_info("", "v1", "Event", "events")
+
+
 class Trouble(Exception):
     """A call has failed. `status` is None if there was no answer."""
 
@@ -148,6 +152,11 @@ class Api:
 
     async def pods(self, job: str) -> list[Manifest]:
         return await self._call(lambda: _all(self._client.list(_Pod, labels={"job-name": job})))
+
+    async def refusals(self, job: str) -> list[Manifest]:
+        """Return the events that say why a pod of this Job could not be made."""
+        fields: dict[str, Any] = {"involvedObject.kind": "Job", "involvedObject.name": job, "reason": "FailedCreate"}
+        return await self._call(lambda: _all(self._client.list(_Event, fields=fields)))
 
     async def log(self, pod: str, container: str, lines: int) -> str:
         return "".join(await self._call(lambda: _all(self._client.log(pod, container=container, tail_lines=lines))))

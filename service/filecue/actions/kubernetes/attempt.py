@@ -43,13 +43,13 @@ class Attempt:
         self,
         watch: Watch,
         releases: Releases,
-        name: str,
         limit: int,
         *,
         build: Callable[[], Awaitable[Manifest]] | None = None,
+        name: str = "",
         made_on: str | None = None,
     ) -> None:
-        """With no `build`, it adopts the Job of an earlier service, which was `made_on` that API server."""
+        """Without `build`, it adopts the Job of this `name`, which an earlier service has `made_on` that server."""
         self._watch, self._api = watch, watch.api
         self._releases = releases
         self._name = name
@@ -58,8 +58,14 @@ class Attempt:
         self._made_on = made_on or watch.api.server
         self._follower = Follower(self._explain)
         self._cancelled = False
-        self._shown = f"{watch.api.namespace}/{name}"
-        self._log = logs.logger(kubernetes_job=self._shown)
+
+    @property
+    def _shown(self) -> str:
+        return f"{self._api.namespace}/{self._name}"
+
+    @property
+    def _log(self) -> logs.Logger:
+        return logs.logger(kubernetes_job=self._shown)
 
     def cancel(self, *, force: bool) -> None:
         self._cancelled = True
@@ -70,7 +76,6 @@ class Attempt:
             self._releases.begin(self._api, job)
 
     async def wait(self) -> Result:
-        self._watch.follow(self._name, self._follower)
         try:
             if unbegun := await (self._make(self._build) if self._build else self._adopt()):
                 return unbegun
@@ -96,7 +101,7 @@ class Attempt:
         next_look = began + pending.next_look(0)
         while not (follower.job and (result := manifests.outcome(follower.job))):
             if follower.deleted or self._cancelled:
-                output, _ = await self._output()
+                output, _ = await self._output(None)
                 await self._remove()
                 return Result("failed", f"its Job {self._name} was deleted before it had ended", output)
             now = time.monotonic()
@@ -105,7 +110,7 @@ class Attempt:
                 await self._explain_pending()
             await follower.wakeup.wait(next_look - time.monotonic())
             self._watch.check()
-        output, pod = await self._output()
+        output, pod = await self._output(result)
         if result.outcome == "failed" and pod:
             result = result._replace(detail="; ".join([result.detail, *manifests.failures(pod)]))
         return result._replace(output=output, final=True)
@@ -114,7 +119,7 @@ class Attempt:
         # The watch tells of an API server that can't be reached.
         with suppress(Trouble, TimeoutError):
             async with asyncio.timeout(_LOG_PATIENCE):
-                obstacle = pending.obstacle(await self._api.pods(self._name))
+                obstacle = await pending.obstacle(self._api, self._name)
             self.record.explain(obstacle and f"its Job {self._shown} waits: {obstacle}")
 
     async def _make(self, build: Callable[[], Awaitable[Manifest]]) -> Result | None:
@@ -125,6 +130,8 @@ class Attempt:
             return Result("failed", str(error))
         except Trouble as trouble:
             return Result("unreachable", f"can't read its CronJob: {trouble}", wait=trouble.wait)
+        self._name = job["metadata"]["name"]
+        self._watch.follow(self._name, self._follower)
         unmade = await self._create(job)
         if unmade:
             await self.record.keep(None)
@@ -158,6 +165,7 @@ class Attempt:
                 await asyncio.sleep(max(delays.retry_delay(time.monotonic() - began), trouble.wait))
 
     async def _adopt(self) -> Result | None:
+        self._watch.follow(self._name, self._follower)
         if not await self._find():
             await asyncio.sleep(_LATE_REQUEST)
             if not await self._find():
@@ -191,7 +199,7 @@ class Attempt:
         began = stopping = time.monotonic()
         while True:
             pods = await self._insist(lambda: self._api.pods(self._name)) or []
-            live = [pod for pod in pods if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")]
+            live = manifests.live_pods(pods)
             grace = max((pod["spec"].get("terminationGracePeriodSeconds", 30) for pod in live), default=0)
             if not live:
                 return
@@ -228,14 +236,13 @@ class Attempt:
                 self._explain(None)
             return answer
 
-    async def _output(self) -> tuple[bytes, Manifest | None]:
-        """The end of its last pod's logs, and that pod. What can't be had must not cost the attempt its outcome."""
+    async def _output(self, result: Result | None) -> tuple[bytes, Manifest | None]:
+        """Return the end of one pod's logs, and that pod. What can't be had must not cost the attempt its outcome."""
         parts: list[str] = []
         pod = None
         try:
             async with asyncio.timeout(_LOG_PATIENCE):
-                pods = await self._api.pods(self._name)
-                pod = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
+                pod = manifests.telling_pod(await self._api.pods(self._name), result)
                 if pod and self._limit:
                     await self._read_logs(pod, parts)
         except (Trouble, TimeoutError) as error:

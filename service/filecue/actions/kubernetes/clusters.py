@@ -41,9 +41,10 @@ class Clusters:
         """With no `whereabouts`, it is looked for where its job's `settings` would make it. Raises ValueError."""
         if not whereabouts:
             assert settings
-            return Attempt(self.watch(settings), self.releases, manifests.job_name(run.job, run.id, run.attempt), limit)
+            name = manifests.job_name(run.job, run.id, run.attempt)
+            return Attempt(self.watch(settings), self.releases, limit, name=name)
         watch = self._find(whereabouts, settings)
-        return Attempt(watch, self.releases, whereabouts["name"], limit, made_on=whereabouts["server"])
+        return Attempt(watch, self.releases, limit, name=whereabouts["name"], made_on=whereabouts["server"])
 
     async def sweep(self, configured: Iterable[Kubernetes], has_ended: HasEnded) -> None:
         for settings in configured:
