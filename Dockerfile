@@ -1,4 +1,4 @@
-# Any Debian image with Python 3.11 or later and its venv module will do.
+# Any Debian image with Python 3.11 or later and its venv module will do. .ci/run tests on the version named here.
 ARG BASE_IMAGE=python:3.13-slim
 
 FROM ${BASE_IMAGE} AS build

@@ -34,7 +34,7 @@ lock:
 		pyproject.toml --output-file requirements.lock $(ARGS)
 
 clean:
-	rm -rf $(VENV) demo dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) .venv-* demo dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "filecue needs Python 3.11 or later: make PYTHON=python3.11")'
