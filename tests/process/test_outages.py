@@ -193,7 +193,9 @@ def test_dead_server_is_not_a_deletion(filecue, mounts, all_seen, folder):
     (share.backing / "a").write_text("a")
     filecue.configure(events=EVENTS, recursive=True).start().wait_log("run_succeeded")
     share.kill()
-    assert "not connected" in filecue.wait_log("folder_unreachable" if folder else "source_unreachable")[0]["reason"]
+    reason = filecue.wait_log("folder_unreachable" if folder else "source_unreachable")[0]["reason"]
+    # A call that is under way as the server dies gets the second error.
+    assert "not connected" in reason or "connection abort" in reason
     share.unmount()
     (share.backing / "b").write_text("b")
     share.mount()
