@@ -73,6 +73,20 @@ def server(request, tmp_path_factory):
         yield odd_server
 
 
+def has_oddity(server, *names):
+    return server.kind == "sftp" and any(name in getattr(server, "oddities", ()) for name in names)
+
+
+def needs_times(story):
+    if has_oddity(story.server, "no_mtime", "zero_mtime"):
+        pytest.skip("without times, a change that keeps the size can't be seen")
+
+
+def needs_sizes(story):
+    if has_oddity(story.server, "no_size"):
+        pytest.skip("the server states no sizes")
+
+
 class Story:
     """What the jobs were given in each of the two runs of the service."""
 
@@ -170,6 +184,7 @@ def story(server, tmp_path_factory):
 
 
 def test_files_are_created_modified_and_deleted_once_each(story):
+    needs_times(story)
     assert story.seen("events", 0) == [(name, "created", "1") for name in ("changed", "removed", "same")]
     assert story.seen("events", 1) == [
         ("changed", "modified", "2"),
@@ -179,6 +194,7 @@ def test_files_are_created_modified_and_deleted_once_each(story):
 
 
 def test_comparing_content_ignores_a_file_that_is_sent_again(story):
+    needs_times(story)
     assert story.seen("content", 1) == [("changed", "modified", "2")]
 
 
@@ -205,6 +221,7 @@ def test_set_runs_and_moves_only_with_its_right_checksum(story):
 
 
 def test_folder_runs_once_when_it_has_its_marker(story):
+    needs_sizes(story)
     assert [(file["relative"], file["size"]) for file in story.files("unit")] == [("ready", 5)]
 
 
@@ -216,6 +233,7 @@ def test_folder_is_moved_or_deleted_whole(story):
 
 
 def test_condition_fires_when_it_comes_to_hold(story):
+    needs_sizes(story)
     assert [len(story.attempts(name, number)) for name in ("count", "used") for number in (0, 1)] == [0, 1, 1, 0]
 
 
@@ -234,7 +252,8 @@ def test_disposal_follows_the_outcome_and_starts_no_run(story, trigger, runs, le
 
 
 def test_deleted_files_linger_only_on_an_sftp_server(story):
-    lingers = story.server.kind == "sftp"
+    needs_times(story)
+    lingers = story.server.kind == "sftp" and not has_oddity(story.server, "no_rename")
     assert story.lingered == (["", "1", "12", "345", "new"] if lingers else [])
 
 
@@ -249,11 +268,13 @@ def test_move_overwrites_nothing_even_if_it_is_alike(story):
 
 @pytest.mark.parametrize(("trigger", "left"), [("held_in_place", [("done/a", "new")]), ("held_delete", [])])
 def test_file_that_changes_during_its_job_gets_another_run_before_disposal(story, trigger, left):
+    needs_times(story)
     assert [file["content"] for file in story.files(trigger)] == ["old", "new"]
     assert story.left(trigger) == left
 
 
 def test_file_that_is_replaced_during_its_job_is_moved_too_only_if_it_was_taken_aside(story):
+    needs_times(story)
     assert [file["content"] for file in story.files("held_move")] == ["old", "new"]
     both = [("done/a", "old"), ("done/a@", "new")]
     assert story.left("held_move") == (both if story.server.kind == "local" else [("done/a", "new")])
@@ -317,7 +338,8 @@ async def move_of(server, request, kind="move", number=0, content="old", **uploa
 async def test_each_step_can_be_repeated_after_a_crash(server, request, kind, left):
     async with move_of(server, request, kind) as move:
         first, again = await move.step(), await move.step()
-        assert (first.state, again) == ("taken", first)
+        is_deleted_at_once = kind == "delete" and has_oddity(server, "no_rename")
+        assert (first.state, again) == ("taken", first._replace(state="gone") if is_deleted_at_once else first)
         for _ in range(2):
             assert (await move.step(taken=True, destination=first.destination)).state == "done"
             assert move.left() == left
@@ -332,6 +354,13 @@ async def test_disposal_waits_while_the_server_has_lost_its_mount(sshd, request,
         assert (await move.step(**taken)).state == "failed"
         mounts.close()
         assert (await move.step(**taken)).state == "done"
+
+
+async def test_move_reaches_another_file_system_of_the_server(sshd, request, mounts):
+    async with move_of(sshd, request) as move:
+        sshd.make_folder(f"{move.folder}/done")
+        mounts.tmpfs(sshd.root / move.folder / "done")
+        assert (await move.finish(), move.left()) == ("done", {"done/a": "old"})
 
 
 async def test_resumed_move_spares_a_new_delivery(server, request):
@@ -354,18 +383,17 @@ async def test_resumed_move_spares_a_file_that_took_its_destination(server, requ
 @pytest.mark.parametrize(("kind", "published"), [("move", {"done/a": "old"}), ("delete", {})])
 async def test_sftp_mover_that_freezes_before_any_request_destroys_nothing(sshd, request, monkeypatch, kind, published):
     async def is_overtaken(move, point):
-        session, numbers, recorded, outcomes = move.source._backend._session, count(1), {}, []
+        connection, numbers, recorded, outcomes = move.source._backend._connection, count(1), {}, []
+        connected = connection._connected
 
-        @asynccontextmanager
         async def late():
             if next(numbers) == point:
                 move.intent = move.intent._replace(**recorded)
                 outcomes.append(await move.finish())
                 move.put("a", "newer")
-            async with session() as opened:
-                yield opened
+            return await connected()
 
-        monkeypatch.setattr(move.source._backend, "_session", late)
+        monkeypatch.setattr(connection, "_connected", late)
         progress = await move.step()
         if not outcomes:
             recorded.update(taken=True, destination=progress.destination)

@@ -22,3 +22,9 @@ async def backend_of(server, port=None, **settings):
 async def read(backend, path, offset=0):
     version = await backend.version(str(path))
     return b"".join([block async for block in backend.read(str(path), version, offset)])
+
+
+async def logged_in(server, port=None, **settings):
+    """Log in and list the top folder. Raises Unreachable."""
+    async with backend_of(server, port, **settings) as backend:
+        return await backend.list_folder(str(server.root)) is not None

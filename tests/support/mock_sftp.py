@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import asyncssh
 
-PASSWORD = "correct horse"
+from tests.support.odd_sftp import PASSWORD, end_other_tasks
 
 
 class Login(asyncssh.SSHServer):
@@ -39,4 +39,5 @@ def mock_sftp(host_key, behaviour):
         loop.call_soon_threadsafe(server.close)
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
+        loop.run_until_complete(end_other_tasks())
         loop.close()

@@ -5,10 +5,12 @@ with OddSftp(tmp_path, "read_once", "no_fstat") as server:
 """
 
 import asyncio
+import base64
 import threading
 from collections import Counter
 
 import asyncssh
+import pytest
 
 from tests.support.remotes import Disk
 from tests.support.sftp_requests import Session
@@ -21,6 +23,8 @@ ODDITIES = {
     "no_type_in_mode": "Its modes hold only the permissions.",
     "no_long_names": "Its listings have no line as from `ls -l`.",
     "bare_listing": "Its listings have no attributes.",
+    "bare_stat": "Only its listings have attributes.",
+    "later_flags": "Its attributes have flags of later versions, with no fields for them.",
     "coarse_listing": "Its listings state times in whole minutes, and in another zone.",
     "no_size": "It states no size.",
     "small_size": "It states at most 10 bytes.",
@@ -38,12 +42,14 @@ ODDITIES = {
     "no_remove": "The account may not delete.",
     "no_upload": "The account may not write files.",
     "few_handles": "A session can have two files or folders open.",
+    "one_open_file": "A session can have one file open.",
     "small_packets": "It refuses a read of more than 8 kB.",
     "one_request_at_a_time": "It hangs up on a request that comes before the last one has been answered.",
     "idle_disconnects": "It ends the SFTP session, and not the connection, after half a second without a request.",
     # How it reads and writes.
     "read_once": "A file vanishes when it has been read to its end and closed.",
     "read_once_on_open": "A file vanishes as soon as it is opened.",
+    "read_once_at_end": "A file vanishes at the first read that meets its end.",
     "read_once_stays_listed": "A file that has been read to its end and closed can't be opened again.",
     "no_seek": "It refuses a read that doesn't start where the last one ended.",
     "ignores_offsets": "Each read goes on where the last one ended.",
@@ -60,6 +66,8 @@ ODDITIES = {
     "denied_for_missing": 'It says "Permission denied" of what is missing.',
     "duplicate_names": "It lists each name twice.",
     "no_end_of_listing": "It ends a listing with empty packets, and no status.",
+    "repeats_listing": "It begins a listing again when it should end it.",
+    "login_script_prints": "Text comes before its first packet.",
     "bare_status": "A status has a code and no message.",
     "answers_out_of_order": "Some answers overtake others.",
 }
@@ -70,12 +78,16 @@ class OddSftp(Disk):
 
     kind = "sftp"
 
-    def __init__(self, home, *oddities):
+    def __init__(self, home, *oddities, prompts=None, **options):
+        """With `prompts`, it asks those questions instead of taking a password. `options` are asyncssh's."""
         assert set(oddities) <= ODDITIES.keys(), oddities
         super().__init__(home / "files")
         self.oddities = set(oddities)
-        self._key = asyncssh.generate_private_key("ssh-ed25519")
-        self.host_key = self._key.export_public_key().decode().strip()
+        self.password, self.prompts = PASSWORD, prompts
+        self._key = options.pop("key", None) or asyncssh.generate_private_key("ssh-ed25519")
+        self._options = options
+        public = self._key.public_data
+        self.host_key = f"{self._key.get_algorithm()} {base64.b64encode(public).decode()}"
         self.keys = {"sftp": {"password": PASSWORD, "host_key": self.host_key}}
         # By the path from `root`: how often each file was opened for reading, and how many of its bytes were sent.
         self.opened = Counter()
@@ -88,6 +100,8 @@ class OddSftp(Disk):
         # The inode and mtime of each file that has been read to its end.
         self.used_up = set()
         self.connections = []
+        self.forwards_to = set()
+        self.forwarded = []
 
     def url(self, path, port=None):
         return f"sftp://user@127.0.0.1:{port or self.port}{self.root}/{path}"
@@ -110,7 +124,12 @@ class OddSftp(Disk):
 
     async def _listen(self):
         self._listener = await asyncssh.listen(
-            "127.0.0.1", 0, server_factory=lambda: _Login(self), server_host_keys=[self._key], encoding=None
+            "127.0.0.1",
+            0,
+            server_factory=lambda: _Login(self),
+            server_host_keys=[self._key],
+            encoding=None,
+            **self._options,
         )
         return self._listener.get_port()
 
@@ -119,6 +138,14 @@ class OddSftp(Disk):
         for connection in self.connections:
             connection.abort()
             await connection.wait_closed()
+        await end_other_tasks()
+
+
+async def end_other_tasks():
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
 
 
 class _Login(asyncssh.SSHServer):
@@ -129,14 +156,50 @@ class _Login(asyncssh.SSHServer):
         self._server.connections.append(connection)
 
     def password_auth_supported(self):
-        return True
+        return not self._server.prompts
+
+    def kbdint_auth_supported(self):
+        return bool(self._server.prompts)
+
+    def get_kbdint_challenge(self, username, lang, submethods):
+        self._prompts = list(self._server.prompts)
+        return "", "", "", [(self._prompts.pop(0), False)]
+
+    def validate_kbdint_response(self, username, responses):
+        if list(responses) != [PASSWORD]:
+            return False
+        return ("", "", "", [(self._prompts.pop(0), False)]) if self._prompts else True
+
+    def connection_requested(self, host, port, origin_host, origin_port):
+        """As a jump host, it reaches only the ports that a test has named."""
+        self._server.forwarded.append((host, port))
+        return host == "127.0.0.1" and port in self._server.forwards_to
 
     def validate_password(self, username, password):
-        return password == PASSWORD
+        return password == self._server.password
 
     def session_requested(self):
         return Session(self._server)
 
 
+def _variant(name, oddities, marks=()):
+    return pytest.param(lambda home: OddSftp(home, *oddities.split()), id=f"sftp-{name}", marks=marks)
+
+
+# With these, files can't be whole, be disposed of, or be read twice.
+_OUTSIDE_THE_CONTRACT = {"large_size", "no_remove", *(name for name in ODDITIES if name.startswith("read_once"))}
+
 # For the contract suite. Each is a `pytest.param` of a function that takes a folder and gives a server's context.
-VARIANTS = []
+VARIANTS = [
+    _variant(
+        "over_objects",
+        "rename_touches rename_overwrites folders_are_file_systems no_setstat no_statvfs no_fstat coarse_listing "
+        "no_type_in_mode short_reads answers_out_of_order no_end_of_listing duplicate_names",
+    ),
+    _variant(
+        "gateway",
+        "no_rename no_mode no_long_names bare_listing no_lstat failure_for_missing bare_status later_flags no_seek "
+        "small_packets failure_at_end login_script_prints",
+    ),
+    *(_variant(name, name, pytest.mark.each_oddity) for name in ODDITIES if name not in _OUTSIDE_THE_CONTRACT),
+]

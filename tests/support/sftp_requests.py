@@ -33,6 +33,7 @@ REQUESTS = {
     15: "rmdir",
     17: "stat",
     18: "rename",
+    19: "readlink",
     200: "statvfs",
 }
 _MESSAGES = {OK: "Success", END: "End of file", NO_SUCH_FILE: "No such file", PERMISSION_DENIED: "Permission denied"}
@@ -48,9 +49,9 @@ class Status(Exception):
 class OpenFile:
     path: str
     descriptor: int
-    is_written: bool
     position: int = 0
     has_ended: bool = False
+    is_used_up: bool = False
 
 
 @dataclass
@@ -98,6 +99,8 @@ class Session(asyncssh.SSHServerSession):
         kind = packet.get_byte()
         if kind == INIT:
             extensions = b"" if "no_statvfs" in self._oddities else String("statvfs@openssh.com") + String("2")
+            if "login_script_prints" in self._oddities:
+                self._channel.write(b"Welcome to the exchange.\n")
             self._send(bytes([VERSION]) + UInt32(3) + extensions)
             return
         if self._is_busy:
@@ -179,6 +182,8 @@ class Session(asyncssh.SSHServerSession):
         if flags and "no_upload" in self._oddities:
             raise Status(PERMISSION_DENIED)
         name = os.path.relpath(path, self._server.root)
+        if "one_open_file" in self._oddities and any(isinstance(each, OpenFile) for each in self._handles.values()):
+            raise Status(PERMISSION_DENIED)
         if not flags and "read_once_stays_listed" in self._oddities and self._is_used_up(path):
             raise Status(PERMISSION_DENIED)
         descriptor = os.open(path, flags, mode)
@@ -186,7 +191,7 @@ class Session(asyncssh.SSHServerSession):
             self._server.opened[name] += 1
             if "read_once_on_open" in self._oddities:
                 os.unlink(path)
-        return self._new_handle(OpenFile(path, descriptor, bool(flags)))
+        return self._new_handle(OpenFile(path, descriptor))
 
     def _is_used_up(self, path):
         found = os.stat(path)
@@ -217,6 +222,9 @@ class Session(asyncssh.SSHServerSession):
         file.position = offset + len(data)
         file.has_ended |= file.position >= os.fstat(file.descriptor).st_size
         self._server.served[os.path.relpath(file.path, self._server.root)] += len(data)
+        if not data and "read_once_at_end" in self._oddities and not file.is_used_up:
+            file.is_used_up = True
+            os.unlink(file.path)
         if not data and "empty_data_at_end" not in self._oddities:
             raise Status(FAILURE if "failure_at_end" in self._oddities else END)
         return DATA, String(data)
@@ -258,6 +266,9 @@ class Session(asyncssh.SSHServerSession):
                 continue
             line = self._long_name(name, found)
             entries.append(String(os.fsencode(name)) + String(os.fsencode(line)) + self._attributes(found, "listing"))
+        if not entries and "repeats_listing" in self._oddities:
+            folder.names = [".", "..", *os.listdir(folder.path)]
+            return self._readdir(folder, packet)
         if not entries and "no_end_of_listing" not in self._oddities:
             raise Status(END)
         return NAME, UInt32(len(entries)) + b"".join(entries)
@@ -271,6 +282,9 @@ class Session(asyncssh.SSHServerSession):
 
     def _remove(self, path, packet):
         os.unlink(path)
+
+    def _readlink(self, path, packet):
+        return NAME, UInt32(1) + String(os.fsencode(os.readlink(path))) * 2 + UInt32(0)
 
     def _mkdir(self, path, packet):
         os.mkdir(path)
@@ -302,7 +316,9 @@ class Session(asyncssh.SSHServerSession):
         oddities = self._oddities
         if asked_of == "listing" and "bare_listing" in oddities:
             return UInt32(0)
-        flags, fields = 0, b""
+        if asked_of != "listing" and "bare_stat" in oddities:
+            return UInt32(0)
+        flags, fields = 0x30 if "later_flags" in oddities else 0, b""
         size = self._stated_size(found, asked_of)
         if size is not None:
             flags, fields = flags | 0x1, fields + UInt64(size)

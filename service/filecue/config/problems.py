@@ -12,7 +12,7 @@ from filecue.config.kubernetes import Kubernetes
 from filecue.config.mail import Email, Notify, Smtp
 from filecue.config.models import Settings
 from filecue.config.s3 import S3
-from filecue.config.sftp import Sftp
+from filecue.config.sftp import Jump, Sftp
 from filecue.config.times import Calendar, Expect, Window
 from filecue.config.trigger_keys import Batch
 from filecue.config.triggers import Trigger
@@ -69,6 +69,8 @@ def model_at(location: Sequence[str | int]) -> type[BaseModel] | None:
             return Smtp
         case ["jobs" | "triggers" as kind, _, str(key)] if key in _TABLES[kind]:
             return _TABLES[kind][key]
+        case ["triggers", _, "sftp", "jump"]:
+            return Jump
         case ["triggers", _, "batch"]:
             return Batch
         case ["triggers", _, "on_success" | "on_failure"]:

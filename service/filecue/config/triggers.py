@@ -51,7 +51,7 @@ class Trigger(TriggerKeys):
     @property
     def secrets(self) -> list[str | None]:
         sftp, s3 = self.sftp or Sftp(), self.s3 or S3()
-        return [sftp.password, sftp.key, sftp.passphrase, s3.access_key_id, s3.secret_access_key, s3.session_token]
+        return [*sftp.secrets, s3.access_key_id, s3.secret_access_key, s3.session_token]
 
     @property
     def companions(self) -> tuple[str, ...]:
@@ -134,7 +134,8 @@ class Trigger(TriggerKeys):
     def rule(self) -> FileRule:
         # A control file is never compared with an earlier one, so nothing reads it but its params.
         compare = "metadata" if self.type == "control" else self.compare
-        return FileRule(frozenset(self.events), self.settle, compare, self.min_size, self.max_age)
+        keeps_reads = bool(self.download_to) and self.type != "control"
+        return FileRule(frozenset(self.events), self.settle, compare, self.min_size, self.max_age, keeps_reads)
 
     @cached_property
     def condition(self) -> Condition:

@@ -161,6 +161,9 @@ async def _has_changed(holder: Source, each: Lingering, sight: Sight) -> bool:
     given = each.file.given
     if sight.version is None or sight.version.looks_like(given.version):
         return False
+    if not given.version.has_size:
+        # Only its new time can show that it has grown.
+        return True
     if not each.is_hidden:
         return await holder.has_grown(each.file.present, given)
     return sight.version.size != given.version.size or await _is_filled_in(holder, each, sight)

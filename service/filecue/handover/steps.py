@@ -68,7 +68,7 @@ class NextSteps:
         if last is None or left <= 0 or intent.undo:
             self._resting.pop(intent.id, None)
             return None
-        return last._replace(intent=intent, delay=min(left, delays.LONGEST_RETRY))
+        return last._replace(intent=intent, delay=min(left, delays.LONGEST_RETRY), put_back=None)
 
     def called_off(self, path: str, run_id: str) -> None:
         self.failing.discard((path, run_id))
@@ -84,6 +84,7 @@ class NextSteps:
             self._log(intent).error(event, reason=f"{progress.reason}; it will be tried again")
         age = self._age(intent)
         retry = Retry(intent, delays.retry_delay(age), progress.reason, untouched=progress.state == "blocked")
+        retry = retry._replace(put_back=progress.put_back)
         if progress.wasted:
             self._resting[intent.id] = self._clock.monotonic() + delays.after_wasted_copy(age, progress.wasted), retry
         return retry
@@ -139,4 +140,6 @@ def _lingering(intent: Intent, progress: Progress, now: float) -> Lingering | No
         file = intent.file._replace(root=root, claimed_as=name)
     else:
         return None
+    if progress.renamed_as:
+        file = file._replace(given=file.given._replace(version=progress.renamed_as))
     return Lingering(intent.id, intent.run_id, intent.firing, file, is_hidden=progress.kept is not None, since=now)

@@ -9,6 +9,7 @@ from filecue.rules.values import Version
 from filecue.sources.protocol import Source
 
 _OPENED_AT_ONCE = 1024
+_NO_TIME = "the server states no time, so it may still be growing"
 
 
 def not_still(settle: float) -> str:
@@ -31,6 +32,7 @@ async def unsettled_among(
 ) -> dict[str, str]:
     """Return the reason for each file that is unfinished, or whose own time shows a change within `settle`."""
     settle = route.trigger.settle
-    young = {path for path, version in files if settle and wall - version.changed_at < settle}
+    young = {path: not_still(settle) for path, version in files if settle and wall - version.changed_at < settle}
+    young |= {path: _NO_TIME for path, version in files if not version.has_mtime}
     others = [(path, version) for path, version in files if path not in young]
-    return dict.fromkeys(young, not_still(settle)) | await unfinished_among(route, source, others, wall)
+    return young | await unfinished_among(route, source, others, wall)

@@ -12,6 +12,7 @@ Order = Literal["oldest", "newest", "name"]
 # From these sizes on, a file is hashed in the background.
 LARGE_LOCAL_FILE = 16 * 1024**2
 LARGE_REMOTE_FILE = 1024**2
+_LATER_THAN_ANY = 2**63
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class FileRule:
     compare: Literal["content", "metadata"] = "content"
     min_size: int = 0
     max_age: float | None = None
+    # What is read for a hash serves as the run's download, so a hash costs no further read.
+    keeps_reads: bool = False
 
     @property
     def patience(self) -> float:
@@ -94,7 +97,11 @@ def was_torn(row: Row, sight: Sight) -> bool:
 def wants_hash(rule: FileRule, change: Change, row: Row | None, wall: float) -> bool:
     """Whether the verdict or the job will need the file's SHA-256."""
     version = change.version
-    if version is None or rule.compare == "metadata" or version.size < rule.min_size:
+    if version is None or too_small(rule, version):
+        return False
+    # With neither a size nor a time, only a hash can show at its disposal that a file was unfinished.
+    needs_hash = rule.keeps_reads and not (version.has_size or version.has_mtime)
+    if rule.compare == "metadata" and not needs_hash:
         return False
     if row and not row.gone:
         if row.sha256:
@@ -113,8 +120,12 @@ def describe_progress(done: int, size: int) -> str:
     return f"{done:,} of {size:,} bytes ({100 * done // max(size, 1)}%)"
 
 
+def too_small(rule: FileRule, version: Version) -> bool:
+    return version.size < rule.min_size and version.has_size
+
+
 def too_old(rule: FileRule, version: Version, wall: float) -> bool:
-    return rule.max_age is not None and wall - version.mtime / 1e9 > rule.max_age
+    return rule.max_age is not None and version.has_mtime and wall - version.mtime / 1e9 > rule.max_age
 
 
 def judge(rule: FileRule, change: Change, sight: Sight, row: Row | None, now: float, wall: float) -> Verdict:
@@ -131,11 +142,11 @@ def judge(rule: FileRule, change: Change, sight: Sight, row: Row | None, now: fl
     known = row if row and not row.gone else None
     if known and known.version == sight.also_known_as:
         return Write(known._replace(version=sight.version, torn=False), "only its server's description changed")
-    if known and not known.torn and Fingerprint(known.version, known.sha256).matches(sight):
+    if known and not known.torn and _is_recorded(known, sight):
         return Write(known._replace(version=sight.version), "only its metadata changed")
     if row and row.firing is not None:
         return Withdraw("superseded")
-    if sight.version.size < rule.min_size:
+    if too_small(rule, sight.version):
         return Wait("changed", f"it has {sight.version.size} bytes, and min_size is {rule.min_size}")
 
     settled = Row(sight.version, sight.sha256)
@@ -150,7 +161,7 @@ def judge(rule: FileRule, change: Change, sight: Sight, row: Row | None, now: fl
 def foresee(rule: FileRule, change: Change, row: Row | None, wall: float) -> Event | None:
     """The event that a file which is still settling looks set to make."""
     version, known = change.version, row if row and not row.gone else None
-    if version is None or version.size < rule.min_size or too_old(rule, version, wall):
+    if version is None or too_small(rule, version) or too_old(rule, version, wall):
         return None
     event: Event = "modified" if known and not known.own else "created"
     return event if event in rule.events and not (known and known.version.looks_like(version)) else None
@@ -159,14 +170,23 @@ def foresee(rule: FileRule, change: Change, row: Row | None, wall: float) -> Eve
 def lay_whole(rule: FileRule, change: Change, now: float, wall: float) -> bool:
     """It was at rest when it was seen, and has long waited for a window. Another version is then another delivery."""
     waited = now - change.since
-    is_at_rest = change.version is not None and wall - waited - change.version.mtime / 1e9 >= rule.settle
+    version = change.version
+    is_at_rest = version is not None and version.has_mtime and wall - waited - version.mtime / 1e9 >= rule.settle
     return is_at_rest and change.reason is None and waited > rule.patience
 
 
 def arrival_time(change: Change, now: float, wall: float) -> float:
     """When it came, in wall time: when it was first seen, unless its ctime shows that it was there before."""
     seen = wall - (now - change.first)
-    return min(seen, change.version.changed_at) if change.version else seen
+    return min(seen, change.version.changed_at) if change.version and change.version.has_mtime else seen
+
+
+def _is_recorded(known: Row, sight: Sight) -> bool:
+    """Say whether this is the recorded file. A time that becomes known only now is no change."""
+    recorded = known.version
+    if sight.version and not recorded.has_mtime and recorded.has_size:
+        recorded = recorded._replace(mtime=sight.version.mtime)
+    return Fingerprint(recorded, known.sha256).matches(sight)
 
 
 def _judge_absence(rule: FileRule, row: Row | None) -> Verdict:
@@ -184,4 +204,6 @@ def rank(order: Order, version: Version | None) -> float:
     """The sort key among changes that settle together; the path breaks ties. Deletions go first."""
     if version is None:
         return float("-inf")
-    return {"oldest": 1.0, "newest": -1.0, "name": 0.0}[order] * version.mtime
+    # All that is known of a file without a time is that it is there now.
+    mtime = version.mtime if version.has_mtime else _LATER_THAN_ANY
+    return {"oldest": 1.0, "newest": -1.0, "name": 0.0}[order] * mtime

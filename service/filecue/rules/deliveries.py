@@ -26,7 +26,7 @@ def signature(delivery: Delivery) -> str | None:
     Deletions and empty files have none: yesterday's empty signal file is not today's, although their bytes agree.
     """
     lead = delivery[0]
-    if lead.event == "deleted" or not any(file.given.version.size for file in delivery):
+    if lead.event == "deleted" or all(file.given.version.is_empty for file in delivery):
         return None
     return lead.given.sha256 or str(lead.given.version.size)
 

@@ -1,13 +1,13 @@
 """A claim or a disposal that has been decided on and not finished."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from filecue.rules import names
 from filecue.rules.runs import DisposalKind, RunFile
-from filecue.rules.values import Fingerprint
+from filecue.rules.values import Fingerprint, Version
 
 
 class Intent(NamedTuple):
@@ -108,6 +108,15 @@ class Intent(NamedTuple):
         """
         yield names.split(self.path)[1]
         yield from self.stamped_names("~" if self.file.lead else "")
+
+
+class PutBack(NamedTuple):
+    """A file or folder that had been taken, and has its own name again because its target refuses it."""
+
+    # With the new times that the renames may have brought.
+    given: Fingerprint
+    # Of the file, or of each file in the folder, by its path in the source.
+    versions: Mapping[str, Version]
 
 
 class Lingering(NamedTuple):

@@ -223,10 +223,10 @@ def renamed_jobs(known: Mapping[str, str], before: Sequence[str], now: Sequence[
 
 def describe(run: Run, trigger: str, root: str, params: Mapping[str, Any]) -> dict[str, Any]:
     """The run as every action carries it."""
-    files = {file.relative: _describe_file(file, root) for file in run.files if file.is_lead}
+    files = {file.relative: _describe_file(file, root, run.id) for file in run.files if file.is_lead}
     for file in run.files:
         if file.role == "companion":
-            files[file.lead or ""].setdefault("companions", []).append(_describe_file(file, root))
+            files[file.lead or ""].setdefault("companions", []).append(_describe_file(file, root, run.id))
     if "measured" in run.detail:
         # A condition's firing lists the positions of the files that may still be growing.
         unsettled = set(run.detail.get("unsettled", ()))
@@ -244,13 +244,15 @@ def describe(run: Run, trigger: str, root: str, params: Mapping[str, Any]) -> di
     }
 
 
-def _describe_file(file: RunFile, root: str) -> dict[str, Any]:
+def _describe_file(file: RunFile, root: str, run_id: str) -> dict[str, Any]:
+    version = file.given.version
     return {
         "path": f"{(file.root or root).rstrip('/')}/{file.present}".rstrip("/"),
         "relative": file.shown,
         "event": file.event,
-        "size": file.given.version.size,
-        "modified": _timestamp(file.given.version.mtime // 10**9),
+        "size": version.size if version.has_size else None,
+        # For a file whose server states no time, that of its run stands in.
+        "modified": _timestamp(version.mtime // 10**9 if version.has_mtime else int(time_of(run_id))),
         "sha256": None if file.role == "folder" else file.given.sha256,
     }
 

@@ -53,7 +53,7 @@ def reason_to_wait(twins: Iterable[Twin], patience: float, wall: float) -> str |
     record of progress is known to be incomplete: those wait for as long as the twin is there.
     """
     for twin in sorted(twins):
-        is_abandoned = wall - twin.version.changed_at >= patience
+        is_abandoned = twin.version.has_mtime and wall - twin.version.changed_at >= patience
         is_incomplete = twin.final_size == 0 or twin.path.lower().endswith(PROGRESS_SUFFIXES)
         if not is_abandoned:
             return f"it is still being written: the temporary file {twin.path} is there"

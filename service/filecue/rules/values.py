@@ -1,14 +1,20 @@
 """What is known about a file: as seen at the source, and as recorded in the ledger."""
 
+from collections.abc import Collection
 from typing import Literal, NamedTuple, Self
 
 Event = Literal["created", "modified", "deleted"]
 # A version as a plain tuple, where there are too many to build a `Version` for each.
 Triple = tuple[int, int, int]
+# A server has no ctime, so that field marks a size which the server doesn't state. Such a size adds 0 to sums.
+_SIZE_NOT_STATED = -1
 
 
 class Version(NamedTuple):
-    """A source's token for one state of a file. Times are nanoseconds since the epoch."""
+    """A source's token for one state of a file. Times are nanoseconds since the epoch.
+
+    A server may leave out the size or the mtime. Ask `has_size` and `has_mtime` before judging a file by either.
+    """
 
     size: int
     mtime: int
@@ -18,6 +24,30 @@ class Version(NamedTuple):
     def parse(cls, token: str) -> Self:
         return cls._make(map(int, token.split()))
 
+    @classmethod
+    def stated(cls, size: int | None, mtime: int) -> Self:
+        """Make the version of a remote file. An mtime of 0 is unknown."""
+        return cls(0, mtime, _SIZE_NOT_STATED) if size is None else cls(size, mtime, 0)
+
+    @classmethod
+    def of_remote_folder(cls, files: Collection["Version"]) -> Self:
+        """Make a version from the total size and the latest time of these files."""
+        size = sum(each.size for each in files) if all(each.has_size for each in files) else None
+        return cls.stated(size, max((each.mtime for each in files), default=0))
+
+    @property
+    def has_size(self) -> bool:
+        return self.size != 0 or self.ctime != _SIZE_NOT_STATED
+
+    @property
+    def has_mtime(self) -> bool:
+        """Say whether the mtime is known. A local file, which has a ctime, can really be from 1970."""
+        return self.mtime != 0 or self.ctime > 0
+
+    @property
+    def is_empty(self) -> bool:
+        return self.size == 0 and self.has_size
+
     def looks_like(self, other: "Version") -> bool:
         """Equal in what a rename, a `chown` and a copy that keeps times all leave alone."""
         return self.size == other.size and self.mtime == other.mtime
@@ -25,7 +55,7 @@ class Version(NamedTuple):
     @property
     def changed_at(self) -> float:
         """The wall time of the last change, by the source's clock. A remote file has only its mtime."""
-        return (self.ctime or self.mtime) / 1e9
+        return (self.ctime if self.ctime > 0 else self.mtime) / 1e9
 
 
 # A version, or a triple, as text.

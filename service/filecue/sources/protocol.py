@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from filecue.rules.intents import Intent
+from filecue.rules.intents import Intent, PutBack
 from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint, Place, Sight, Triple, Version
 from filecue.sources.hints import Hints
@@ -14,6 +14,8 @@ from filecue.sources.twins import TwinIndex
 
 _ACCEPT = "`filecue accept TRIGGER` (for watch, add --accept)"
 SWAPPED = f"the folder was swapped for one without the known files; if that is right, run {_ACCEPT}"
+NO_SIZES = "the server doesn't state its files' sizes; check file_count or file_age, without stable_for"
+NO_TIMES = "the server doesn't state its files' times; check file_count or file_size"
 
 
 def lost_mount(point: str) -> str:
@@ -117,6 +119,10 @@ class Progress(NamedTuple):
     has_company: bool = False
     # How many bytes this step has copied in vain.
     wasted: int = 0
+    # When blocked: it had been taken, and has got its own name back.
+    put_back: PutBack | None = None
+    # When done: the given version with the new time that renaming it has brought, on a server that does that.
+    renamed_as: Version | None = None
 
 
 class TakenAside(NamedTuple):

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from filecue.rules import delays, names
-from filecue.rules.intents import Intent, Lingering
+from filecue.rules import delays, names, places
+from filecue.rules.intents import Intent, Lingering, PutBack
 from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint, Row, token
 from filecue.store import holdings, lingering, parting, releasing, rows
@@ -48,6 +48,7 @@ class Retry(NamedTuple):
     reason: str
     # The file is known to be under its own name.
     untouched: bool = False
+    put_back: PutBack | None = None
 
 
 class Done(NamedTuple):
@@ -201,9 +202,31 @@ class Intents(FiringVerbs):
             f"UPDATE intents SET not_before = ?, reason = ? WHERE {rows.OF_FIRING}",
             *(tx.now + step.delay, names.printable(step.reason) or None, *at),
         )
+        if step.put_back:
+            self._undo_take(tx, at, step, step.put_back)
         if step.untouched:
             tx.execute(f"UPDATE intents SET state = 'waiting' WHERE {rows.OF_FIRING}", *at)
             self._look_again(tx, at[1], step.intent.file)
+
+    def _undo_take(self, tx: Transaction, at: At, step: Retry, back: PutBack) -> None:
+        """Give a file that has been put back its ledger rows again, so that it doesn't count as a new one."""
+        (firing, source, path), file = at, step.intent.file
+        self._end_reservations(tx, [(at, step)])
+        tx.execute(
+            f"""UPDATE intents SET destination = NULL, reserved_source = NULL, reserved_path = NULL,
+            turn = CASE WHEN claim = 1 THEN 0 ELSE turn END WHERE {rows.OF_FIRING}""",
+            *at,
+        )
+        version, sha256 = back.given
+        tx.execute(f"UPDATE files SET version = ?, sha256 = ? WHERE {rows.OF_FIRING}", token(version), sha256, *at)
+        if file.is_claimed:
+            return
+        inside = [member for member, role in holdings.set_of(tx, at) if role == "inside" and file.role == "folder"]
+        for member in (path, *inside):
+            present = back.versions.get(names.from_bytes(member))
+            if present and rows.get(tx, source, member) is None:
+                holder = firing if member == path or step.intent.claim else None
+                rows.put(tx, source, member, Row(present, None if file.role == "folder" else sha256, firing=holder))
 
     def _take(self, tx: Transaction, taken: Sequence[tuple[At, Taken]]) -> None:
         for at, step in taken:
@@ -258,8 +281,9 @@ class Intents(FiringVerbs):
         claimed_as = names.join(names.split(intent.keeps)[0], name) + "/" * intent.is_folder
         # Another file system may keep times less exactly.
         version, digest = step.published or intent.given
-        # So a blank control file that its job touches is still the same.
-        digest = digest or (None if version.size else hashlib.sha256().hexdigest())
+        # So a blank control file that its job touches is still the same. A server's 0 may be understated.
+        if not (digest or version.size or places.url(intent.folder or "")):
+            digest = hashlib.sha256().hexdigest()
         place = names.to_bytes(intent.folder or ""), names.to_bytes(claimed_as)
         tx.execute(
             f"UPDATE files SET root = ?, claimed_as = ?, version = ?, sha256 = ? WHERE {rows.OF_FIRING}",
@@ -296,7 +320,7 @@ class Intents(FiringVerbs):
         if not file.is_claimed:
             self.listeners.on_look_again(tx, source, file.relative)
 
-    def _end_reservations(self, tx: Transaction, steps: Sequence[tuple[At, Taken | Done]]) -> None:
+    def _end_reservations(self, tx: Transaction, steps: Sequence[tuple[At, Step]]) -> None:
         reserved = tx.for_rows(
             """SELECT column1, reserved_source, reserved_path FROM (VALUES {rows}) AS given CROSS JOIN intents
             WHERE firing = column2 AND source = column3 AND path = column4 AND reserved_path IS NOT NULL""",

@@ -9,7 +9,7 @@ from zlib import crc32
 from filecue.rules import names
 from filecue.rules.conditions import MOST_FILES, OF_EACH_FILE, Stillness, count_holds
 from filecue.rules.values import Triple, Version
-from filecue.sources.protocol import Detail, Listing, Page, walk
+from filecue.sources.protocol import NO_SIZES, NO_TIMES, Detail, Listing, Page, walk
 from filecue.triggers.census import Census, Unsettled
 from filecue.triggers.context import Context
 from filecue.triggers.drift import Drift
@@ -168,6 +168,9 @@ class Gauge:
         if min(sizes, default=0) < 0:
             reading.unread[folder] = _UNREADABLE
             return
+        if lacking := self._lacking(entries.values()):
+            reading.unread[folder] = lacking
+            return
         reading.used += sum(sizes)
         changed, gone = await self.drift.of_page(folder, page, entries) if condition.changed else ({}, [])
         self._note_gone(reading, gone)
@@ -189,6 +192,18 @@ class Gauge:
             counted = [changed[name] for name in matching if name in changed]
             reading.changes += counted
             reading.is_changed = reading.is_changed or bool(counted)
+
+    def _lacking(self, versions: Iterable[Triple]) -> str | None:
+        """Return the reason if the check needs what a server doesn't state of one of these files."""
+        check = self._condition.check
+        needs_sizes = check in ("file_size", "used_space") or self._condition.stable_for
+        # A local file has a ctime, and so all else too.
+        for version in (Version._make(each) for each in versions if each[2] <= 0):
+            if needs_sizes and not version.has_size:
+                return NO_SIZES
+            if check == "file_age" and not version.has_mtime:
+                return NO_TIMES
+        return None
 
     def _match_each(self, reading: Reading, folder: str, entries: dict[str, Triple], sizes: list[int]) -> list[str]:
         condition, clock = self._condition, self._context.clock

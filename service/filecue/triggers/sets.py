@@ -239,7 +239,9 @@ class SetTracker(FileTracker):
             members += [self._parked[other] for other in further if other in self._parked]
         decision = _decision(lead)._replace(companions=list(map(_decision, members)), folder=folder)
         # An empty companion, or a checksum, has nothing new to say by itself.
-        telling = [each for each in members if each not in sums and each.sight.version and each.sight.version.size]
+        telling = [
+            each for each in members if each not in sums and each.sight.version and not each.sight.version.is_empty
+        ]
         if not folder and all(map(_holds_the_same, (lead, *telling))):
             decision = decision._replace(verdict=Write(lead.verdict.row, "its set holds the same as before"))
         return Outcome(lead, decision)

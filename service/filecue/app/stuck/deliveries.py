@@ -31,7 +31,7 @@ class _TooEarly(Exception):
 
 def _is_same(given: Fingerprint, sight: Sight) -> bool:
     """An empty file has nothing that could be lost."""
-    is_empty = sight.version is not None and given.version.size == sight.version.size == 0
+    is_empty = sight.version is not None and given.version.is_empty and sight.version.is_empty
     return is_empty or given.matches(sight)
 
 

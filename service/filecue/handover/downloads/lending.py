@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from filecue.handover.downloads.kept import KeptDownloads, Part
 from filecue.rules.runs import Run, RunFile
-from filecue.rules.values import Fingerprint
+from filecue.rules.values import Fingerprint, Version
 from filecue.sources.protocol import Unreadable
 from filecue.sources.transfer import privacy
 from filecue.sources.transfer.download import Download
@@ -51,7 +51,8 @@ async def lay_out(kept: KeptDownloads, run: Run, parts: Sequence[Part], *, has_l
             local = file._replace(root=folder, claimed_as=local_names[file] + "/" * (file.role == "folder"))
         if record := records.get(file):
             # The server may have stated another size.
-            local = local._replace(given=Fingerprint(file.given.version._replace(size=record.size), record.sha256))
+            version = Version.stated(record.size, file.given.version.mtime)
+            local = local._replace(given=Fingerprint(version, record.sha256))
         files.append(local)
     return run._replace(files=tuple(files))
 

@@ -1,7 +1,7 @@
 """The little that a kind of server has to provide. Paths are absolute on that server, and have no `/` at the end."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Iterable
 from contextlib import aclosing
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -14,6 +14,10 @@ T = TypeVar("T")
 
 class Denied(Exception):
     """The server has answered, and won't do it for this path. Trouble with the server as a whole is Unreachable."""
+
+
+class Refused(Denied):
+    """The server has said no to a request, so it is known not to have carried it out."""
 
 
 class Changed(Denied):
@@ -37,6 +41,12 @@ class Backend(Protocol):
 
     def vet(self) -> None:
         """Blocks, to read keys. Raises ValueError for bad settings, starting with the key that is at fault."""
+
+    async def abilities(self, path: str) -> list[str]:
+        """Say what the server can do and which checks follow, in phrases that go on from "the server".
+
+        It changes nothing there and opens no file. Raises Unreachable or Denied.
+        """
 
     async def list_folder(self, path: str) -> Folder | None:
         """All of it, or nothing. None if it is missing."""
@@ -95,6 +105,28 @@ class Backend(Protocol):
     async def space(self, path: str) -> Space: ...
 
     async def close(self) -> None: ...
+
+
+class RenamingBackend(Backend, Protocol):
+    """What a backend that renames has besides, for servers that refuse a rename or give the file a new time."""
+
+    async def rename(self, old: str, new: str) -> None: ...
+
+    @property
+    def rename_changes_time(self) -> bool:
+        """Say whether a rename has been seen to give a new mtime."""
+
+    async def try_renaming(self, path: str, spare: str) -> None:
+        """Rename a file or folder to a spare name and back, to learn whether that changes its time."""
+
+    def note_refused_rename(self, *, into_target: bool) -> None:
+        """Note that a file has been deleted or copied where a rename was refused."""
+
+    async def create(self, path: str, blocks: AsyncIterable[bytes] | None = None, *, like: str | None = None) -> None:
+        """Write a file whose name is free. It gets the permissions and time of `like`, as far as the server allows."""
+
+    async def names_in(self, path: str) -> set[str]:
+        """Return all names in a folder, also those of links."""
 
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T]:

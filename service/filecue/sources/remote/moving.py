@@ -1,8 +1,8 @@
 """The two steps of a claim or a disposal on a server. As on a local disk, each can be repeated after a crash."""
 
 import asyncio
-import os
-from collections.abc import Awaitable, Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from filecue.rules import names
 from filecue.rules.intents import Intent
@@ -11,8 +11,10 @@ from filecue.rules.values import Fingerprint, Sight
 from filecue.sources.protocol import SWAPPED, NameTaken, Progress, Unreachable
 from filecue.sources.remote.backend import Backend, Denied, together
 
+CHANGED_AS_TAKEN = "it changed as it was being taken"
 
-class Mover:
+
+class Mover(ABC):
     """For one batch of intents, which it takes side by side."""
 
     def __init__(self, root: str, backend: Backend, look: Callable[[str], Awaitable[Sight]]) -> None:
@@ -32,13 +34,19 @@ class Mover:
             return [Progress("failed", SWAPPED) if each else step for each, step in zip(absent, steps, strict=True)]
         return steps
 
+    @abstractmethod
+    async def _take(self, intent: Intent) -> Progress:
+        """Put the given version out of its sender's reach, and choose its destination."""
+
+    @abstractmethod
+    async def _finish(self, intent: Intent) -> Progress:
+        """Delete or publish what has been taken."""
+
     async def _step(self, intent: Intent) -> Progress:
         try:
             if intent.undo:
                 await self._put_back(intent)
                 return Progress("changed")
-            if intent.kind == "delete" and not self._backend.renames:
-                return Progress("done") if intent.taken else await self._delete_in_place(intent)
             return await (self._finish(intent) if intent.taken else self._take(intent))
         except NameTaken as taken:
             return Progress("waits", str(taken))
@@ -54,50 +62,14 @@ class Mover:
             raise Denied(sight.problem)
         return sight
 
-    async def _delete_in_place(self, intent: Intent) -> Progress:
-        """A private copy would make it no safer. If it is absent, this step may have been taken before."""
-        if await self._backend.remove(self._at(intent.path), intent.given.version):
-            return Progress("taken")
-        sight = await self._look(intent, intent.path)
-        if sight.version == intent.given.version:
-            return Progress("unsure", "it changed as it was being taken")
-        return _other_version(intent, sight)
-
-    async def _take(self, intent: Intent) -> Progress:
-        backend, given = self._backend, intent.given
+    async def _look_at_both_names(self, intent: Intent) -> tuple[Sight, Sight]:
+        """Look at its own name and its private one. A private one that only doubles the other is removed."""
         path, private = self._at(intent.path), self._at(intent.private_path)
         sight, held = await self._look(intent, intent.path), await self._look(intent, intent.private_path)
-        is_given = sight.version is not None and (
-            given.matches(sight) if intent.is_folder else sight.version == given.version
-        )
-        if held.version and sight.version and await backend.is_spare(private, path, given.version):
-            await backend.remove(private)
+        if held.version and sight.version and await self._backend.is_spare(private, path, intent.given.version):
+            await self._backend.remove(private)
             held = Sight()
-        if held.absent:
-            if not is_given:
-                return _other_version(intent, sight)
-            try:
-                await self._prepare_target(intent)
-                if intent.exact:
-                    await self._destination(intent, wait=True, promise=False)
-                await backend.take(path, private, given.version)
-            except Denied as error:
-                if not (await self._look(intent, intent.private_path)).absent:
-                    raise
-                again = await self._look(intent, intent.path)
-                return Progress("blocked", str(error)) if again == sight else _other_version(intent, again)
-            # A copy has been verified as it was made.
-            held = await self._look(intent, intent.private_path) if backend.renames else sight
-        elif is_given and not backend.renames and held.version and held.version.size == given.version.size:
-            # The copy was made, and the crash came before the deletion.
-            await backend.remove(path, given.version)
-
-        # A copy has a new time, and perhaps a new ETag.
-        if not (held.version and (given.matches(held) if backend.renames else held.version.size == given.version.size)):
-            await self._put_back(intent)
-            return Progress("unsure", "it changed as it was being taken")
-        # An object is whole when it is listed, but a file on a server may still be open.
-        return Progress("taken", destination=await self._destination(intent, wait=False), blind=backend.renames)
+        return sight, held
 
     async def _put_back(self, intent: Intent) -> None:
         backend, private = self._backend, self._at(intent.private_path)
@@ -105,8 +77,7 @@ class Mover:
             return None
         # It may be another file than the given one, or no file at all.
         held = await backend.version(private)
-        folder = names.split(intent.path)[0]
-        for candidate in (self._at(names.join(folder, each)) for each in intent.names_to_go_back_under()):
+        for candidate in self._paths_to_go_back_to(intent):
             if not await backend.exists(candidate):
                 return await backend.publish(private, candidate, held.size if held else 0)
             if await backend.is_back(private, candidate, intent.given.version):
@@ -114,9 +85,16 @@ class Mover:
                 return None
         raise AssertionError
 
+    def _paths_to_go_back_to(self, intent: Intent) -> Iterator[str]:
+        folder = names.split(intent.path)[0]
+        return (self._at(names.join(folder, name)) for name in intent.names_to_go_back_under())
+
     async def _prepare_target(self, intent: Intent) -> None:
+        """Make its folder. Raise NameTaken if the file has to wait for its name there."""
         if intent.folder:
             await self._make_folders(path_of(intent.target(self._root)))
+        if intent.exact:
+            await self._destination(intent, wait=True, promise=False)
 
     async def _make_folders(self, path: str) -> None:
         if path not in self._folders:
@@ -136,21 +114,54 @@ class Mover:
                 raise NameTaken(destination)
         raise AssertionError
 
+
+class ObjectMover(Mover):
+    """For a store that has no rename, and makes copies itself."""
+
+    async def _take(self, intent: Intent) -> Progress:
+        if intent.kind == "delete":
+            return await self._delete_in_place(intent)
+        backend, given = self._backend, intent.given.version
+        path, private = self._at(intent.path), self._at(intent.private_path)
+        sight, held = await self._look_at_both_names(intent)
+        if held.absent:
+            if sight.version != given:
+                return other_version(intent, sight)
+            try:
+                await self._prepare_target(intent)
+                await backend.take(path, private, given)
+            except Denied as error:
+                if not (await self._look(intent, intent.private_path)).absent:
+                    raise
+                again = await self._look(intent, intent.path)
+                return Progress("blocked", str(error)) if again == sight else other_version(intent, again)
+            # The copy has been verified as it was made.
+            held = sight
+        elif sight.version == given and held.version and held.version.size == given.size:
+            # The copy was made, and the crash came before the deletion.
+            await backend.remove(path, given)
+
+        # A copy has a new time, and perhaps a new ETag.
+        if not (held.version and held.version.size == given.size):
+            await self._put_back(intent)
+            return Progress("unsure", CHANGED_AS_TAKEN)
+        return Progress("taken", destination=await self._destination(intent, wait=False))
+
+    async def _delete_in_place(self, intent: Intent) -> Progress:
+        """A private copy would make it no safer. If it is absent, this step may have been taken before."""
+        if await self._backend.remove(self._at(intent.path), intent.given.version):
+            return Progress("taken")
+        sight = await self._look(intent, intent.path)
+        if sight.version == intent.given.version:
+            return Progress("unsure", CHANGED_AS_TAKEN)
+        return other_version(intent, sight)
+
     async def _finish(self, intent: Intent) -> Progress:
         backend, private, destination = self._backend, self._at(intent.private_path), intent.destination
-        is_there = await backend.exists(private)
         if destination is None:
-            if is_there and intent.lingers:
-                return Progress("done", kept=intent.private_path + "/" * intent.is_folder)
-            if is_there:
-                await (backend.remove_folder(private, with_all=True) if intent.is_folder else backend.remove(private))
-            else:
-                self._missing.add(intent.id)
             return Progress("done")
         published = path_of(destination)
-        if is_there:
-            await self._make_folders(os.path.dirname(published))
-        is_taken = await backend.exists(published)
+        is_there, is_taken = await backend.exists(private), await backend.exists(published)
         if not is_there:
             if not is_taken:
                 return Progress("gone")
@@ -164,11 +175,11 @@ class Mover:
             await backend.remove(private)
         else:
             return Progress("taken", destination=await self._destination(intent, wait=True))
-        version = intent.given.version if intent.is_folder else await backend.version(published)
+        version = await backend.version(published)
         return Progress("done", published=version and Fingerprint(version, intent.given.sha256))
 
 
-def _other_version(intent: Intent, sight: Sight) -> Progress:
+def other_version(intent: Intent, sight: Sight) -> Progress:
     """Where there is a hash, the trigger may yet find it to be the same."""
     if sight.version is None:
         return Progress("gone")

@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import cast
 
 from filecue.rules import names, places, twins
 from filecue.rules.intents import Intent
@@ -12,6 +13,7 @@ from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Fingerprint, Place, Sight, Twin, Version
 from filecue.sources.hints import Hints
 from filecue.sources.protocol import (
+    NO_SIZES,
     SWAPPED,
     Author,
     Detail,
@@ -26,9 +28,10 @@ from filecue.sources.protocol import (
     Unreadable,
     metered,
 )
-from filecue.sources.remote.backend import Backend, Denied, Folder, together
+from filecue.sources.remote.backend import Backend, Denied, Folder, RenamingBackend, together
 from filecue.sources.remote.content import Content, as_unreadable
-from filecue.sources.remote.moving import Mover
+from filecue.sources.remote.moving import Mover, ObjectMover
+from filecue.sources.remote.renaming import RenamingMover
 from filecue.sources.transfer.early import EarlyDownloads
 from filecue.sources.transfer.target import DownloadTarget
 from filecue.sources.twins import TwinIndex
@@ -211,7 +214,16 @@ class RemoteSource:
 
     async def dispose(self, intents: Sequence[Intent], mounts: Collection[str]) -> list[Progress]:
         await self._backend.confirm(self._root)
-        return await Mover(self.url, self._backend, self._look).advance(intents, self._is_swapped)
+        return await self._mover().advance(intents, self._is_swapped)
+
+    def _mover(self) -> Mover:
+        if self._backend.renames:
+            return RenamingMover(self.url, cast(RenamingBackend, self._backend), self._look_in, self._contents)
+        return ObjectMover(self.url, self._backend, self._look)
+
+    async def _look_in(self, root: str, path: str) -> Sight:
+        source = self if root == self.url else self.beside(root, None)
+        return await source._look(path)
 
     def _at(self, path: str) -> str:
         return f"{self._root}/{path}".rstrip("/")
@@ -235,6 +247,8 @@ class RemoteSource:
         self.listed += len(files)
         temporary = list(filter(twins.is_temporary, found.files.keys() - files.keys())) if 0 in mask else []
         listing = Listing(folder, (), subfolders, size=len(files), temporary=temporary)
+        if detail == "sizes" and not all(each.has_size for each in files.values()):
+            return listing._replace(problem=NO_SIZES)
         if detail != "versions":
             return listing._replace(used=sum(each.size for each in files.values()))
         return listing._replace(pages=[Page(None, hash(frozenset(files.items())), lambda: dict(files))])
@@ -282,9 +296,7 @@ class RemoteSource:
         if files is None or not (files or self._backend.has_folders):
             return Sight()
         digest = hashlib.sha256(names.to_bytes(repr(sorted(files.items())))).hexdigest()
-        latest = max((each.mtime for each in files.values()), default=0)
-        version = Version(sum(each.size for each in files.values()), latest, 0)
-        return Sight(version, digest, twins=_twins_among(files))
+        return Sight(Version.of_remote_folder(files.values()), digest, twins=_twins_among(files))
 
     async def _contents(self, folder: str) -> dict[str, Version] | None:
         found = await self._list_folder(folder)

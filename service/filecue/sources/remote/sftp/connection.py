@@ -1,147 +1,113 @@
 """One connection, which all calls share and which is made anew when it has broken."""
 
 import asyncio
-import getpass
-import logging
-import os
-import struct
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+import time
 
 import asyncssh
 
 from filecue.config.sftp import Sftp as Settings
 from filecue.rules.places import Url
 from filecue.sources.protocol import Unreachable
-from filecue.sources.remote.backend import Denied
-from filecue.system.threads import in_thread
+from filecue.sources.remote.backend import Denied, together
+from filecue.sources.remote.sftp import login, session
+from filecue.sources.remote.sftp.handles import Handle, Handles
+from filecue.sources.remote.sftp.pacing import MOST_BYTES_UNDER_WAY, Pacing
+from filecue.sources.remote.sftp.packets import Reply, Request
+from filecue.sources.remote.sftp.session import Session
+from filecue.sources.remote.sftp.traits import Trait, Traits
 
-PATIENCE = 15.0
-_CALLS_AT_ONCE = 32
-
-logging.getLogger("asyncssh").setLevel(logging.CRITICAL)
+# A link can be cut at any moment, so one failure doesn't show that a server can't take two requests at once.
+_TRIES_WITH_TWO_REQUESTS = 2
 
 
 class Connection:
+    """Its calls raise Unreachable for the link, and Denied for one request."""
+
     def __init__(self, url: Url, settings: Settings) -> None:
-        self._user, self._host, self._port = url.login()
+        self._url = url
         self._settings = settings
-        self._connection: asyncssh.SSHClientConnection | None = None
-        self._client: asyncssh.SFTPClient | None = None
-        self._connecting: asyncio.Task[asyncssh.SFTPClient] | None = None
-        self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._handles: Handles | None = None
+        self._connecting: asyncio.Task[Handles] | None = None
+        self.traits = Traits(url.origin)
+        self.pacing = Pacing()
 
     def vet(self) -> None:
-        self._login()
+        login.read_hops(self._url, self._settings)
 
     def close(self) -> None:
-        self._drop(self._client)
+        if self._connecting:
+            self._connecting.cancel()
+        if self._handles:
+            self._handles.session.end()
 
-    @asynccontextmanager
-    async def session(
-        self, client: asyncssh.SFTPClient | None = None
-    ) -> AsyncIterator[tuple[asyncssh.SFTPClient, asyncio.Timeout]]:
-        """An open file passes its own client, whose failure says nothing about a newer connection."""
-        client = client or await self._connected()
-        try:
-            async with self._calls, asyncio.timeout(PATIENCE) as patience:
-                yield client, patience
-        except (asyncssh.Error, OSError, ValueError, struct.error) as error:
-            # Not "bad message", which is also how OpenSSH says that a name is too long.
-            is_lost = isinstance(error, asyncssh.SFTPConnectionLost | asyncssh.SFTPNoConnection)
-            if isinstance(error, asyncssh.SFTPError) and not is_lost:
-                raise Denied(error.reason) from None
-            if not isinstance(error, asyncssh.Error | OSError):
-                raise Denied("the server's answer makes no sense") from None
-            self._drop(client)
-            raise Unreachable(
-                f"no answer for {PATIENCE:.0f}s" if isinstance(error, TimeoutError) else "the connection was lost"
-            ) from None
+    async def ask(self, kind: Request, *fields: bytes, expecting: Reply = Reply.STATUS) -> bytes:
+        """Send a request, and return the body of its answer."""
+        handles = await self._connected()
+        return (await handles.session.send(kind, *fields)).expect(expecting)
 
-    async def _connected(self) -> asyncssh.SFTPClient:
-        if self._client and self._connection and not self._connection.is_closed():
-            return self._client
+    async def open(self, kind: Request, *fields: bytes) -> Handle:
+        return await (await self._connected()).open(kind, *fields)
+
+    async def offers(self, extension: bytes) -> bool:
+        return (await self._connected()).session.offers(extension)
+
+    async def _connected(self) -> Handles:
+        if self._handles and not self._handles.session.ending:
+            return self._handles
         # All who ask meanwhile share one try, and its failure.
         if self._connecting is None or self._connecting.done():
             self._connecting = asyncio.create_task(self._connect())
             self._connecting.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(self._connecting)
+        connecting = self._connecting
+        await asyncio.wait([connecting])
+        if connecting.cancelled():
+            raise Unreachable("the connection was closed")
+        return connecting.result()
 
-    async def _connect(self) -> asyncssh.SFTPClient:
-        self._drop(self._client)
+    async def _connect(self) -> Handles:
+        if Trait.ONE_REQUEST not in self.traits:
+            for _ in range(_TRIES_WITH_TWO_REQUESTS):
+                handles = await self._begin_session()
+                if await self._answers_pings(handles.session, 2):
+                    return self._use(handles)
+        handles = await self._begin_session()
+        handles.session.requests_at_once = 1
+        if not await self._answers_pings(handles.session, 1):
+            raise Unreachable(str(handles.session.ending))
+        self.traits.learn(Trait.ONE_REQUEST)
+        return self._use(handles)
+
+    def _use(self, handles: Handles) -> Handles:
+        self._handles = handles
+        return handles
+
+    async def _begin_session(self) -> Handles:
+        link = await login.connect(self._url, self._settings, session.PATIENCE)
+        begun = Session(link.abort)
         try:
-            async with asyncio.timeout(PATIENCE):
-                # Read anew, as a key may have been replaced.
-                login = await in_thread(self._login)
-                self._connection = await asyncssh.connect(
-                    self._host,
-                    self._port,
-                    **login,
-                    config=None,
-                    keepalive_interval=30,
-                    compression_algs=["none", "zlib@openssh.com"],
+            async with asyncio.timeout(session.PATIENCE):
+                await link.connection.create_session(
+                    lambda: begun, subsystem="sftp", encoding=None, window=4 * MOST_BYTES_UNDER_WAY
                 )
-                self._client = await self._connection.start_sftp_client(path_encoding=None, sftp_version=3)
-        except asyncssh.HostKeyNotVerifiable:
-            raise Unreachable(
-                "its host key is not a known one; if it is right, put it in sftp.host_key or sftp.known_hosts"
-            ) from None
-        except asyncssh.PermissionDenied:
-            raise Unreachable("it refuses the login; check the user, and sftp.password or sftp.key_file") from None
-        except (asyncssh.Error, OSError, ValueError) as error:
-            self._drop(None)
-            reason = os.strerror(code) if (code := getattr(error, "errno", None)) and code > 0 else str(error)
-            raise Unreachable(f"can't connect: {reason or 'no answer'}") from None
-        return self._client
+            await begun.begin()
+        except (asyncssh.Error, OSError) as error:
+            begun.end()
+            raise Unreachable(f"it starts no SFTP session: {str(error) or 'no answer'}") from None
+        except BaseException:
+            begun.end()
+            raise
+        return Handles(begun, self.traits)
 
-    def _login(self) -> dict[str, Any]:
-        _name_local_user()
-        settings = self._settings
-        login = {"username": self._user or (), "password": settings.password, "known_hosts": _known_hosts(settings)}
-        if (keys := _client_keys(settings)) or settings.password:
-            # An agent's keys would come first, and use up the tries that the server allows.
-            login |= {"client_keys": keys or None, "agent_path": None}
-        return login
-
-    def _drop(self, client: asyncssh.SFTPClient | None) -> None:
-        """Unless that connection has already been replaced."""
-        if client is self._client:
-            if self._connection:
-                self._connection.abort()
-            self._connection = self._client = None
-
-
-def _name_local_user() -> None:
-    """The client insists on a name for this process's user, which a container's user id need not have."""
-    try:
-        getpass.getuser()
-    except (KeyError, OSError):
-        os.environ["LOGNAME"] = str(os.getuid())
-
-
-def _client_keys(settings: Settings) -> list[asyncssh.SSHKey]:
-    try:
-        keys = [asyncssh.read_private_key(settings.key_file, settings.passphrase)] if settings.key_file else []
-        return keys + ([asyncssh.import_private_key(settings.key + "\n", settings.passphrase)] if settings.key else [])
-    except (OSError, ValueError) as error:
-        raise ValueError(
-            f"sftp.{'key_file' if settings.key_file else 'key'}: can't load it: {getattr(error, 'strerror', error)}"
-        ) from None
-
-
-def _known_hosts(settings: Settings) -> object:
-    if settings.host_key:
+    async def _answers_pings(self, begun: Session, number: int) -> bool:
+        """Send so many requests at once, before anything depends on that. End the session if it fails."""
+        sent_at = time.monotonic()
         try:
-            return [asyncssh.import_public_key(key) for key in settings.host_key], [], []
-        except ValueError:
-            raise ValueError(
-                'sftp.host_key: not a public key like "ssh-ed25519 AAAA…"; `ssh-keyscan` prints them after the host'
-            ) from None
-    path = settings.known_hosts or os.path.expanduser("~/.ssh/known_hosts")
-    try:
-        asyncssh.read_known_hosts(path)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise ValueError(f"sftp.known_hosts: can't read {path}: {reason}; name a file, or give sftp.host_key") from None
-    return path
+            await together(begun.ping(number))
+        except (Denied, Unreachable) as error:
+            begun.end(str(error))
+            return False
+        except BaseException:
+            begun.end()
+            raise
+        self.pacing.round_trip = time.monotonic() - sent_at
+        return True
