@@ -103,3 +103,12 @@ def test_file_that_an_earlier_release_has_run_does_not_run_again(filecue, odd_st
     filecue.query(f"UPDATE ledger SET version = '1 {seconds * 10**9 + crc32(etag.encode()) % 10**9} 0'")
     assert filecue.once() == 0
     assert len(filecue.attempts()) == len(triggers)
+
+
+def test_job_that_fetches_for_itself_gets_the_real_key(filecue, odd_store):
+    fill(odd_store, "in", {"/a": "1", "b": "2"})
+    filecue.configure(path=odd_store.url("in"), order="name", **odd_store.keys).once()
+    assert [(file["path"], file["relative"]) for file in given(filecue)] == [
+        ("s3://files/in//a", "+x2f+a"),
+        ("s3://files/in/b", "b"),
+    ]

@@ -32,8 +32,9 @@ def check(config: str | None, as_json: bool) -> None:
         settings = load_settings(config)
         previews = asyncio.run(check(settings))
     readable = not any(preview.unreachable for preview in previews)
+    warnings = [*settings.warnings, *(warning for preview in previews for warning in preview.warnings)]
     if as_json:
-        report = {"ok": readable, "sources": [asdict(preview) for preview in previews], "warnings": settings.warnings}
+        report = {"ok": readable, "sources": [asdict(preview) for preview in previews], "warnings": warnings}
         click.echo(json.dumps(report, indent=2))
         sys.exit(0 if readable else 1)
     for preview, following in zip(previews, [*previews[1:], None], strict=True):
@@ -50,13 +51,17 @@ def check(config: str | None, as_json: bool) -> None:
             click.echo(f"    and {more:,} more")
         for path, reason in preview.unreachable.items():
             click.secho(f"  can't read {printable(path)}: {printable(reason)}", fg="yellow")
+        if preview.server:
+            click.echo("  the server")
+        for phrase in preview.server:
+            click.echo(f"    {printable(phrase)}")
         if not following or following.trigger != preview.trigger:
             _show_safety(preview.safety)
             if preview.is_scheduled:
                 _show_times(f"next passes ({preview.timezone})", preview.next_times)
             if preview.next_deadlines:
                 _show_times(f"next deadlines ({preview.timezone})", preview.next_deadlines)
-    for warning in settings.warnings:
+    for warning in warnings:
         click.echo(f"{click.style('warning:', fg='yellow')} {printable(warning)}", err=True)
     click.echo("The config is valid." if readable else "The config is valid, but not every folder can be read.")
     sys.exit(0 if readable else 1)

@@ -179,12 +179,14 @@ class Runner:
     async def _carry_out(
         self, route: Route, run: Run, job: Job, semaphore: JobSemaphore, downloads: KeptDownloads | None
     ) -> None:
-        began, action, given = self._clock.monotonic(), self._actions[run.job], run
+        began, action = self._clock.monotonic(), self._actions[run.job]
         if downloads:
             downloaded = await self._transfers.download(route, downloads, run, job, partial(self._may_go_on, run))
             if downloaded is None:
                 return None
             run, given = downloaded
+        else:
+            given = route.with_real_urls(run)
         result = await self._execute(action, route, run, given, job)
         self._outcomes.remember(run, result)
         self.on_attempt_ended(run.job, result.outcome == "succeeded")

@@ -7,10 +7,11 @@ from functools import cached_property
 from filecue.config.triggers import Trigger
 from filecue.rules import dated, localtime, names, places
 from filecue.rules.notices import Notice, Occasion, Subscription, address
-from filecue.rules.runs import RunFile
+from filecue.rules.runs import Run, RunFile
 from filecue.rules.selection import Selection
 from filecue.sources import kinds
 from filecue.sources.protocol import Source
+from filecue.sources.remote.source import RemoteSource
 from filecue.sources.transfer.early import EarlyDownloads, early_downloads
 from filecue.store.sources import Memory
 from filecue.system import redaction
@@ -66,6 +67,13 @@ class Route:
     def locate_file(self, file: RunFile) -> str:
         """Return the full path by which people know the file. For one that is aside, that is where it arrived."""
         return (f"{file.root}/{file.present}" if file.root else self.locate(file.subject)).rstrip("/")
+
+    def with_real_urls(self, run: Run) -> Run:
+        """Return the run for a job that gets its files in their places, under the names that their server knows."""
+        source = self.source
+        if not isinstance(source, RemoteSource):
+            return run
+        return run._replace(files=tuple(file._replace(claimed_as=source.real_path(file.present)) for file in run.files))
 
     def holder(self, root: str | None, mounts: Collection[str] | None) -> Source:
         """The source itself, or the working folder that has claimed some of its files."""

@@ -19,7 +19,8 @@ from filecue.rules import dated, localtime, names
 from filecue.rules.schedules import Situation
 from filecue.rules.selection import Selection
 from filecue.sources import kinds
-from filecue.sources.protocol import Source, Unreachable, walk
+from filecue.sources.protocol import Source, Unreachable, Unreadable, walk
+from filecue.sources.remote.source import RemoteSource
 from filecue.store import store
 from filecue.system.clock import Clock
 
@@ -48,6 +49,9 @@ class Preview:
     # What a condition waits for and, if that is about free space, how much there is in the unit of its `when`.
     condition: str | None = None
     free: float | None = None
+    # What a remote source's server can do, and which checks follow. Each goes on from "the server".
+    server: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 async def check(settings: Settings) -> list[Preview]:
@@ -93,6 +97,8 @@ async def _preview(
     source = kinds.unwatched(dated.root_of(path), selection, trigger)
     try:
         await _fill(preview, source, trigger, own)
+        if isinstance(source, RemoteSource):
+            await _ask_server(preview, source)
     except Unreachable as error:
         # A dated folder that is missing is merely empty.
         preview.path, preview.unreachable[source.url] = source.url, str(error)
@@ -102,6 +108,16 @@ async def _preview(
         preview.dated_patterns = list(patterns) if patterns != trigger.patterns else []
         preview.examples = [posixpath.relpath(f"/{each}", f"/{under}") for each in preview.examples]
     return preview
+
+
+async def _ask_server(preview: Preview, source: RemoteSource) -> None:
+    """Raises Unreachable."""
+    try:
+        preview.server = await source.abilities()
+        doubts = await source.doubts()
+    except Unreadable as error:
+        doubts = [f"what its server can do is unknown: {error}"]
+    preview.warnings = [f"triggers.{preview.trigger}.path: {doubt}" for doubt in doubts]
 
 
 async def _fill(preview: Preview, source: Source, trigger: Trigger, own: Mapping[str, Set[str]]) -> None:

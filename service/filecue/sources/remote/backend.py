@@ -48,6 +48,12 @@ class Backend(Protocol):
         It changes nothing there and opens no file. Raises Unreachable or Denied.
         """
 
+    async def doubts(self, path: str) -> list[str]:
+        """Return warnings about a root that can be read, and may still be a mistake."""
+
+    def real_path(self, path: str) -> str:
+        """Return a file's path as the server spells it, where filecue knows it by a safer one."""
+
     async def list_folder(self, path: str) -> Folder | None:
         """All of it, or nothing. None if it is missing."""
 

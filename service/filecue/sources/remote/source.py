@@ -116,6 +116,20 @@ class RemoteSource:
     async def being_written(self, files: Sequence[tuple[str, Version]]) -> set[str]:
         return set()
 
+    async def abilities(self) -> list[str]:
+        """Say what the server can do, in phrases that go on from "the server". Raises Unreachable or Unreadable."""
+        with as_unreadable():
+            return await self._backend.abilities(self._root)
+
+    async def doubts(self) -> list[str]:
+        """Return warnings about the root. Raises Unreachable or Unreadable."""
+        with as_unreadable():
+            return await self._backend.doubts(self._root)
+
+    def real_path(self, path: str) -> str:
+        """Return a file's relative path as the server spells it, for a job that fetches the file itself."""
+        return self._backend.real_path(path)
+
     def keep_reads_in(self, early: EarlyDownloads, limit: int | None) -> None:
         """From now on, keep each file that is read or hashed, and show those of which that is the only copy."""
         self._content.keep_in(early, limit)

@@ -30,7 +30,7 @@ async def abilities(client: Client, objects: Objects, prefix: str) -> list[str]:
         await _how_versions_differ(objects, sample),
     ]
     for trait in Trait:
-        if trait in client.traits.learnt:
+        if trait in client.traits:
             phrases.append(trait.value)
         elif trait in _UNTIL_LEARNT:
             phrases.append(f"{_UNTIL_LEARNT[trait]}, which is learnt at first use")

@@ -51,6 +51,9 @@ class S3:
     async def doubts(self, path: str) -> list[str]:
         return await advice.doubts(self._client, prefix_of(path))
 
+    def real_path(self, path: str) -> str:
+        return key_of(path)
+
     async def list_folder(self, path: str) -> Folder:
         return (await self._lister.list_folders(prefix_of(path), deep=False))[""]
 

@@ -18,10 +18,11 @@ from yarl import URL
 from filecue.config.s3 import S3 as Settings  # noqa: N811
 from filecue.sources.protocol import Unreachable
 from filecue.sources.remote.backend import Denied
+from filecue.sources.remote.learning import Traits
 from filecue.sources.remote.s3.access import Access
 from filecue.sources.remote.s3.errors import NoAnswerError, RefusalError, RequestError, holds_error
 from filecue.sources.remote.s3.signing import Credentials, Request, encode_path, encode_query, signed_headers
-from filecue.sources.remote.s3.traits import Trait, Traits
+from filecue.sources.remote.s3.traits import Trait
 from filecue.system import tls
 from filecue.system.proxies import proxy_for
 from filecue.system.threads import in_thread
@@ -70,7 +71,7 @@ class Client:
 
     def __init__(self, bucket: str, settings: Settings) -> None:
         self.bucket = bucket
-        self.traits = Traits(bucket)
+        self.traits = Traits(f"s3://{bucket}")
         self._settings = settings
         self._ca_file = settings.ca_file
         self._access: Access | None = None

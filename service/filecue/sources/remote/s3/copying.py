@@ -57,7 +57,7 @@ class Copier:
     async def _make(self, original: Found, key: str, more: Mapping[str, str]) -> str:
         """Make the copy in the best way that the store allows. Return the ETag that it reports, if any."""
         traits, kept = self._client.traits, metadata.kept_headers(original.headers, more)
-        if Trait.NO_COPY not in traits.learnt:
+        if Trait.NO_COPY not in traits:
             try:
                 return await self._copy_in_store(original, key, kept, replaces_metadata=bool(more))
             except RefusalError as refusal:
@@ -170,7 +170,7 @@ class Copier:
         conditions = {}
         if "x-amz-copy-source" in headers and original.facts.tag:
             conditions["x-amz-copy-source-if-match"] = f'"{original.facts.tag}"'
-        if is_final and Trait.NO_CONDITIONAL_COPY not in traits.learnt:
+        if is_final and Trait.NO_CONDITIONAL_COPY not in traits:
             conditions["if-none-match"] = "*"
         # Each is given up by itself before both are.
         choices = [conditions, *({name: value} for name, value in conditions.items() if len(conditions) > 1), {}]

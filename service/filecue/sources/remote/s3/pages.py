@@ -42,7 +42,7 @@ async def pages_of(client: Client, prefix: str, *, deep: bool, size: int | None 
     query = {"prefix": prefix, "delimiter": "" if deep else "/", "max-keys": str(size or "")}
     query = {name: value for name, value in query.items() if value}
     try:
-        if Trait.OLD_LISTINGS not in client.traits.learnt:
+        if Trait.OLD_LISTINGS not in client.traits:
             try:
                 async for page in _follow(client, query | {"list-type": "2"}):
                     yield page

@@ -2,8 +2,6 @@
 
 from enum import Enum
 
-from filecue.system import logs
-
 
 class Trait(Enum):
     """Each value goes on from "the server"."""
@@ -16,16 +14,3 @@ class Trait(Enum):
     NO_CONDITIONAL_DELETE = "refuses conditional deletions, so only a look just before protects a newer upload"
     NO_CONDITIONAL_COPY = "refuses conditional copies, so only a look just before protects the destination"
     NO_COPY = "makes no copies, so a move downloads and uploads the object"
-
-
-class Traits:
-    """The traits that one store has shown so far. Each is logged once."""
-
-    def __init__(self, bucket: str) -> None:
-        self._bucket = bucket
-        self.learnt: set[Trait] = set()
-
-    def learn(self, trait: Trait) -> None:
-        if trait not in self.learnt:
-            self.learnt.add(trait)
-            logs.logger().info("server_trait_learnt", server=f"s3://{self._bucket}", reason=f"it {trait.value}")

@@ -68,6 +68,12 @@ class Sftp:
         phrases.append("shows only at first use whether it resumes, gives a file twice, renames, and keeps times")
         return phrases
 
+    async def doubts(self, path: str) -> list[str]:
+        return []
+
+    def real_path(self, path: str) -> str:
+        return path
+
     async def list_folder(self, path: str) -> Folder | None:
         return await self._looker.list_folder(path)
 

@@ -9,12 +9,13 @@ from filecue.config.sftp import Sftp as Settings
 from filecue.rules.places import Url
 from filecue.sources.protocol import Unreachable
 from filecue.sources.remote.backend import Denied, together
+from filecue.sources.remote.learning import Traits
 from filecue.sources.remote.sftp import login, session
 from filecue.sources.remote.sftp.handles import Handle, Handles
 from filecue.sources.remote.sftp.pacing import MOST_BYTES_UNDER_WAY, Pacing
 from filecue.sources.remote.sftp.packets import Reply, Request
 from filecue.sources.remote.sftp.session import Session
-from filecue.sources.remote.sftp.traits import Trait, Traits
+from filecue.sources.remote.sftp.traits import Trait
 
 # A link can be cut at any moment, so one failure doesn't show that a server can't take two requests at once.
 _TRIES_WITH_TWO_REQUESTS = 2

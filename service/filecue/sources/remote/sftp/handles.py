@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from filecue.sources.protocol import Unreachable
 from filecue.sources.remote.backend import Denied
+from filecue.sources.remote.learning import Traits
 from filecue.sources.remote.sftp import packets
 from filecue.sources.remote.sftp.packets import Answer, Reply, Request, StatusError
 from filecue.sources.remote.sftp.session import Session
-from filecue.sources.remote.sftp.traits import Trait, Traits
+from filecue.sources.remote.sftp.traits import Trait
 
 _MOST_TRIES = 8
 # A refused opening waits for its turn as long as some handle is closed within each so many seconds.

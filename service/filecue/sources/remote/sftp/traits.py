@@ -2,8 +2,6 @@
 
 from enum import Enum
 
-from filecue.system import logs
-
 
 class Trait(Enum):
     NO_TYPE = "states no types, so a name that can't be listed counts as a file"
@@ -30,20 +28,3 @@ class Trait(Enum):
     RENAME_TOUCHES = "gives a renamed file a new time, so the time is checked before a rename and the size after it"
     NO_RENAME = "has refused a rename, so such a file is checked and deleted in its place, after a copy if it is moved"
     NO_RENAME_TO_TARGET = "has refused a rename into a target, so such a file is copied there and read back"
-
-
-class Traits:
-    def __init__(self, server: str) -> None:
-        self._server = server
-        self._known: set[Trait] = set()
-
-    def __contains__(self, trait: Trait) -> bool:
-        return trait in self._known
-
-    def learn(self, trait: Trait) -> None:
-        if trait not in self._known:
-            self._known.add(trait)
-            logs.logger().info("server_trait_learnt", server=self._server, reason=f"it {trait.value}")
-
-    def phrases(self) -> list[str]:
-        return [trait.value for trait in Trait if trait in self._known]
