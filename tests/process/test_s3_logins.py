@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from filecue.config.s3 import S3 as Settings  # noqa: N811
 from filecue.sources.protocol import Unreachable
 from filecue.sources.remote.s3 import access
 from tests.support.odd_s3 import Answer, OddS3, error
@@ -35,6 +36,12 @@ web_identity_token_file = HOME/token
 role_arn = {ROLE}
 source_profile = partner
 mfa_serial = 1
+[profile own-store]
+services = stores
+endpoint_url = http://127.0.0.1:1
+[services stores]
+s3 =
+  endpoint_url = http://127.0.0.1:2
 [profile sso]
 sso_start_url = {START_URL}
 sso_region = us-east-1
@@ -221,3 +228,21 @@ async def test_store_that_needs_the_bucket_in_its_host_name_says_so_and_works_wi
     async with backend_of(odd_store, endpoint=f"http://localhost:{odd_store.port}", virtual_hosted=True) as s3:
         await s3.take("/in/a", "/in/b", (await s3.list_folder("/in")).files["a"])
     assert odd_store.contents("") == {"in/b": "1"}
+
+
+@pytest.mark.parametrize(
+    ("bucket", "settings", "address"),
+    [
+        ("b", {"region": "eu-west-1"}, "s3.eu-west-1.amazonaws.com/b"),
+        ("b", {"region": "cn-north-1"}, "s3.cn-north-1.amazonaws.com.cn/b"),
+        ("b", {"region": "eusc-de-east-1"}, "s3.eusc-de-east-1.amazonaws.eu/b"),
+        ("b", {"virtual_hosted": True}, "b.s3.us-east-1.amazonaws.com"),
+        ("a.b", {"virtual_hosted": True}, "s3.us-east-1.amazonaws.com/a.b"),
+        ("Old_Name", {"virtual_hosted": True}, "s3.us-east-1.amazonaws.com/Old_Name"),
+        ("b", {"profile": "own-store"}, "127.0.0.1:2/b"),
+    ],
+)
+def test_address_is_worked_out_without_a_request(monkeypatch, bucket, settings, address):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    found = access.Access(bucket, Settings(**settings))
+    assert found.host + found.path == address

@@ -330,3 +330,27 @@ async def test_abilities_are_found_without_a_write(odd_store, s3):
     for expected in ("keys from the settings", "version 1", "by its clock", "no ETag", "learnt at first use"):
         assert expected in phrases
     assert {method for method, _ in odd_store.requests} == {"LIST", "HEAD"}
+
+
+@pytest.mark.parametrize(("found", "is_left"), [("", False), ("ou", False), ("xy", True)])
+async def test_cut_copy_is_cleared_from_the_target_and_the_object_of_another_is_not(odd_store, s3, found, is_left):
+    def copy_badly(request):
+        if (request.method, request.key) != ("PUT", "done/a"):
+            return None
+        odd_store.put("done/a", found)
+        return Answer(200)
+
+    odd_store.put("in/a", "ours")
+    odd_store.before = copy_badly
+    with pytest.raises(Denied, match="doesn't hold the same"):
+        await move(s3)
+    assert odd_store.contents("") == {"in/.filecue-1": "ours"} | ({"done/a": found} if is_left else {})
+
+
+async def test_listing_may_have_the_name_that_the_api_model_gives_it(odd_store, s3):
+    entry = "<Contents><Key>in/a</Key><Size>1</Size><LastModified>2024-01-01T00:00:00Z</LastModified></Contents>"
+    odd_store.before = lambda _: Answer(200, f"<ListObjectsV2Output>{entry}</ListObjectsV2Output>".encode())
+    assert list((await s3.list_folder("/in")).files) == ["a"]
+    odd_store.before = lambda _: Answer(200, b"<ListBucketsOutput/>")
+    with pytest.raises(Unreachable, match="no listing"):
+        await s3.list_folder("/in")

@@ -26,7 +26,8 @@ class S3(Model):
     profile: Text | None = Field(None, description="A profile in `~/.aws`, in place of keys. Or `AWS_PROFILE`")
     virtual_hosted: bool | None = Field(
         None,
-        description="`true` puts the bucket into the host's name. Or the profile's `addressing_style`",
+        description="`true` puts the bucket into the host's name, on AWS only if it has no dot. "
+        "Or the profile's `addressing_style`",
     )
     requester_pays: bool = Field(False, description="Accept the charges of a Requester Pays bucket")
     ca_file: fields.Folder | None = Field(None, description="The PEM file of a private CA")

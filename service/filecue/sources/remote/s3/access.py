@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _KEYS = ("access_key_id", "secret_access_key", "session_token")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+# By the first part of a region's name: China, and the European Sovereign Cloud.
+_DOMAINS = {"cn": "amazonaws.com.cn", "eusc": "amazonaws.eu"}
 # botocore renews keys ten minutes or more before they expire, if it is asked.
 _RECHECK_SECONDS = 60
 # So that a burst of failing requests doesn't start a process or a login each.
@@ -49,6 +51,9 @@ class Access:
                 is_hosted = for_s3.get("addressing_style") == "virtual"
 
         self.region = region or DEFAULT_REGION
+        if not endpoint and not re.fullmatch(r"[a-z0-9-]+", bucket):
+            # AWS's certificates cover no name with a dot, and its oldest buckets can have names that no host can.
+            is_hosted = False
         self.is_hosted = bool(is_hosted)
         address = urlsplit(_checked_endpoint(endpoint or _aws_endpoint(self.region)))
         self.scheme = address.scheme
@@ -123,7 +128,7 @@ def _checked(key: str, value: str) -> str:
 
 
 def _aws_endpoint(region: str) -> str:
-    return f"https://s3.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
+    return f"https://s3.{region}.{_DOMAINS.get(region.partition('-')[0], 'amazonaws.com')}"
 
 
 def _checked_endpoint(endpoint: str) -> str:

@@ -34,6 +34,11 @@ class Comparer:
         self._note_equal(one, other)
         return True
 
+    async def is_start_of(self, part: Found, whole: Found) -> bool:
+        """Say whether an object holds the first bytes of a longer one, and nothing else."""
+        size = part.version.size
+        return size < whole.version.size and await self._digest(part) == await self._digest(whole, size)
+
     def _note_equal(self, one: Found, other: Found) -> None:
         if len(self._equal) >= _REMEMBERED:
             self._equal.clear()
@@ -41,11 +46,16 @@ class Comparer:
         if one.facts.tag and other.facts.tag:
             self._equal.add(_pair(one, other))
 
-    async def _digest(self, found: Found) -> bytes:
+    async def _digest(self, found: Found, length: int | None = None) -> bytes:
+        """Hash the object, or so many of its first bytes."""
         digest = hashlib.sha256()
         async with aclosing(self._reader.read(found.key, found.version, 0)) as blocks:
             async for block in blocks:
-                digest.update(block)
+                digest.update(block[:length])
+                if length is not None:
+                    length -= len(block)
+                    if length <= 0:
+                        break
         return digest.digest()
 
 

@@ -50,7 +50,8 @@ class Copier:
         is_ours = bool(claimed_tag) and claimed_tag == copy.facts.tag
         if await self._comparer.is_whole_copy(original, copy, is_reported=is_ours):
             return
-        if is_ours:
+        # Each further try would leave another cut copy in the target.
+        if is_ours or await self._comparer.is_start_of(copy, original):
             await self._objects.delete_if_unchanged(copy)
         raise Denied(f"its copy at {key} doesn't hold the same {original.version.size:,} bytes")
 

@@ -16,6 +16,8 @@ from filecue.sources.remote.s3.errors import RefusalError, RequestError
 from filecue.sources.remote.s3.facts import Facts
 from filecue.sources.remote.s3.traits import Trait
 
+# Some stores name a listing after AWS's model of the API, and not as AWS does. The group is its namespace.
+_LISTING = re.compile(r"(\{.*\})?List(?:Bucket(?!s)|Objects)\w*")
 # What a store puts in the place of a character that XML can't hold.
 _REPLACEMENT = "\ufffd".encode()
 _NOT_XML = re.compile(rb"([\x00-\x08\x0b\x0c\x0e-\x1f])|&#x0*(1?[0-9a-fA-F]);|&#0*([12]?[0-9]|3[01]);")
@@ -100,10 +102,11 @@ def _stand_in(found: re.Match[bytes]) -> bytes:
 
 
 def _read(root: Element, decode: Callable[[str], str]) -> Page:
-    if not root.tag.endswith("ListBucketResult"):
+    document = _LISTING.fullmatch(root.tag)
+    if not document:
         raise Unreachable("the store's answer is no listing; check s3.endpoint")
     # With the namespace spelt out, the searches run in C.
-    space = root.tag.removesuffix("ListBucketResult")
+    space = document[1] or ""
     key, size, modified, etag = (space + name for name in ("Key", "Size", "LastModified", "ETag"))
     objects = {
         decode(each.findtext(key, "")): Facts(

@@ -54,12 +54,17 @@ class Profile:
         session = self._new_session()
         try:
             settings = dict(session.get_scoped_config())
+            services = session.full_config.get("services", {}).get(settings.get("services"), {})
         except exceptions.ProfileNotFound:
             raise ValueError(self._describe_missing(session.available_profiles)) from None
         except exceptions.BotoCoreError as error:
             raise ValueError(f"s3.profile: {error}") from None
         if "mfa_serial" in settings and "role_arn" in settings:
             raise ValueError(f's3.profile: "{self._name}" asks for an MFA code, which a service can\'t type')
+        # The endpoint for S3 in the profile's `services` section wins over the one for all services.
+        for_s3 = services.get("s3")
+        if isinstance(for_s3, dict) and for_s3.get("endpoint_url"):
+            settings["endpoint_url"] = for_s3["endpoint_url"]
         return settings
 
     def _describe_missing(self, known: list[str]) -> str:
