@@ -35,6 +35,9 @@ def server(tmp_path):
         ("later_flags bare_status login_script_prints", WHOLE),
         ("no_lstat", WHOLE),
         ("no_lstat no_stat", WHOLE),
+        ("denies_stat", WHOLE),
+        ("no_stat_of_folders", WHOLE),
+        ("lists_paths", WHOLE),
         ("failure_for_missing", WHOLE),
         ("denied_for_missing", WHOLE),
         ("no_end_of_listing duplicate_names", WHOLE),
@@ -90,3 +93,10 @@ async def test_abilities_are_found_without_changing_or_opening_anything(server, 
     assert all(phrase in each for phrase, each in zip(phrases, found, strict=True)), found
     assert "first use" in last
     assert server.requests.keys() <= {"opendir", "readdir", "close", "lstat", "stat", "statvfs", "unknown"}
+
+
+async def test_folder_that_only_a_listing_shows_exists(server):
+    server.oddities.add("no_stat_of_folders")
+    async with backend_of(server) as backend:
+        await backend.confirm(f"{server.root}/in")
+        assert [await backend.exists(f"{server.root}/in/{name}") for name in ("sub", "none")] == [True, False]

@@ -1,6 +1,7 @@
 """Disposal on SFTP servers that refuse renames or give new times, step by step and with a cut at each request."""
 
 import os
+import shutil
 import time
 from contextlib import asynccontextmanager
 from itertools import count
@@ -187,3 +188,31 @@ async def test_disposal_of_a_file_that_a_mailbox_has_removed_ends(server, kind):
         server.remove("in/a")
         assert (await move.step()).state == "gone"
     assert list((server.root / "in").iterdir()) == []
+
+
+@pytest.mark.parametrize("copy", [shutil.copy, shutil.copy2], ids=["new time", "same time"])
+async def test_rename_that_copies_and_may_not_delete_doubles_nothing(server, copy):
+    def copy_and_refuse(request, path):
+        if (request, path) == ("rename", "in/a"):
+            copy(server.root / "in/a", server.root / "in/.filecue-1")
+        return "fail" if request in ("rename", "remove") else None
+
+    server.put("in/a", "old")
+    os.utime(server.root / "in/a", (1e9, 1e9))
+    async with disposal(server) as move:
+        server.mishap = copy_and_refuse
+        assert (await move.finish()).state == "failed"
+        assert server.contents("in") == {"a": "old", ".filecue-1": "old"}
+        server.mishap = lambda request, path: None
+        assert (await move.finish()).state == "done"
+    assert server.contents("in") == {"done/a": "old"}
+
+
+@pytest.mark.parametrize(("content", "is_spare"), [("old", True), ("new", False)])
+async def test_copy_that_a_rename_left_before_a_restart_is_known_by_its_content(server, content, is_spare):
+    server.put("in/a", "old")
+    os.utime(server.root / "in/a", (1e9, 1e9))
+    server.put("in/.filecue-1", content)
+    async with backend_of(server) as backend:
+        path = f"{server.root}/in/a"
+        assert await backend.is_spare(f"{server.root}/in/.filecue-1", path, await backend.version(path)) == is_spare

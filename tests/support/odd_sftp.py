@@ -36,6 +36,8 @@ ODDITIES = {
     "no_fstat": "It refuses FSTAT.",
     "no_lstat": "It doesn't know LSTAT.",
     "no_stat": "It doesn't know STAT.",
+    "denies_stat": 'It says "Permission denied" to each STAT and LSTAT.',
+    "no_stat_of_folders": "STAT and LSTAT say that a folder is missing.",
     "no_setstat": "It refuses SETSTAT.",
     "no_statvfs": "It doesn't describe its file systems.",
     "no_rename": "The account may not rename.",
@@ -64,6 +66,7 @@ ODDITIES = {
     # How it answers.
     "failure_for_missing": 'It says "Failure" of what is missing.',
     "denied_for_missing": 'It says "Permission denied" of what is missing.',
+    "lists_paths": "Its listings have whole paths for names.",
     "duplicate_names": "It lists each name twice.",
     "no_end_of_listing": "It ends a listing with empty packets, and no status.",
     "repeats_listing": "It begins a listing again when it should end it.",

@@ -144,6 +144,10 @@ class Session(asyncssh.SSHServerSession):
                 raise Status(UNSUPPORTED)
             if f"no_{request}" in self._oddities:
                 raise Status(UNSUPPORTED if request in ("lstat", "stat", "statvfs") else PERMISSION_DENIED)
+            if request in ("stat", "lstat") and "denies_stat" in self._oddities:
+                raise Status(PERMISSION_DENIED)
+            if request in ("stat", "lstat") and "no_stat_of_folders" in self._oddities and os.path.isdir(subject):
+                raise Status(NO_SUCH_FILE)
             if request == "close":
                 target = self._handles.pop(subject)
             elif request in ("read", "write", "fstat", "readdir"):
@@ -265,6 +269,8 @@ class Session(asyncssh.SSHServerSession):
             except FileNotFoundError:
                 continue
             line = self._long_name(name, found)
+            if "lists_paths" in self._oddities:
+                name = f"{folder.path}/{name}"
             entries.append(String(os.fsencode(name)) + String(os.fsencode(line)) + self._attributes(found, "listing"))
         if not entries and "repeats_listing" in self._oddities:
             folder.names = [".", "..", *os.listdir(folder.path)]

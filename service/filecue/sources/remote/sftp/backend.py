@@ -45,6 +45,8 @@ class Sftp:
         self._traits = self._connection.traits
         # A copy needs two handles, so copies side by side could each wait for the other's.
         self._copying = asyncio.Lock()
+        # The private names of the copies that unfinished renames have left.
+        self._left_by_renames: set[str] = set()
 
     def vet(self) -> None:
         self._connection.vet()
@@ -111,13 +113,18 @@ class Sftp:
         return reading.read_file(self._connection, self._looker, path, version, offset)
 
     async def take(self, path: str, private: str, version: Version) -> None:
-        await self.rename(path, private)
+        try:
+            await self.rename(path, private)
+        except Refused:
+            if await self.exists(private) and await self.version(path) == version:
+                self._left_by_renames.add(private)
+            raise
 
     async def publish(self, private: str, path: str, size: int, *, marked: bool = False) -> None:
         await self.rename(private, path)
 
     async def is_spare(self, private: str, path: str, given: Version) -> bool:
-        return await self._are_linked(private, path)
+        return await self._are_linked(private, path) or await self._is_left_by_rename(private, path, given)
 
     async def is_published(self, private: str, path: str, *, marked: bool) -> bool:
         return await self._are_linked(private, path)
@@ -140,6 +147,7 @@ class Sftp:
 
     async def remove(self, path: str, version: Version | None = None) -> bool:
         await self._change(Request.REMOVE, f"delete {path}", packets.path(path))
+        self._left_by_renames.discard(path)
         return True
 
     async def remove_folder(self, path: str, *, with_all: bool) -> None:
@@ -233,3 +241,18 @@ class Sftp:
             return False
         # The protocol has no inode numbers, and each may have its second name elsewhere, as in a backup.
         return await digest_of(self, one, version) == await digest_of(self, other, version)
+
+    async def _is_left_by_rename(self, private: str, path: str, given: Version) -> bool:
+        """A server over object storage renames by a copy and a deletion, and can fail at the second."""
+        if await self.version(path) != given:
+            return False
+        if private in self._left_by_renames:
+            return True
+        held = await self.version(private)
+        # With the given time it has been renamed, and the other is a new delivery.
+        if held is None or held == given or held.size != given.size:
+            return False
+        if await digest_of(self, private, held) != await digest_of(self, path, given):
+            return False
+        self._left_by_renames.add(private)
+        return True

@@ -17,6 +17,8 @@ from filecue.sources.remote.sftp.packets import Attributes, Kind, Reply, Request
 from filecue.sources.remote.sftp.traits import Trait
 
 Entries = dict[str, Attributes]
+# The names in one packet of a listing, each with its line as from `ls -l`.
+_Page = list[tuple[str, bytes, Attributes]]
 
 # Some servers never say that a listing has ended. They send nothing, or the same names again.
 _IDLE_PACKETS_TO_END = 8
@@ -85,9 +87,11 @@ class Looker:
         try:
             return await self._lstat(path)
         except StatusError as refusal:
-            if refusal.is_missing:
-                return None
-            return await self._find_in_listing(path, refusal)
+            if not refusal.is_missing:
+                return await self._find_in_listing(path, refusal)
+        if Trait.NO_FOLDER_STAT in self._traits and await self._is_listed_folder(path):
+            return Attributes(Kind.FOLDER)
+        return None
 
     async def kind_behind(self, path: str) -> Kind | None:
         """Return the kind of what a name or its link leads to. None if that is missing."""
@@ -96,7 +100,12 @@ class Looker:
                 return kind
         except StatusError as refusal:
             if refusal.is_missing:
-                return None
+                if not await self._is_listed_folder(path):
+                    return None
+                # It may have been made since the refusal.
+                if await self._refusal_of(path) is not None:
+                    self._traits.learn(Trait.NO_FOLDER_STAT)
+                return Kind.FOLDER
         if await self._can_be_listed(path):
             return Kind.FOLDER
         return Kind.OTHER if await self.stat(path) else None
@@ -130,7 +139,7 @@ class Looker:
         lines = [line async for page in self._pages(folder) for name, line, _ in page if name == wanted]
         return packets.links_in(lines[0]) if lines else None
 
-    async def _pages(self, path: str) -> AsyncGenerator[list[tuple[str, bytes, Attributes]], None]:
+    async def _pages(self, path: str) -> AsyncGenerator[_Page, None]:
         """Yield the usable names of each packet of a listing."""
         folder = await self._connection.open(Request.OPENDIR, packets.path(path))
         coming = folder.send(Request.READDIR)
@@ -144,7 +153,7 @@ class Looker:
                 page, seen_before = list(packets.decode_names(body)), len(seen)
                 seen.update(name for name, _, _ in page)
                 idle_packets = idle_packets + 1 if len(seen) == seen_before else 0
-                yield [each for each in page if _is_usable(each[0])]
+                yield _with_usable_names(page, path)
         finally:
             coming.cancel()
             folder.close()
@@ -195,12 +204,24 @@ class Looker:
             return True
         return False
 
+    async def _is_listed_folder(self, path: str) -> bool:
+        """Say whether it can be listed and its parent has it. Over object storage, any name can be listed."""
+        if not await self._can_be_listed(path):
+            return False
+        folder, name = _split(path)
+        if not name:
+            return True
+        with suppress(StatusError):
+            entries = await self._fresh_entries(folder) or {}
+            return name in entries and entries[name].kind in (Kind.FOLDER, None)
+        return False
+
     async def _find_in_listing(self, path: str, refusal: StatusError) -> Attributes | None:
         """Let the folder's listing decide, if the server refuses in this way even for a name that can't be there."""
         folder, name = _split(path)
         if not name or await self._refusal_of(f"{folder}/{_NEVER_THERE}") != refusal.code:
             raise refusal
-        if refusal.code != Status.UNSUPPORTED and await self._refusal_of(f"{folder}/.") is not None:
+        if await self._refusal_of(f"{folder}/.") is not None and not await self._refuses_every_stat(refusal):
             # OpenSSH lists a folder that can't be entered as empty.
             if await self.stat(folder) is None:
                 return None
@@ -212,6 +233,12 @@ class Looker:
             with suppress(StatusError):
                 return await self._lstat(path)
         return entries.get(name)
+
+    async def _refuses_every_stat(self, refusal: StatusError) -> bool:
+        """Say whether the refusal concerns the request itself, since the top and the home folder get it too."""
+        if refusal.code == Status.UNSUPPORTED:
+            return True
+        return await self._refusal_of("/") == refusal.code and await self._refusal_of("/~") == refusal.code
 
     async def _refusal_of(self, path: str) -> int | None:
         try:
@@ -264,8 +291,15 @@ def _lacking(attributes: Attributes) -> set[str]:
     return {field for field in ("kind", "size", "mtime") if getattr(attributes, field) is None}
 
 
-def _is_usable(name: str) -> bool:
-    return name not in ("", ".", "..") and "/" not in name and "\0" not in name
+def _with_usable_names(page: _Page, folder: str) -> _Page:
+    """Keep the entries that lie in the folder. Some servers put its path before each name, or `/` after a folder's."""
+    own_path = f".{folder[2:]}/" if f"{folder}/".startswith("/~/") else f"{folder.rstrip('/')}/"
+    usable = []
+    for listed, line, attributes in page:
+        name = listed.removeprefix(own_path).removesuffix("/")
+        if name not in ("", ".", "..") and "/" not in name and "\0" not in name:
+            usable.append((name, line, attributes))
+    return usable
 
 
 def _is_coarser(listed: Attributes, stated: Attributes) -> bool:

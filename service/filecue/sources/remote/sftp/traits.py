@@ -18,6 +18,7 @@ class Trait(Enum):
     POOR_STAT = "states less of a file than its listings do, so a look at a file lists its folder"
     VAGUE_ABSENCE = "doesn't say that a file is missing, so a listing confirms each absence"
     NO_LSTAT = "doesn't know LSTAT, so STAT is used"
+    NO_FOLDER_STAT = "says that a folder is missing although it lists it, so a listing confirms each absence"
     NO_FSTAT = "doesn't describe an open file, so a download is checked by the file's path"
     SMALL_SIZES = "sends more bytes than it states, so files are read to their real ends"
     READ_ONCE = "has let a file vanish as it was read, which counts as read"
