@@ -82,7 +82,7 @@ async def test_refusal_is_not_taken_for_absence(server, refused):
     [
         ("", ["states sizes and times", "tells file systems apart"]),
         ("no_size no_statvfs failure_for_missing", ["states no sizes", "confirms each absence", "doesn't tell file"]),
-        ("coarse_listing no_lstat", ["states sizes and times", "asked about in each pass", "know LSTAT", "tells file"]),
+        ("coarse_listing no_lstat", ["states sizes and times", "know LSTAT", "asked about in each pass", "tells file"]),
     ],
 )
 async def test_abilities_are_found_without_changing_or_opening_anything(server, oddities, phrases):
