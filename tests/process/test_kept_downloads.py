@@ -22,7 +22,7 @@ def mailbox(sftp_link):
     return sftp_link
 
 
-@pytest.mark.parametrize("limit", [None, "1MB"], ids=["copied", "lent"])
+@pytest.mark.parametrize("limit", [None, "300kB"], ids=["copied", "lent"])
 def test_one_download_serves_all_jobs_and_retries(link, limit):
     filecue = link.filecue
     jobs = {
@@ -38,7 +38,7 @@ def test_one_download_serves_all_jobs_and_retries(link, limit):
     assert (link.reads("a"), link.left(), link.is_clean()) == (1, ["done/a"], True)
 
 
-@pytest.mark.parametrize("limit", [None, "1MB"], ids=["copied", "lent"])
+@pytest.mark.parametrize("limit", [None, "300kB"], ids=["copied", "lent"])
 def test_next_job_gets_what_the_server_sent_whatever_the_last_did_to_its_file(s3_link, limit):
     filecue = s3_link.filecue
     deeds = ['gzip "$FileName"', 'echo more >> "$FileName"', 'printf X 1<> "$FileName"', 'ln -sf ../../go "$FileName"']
@@ -50,13 +50,50 @@ def test_next_job_gets_what_the_server_sent_whatever_the_last_did_to_its_file(s3
     assert (s3_link.reads("a"), s3_link.is_clean()) == (5 if limit else 1, True)
 
 
+@pytest.mark.usefixtures("unprivileged")
+def test_job_that_locks_or_replaces_its_folder_holds_up_no_retry_and_leaves_nothing(s3_link):
+    deeds = """folder=$(dirname "$FileName"); case $TRIGGER_ATTEMPT in
+        1) mkdir "$folder/sub"; touch "$folder/sub/x"; chmod 0 "$folder/sub"; chmod a-w "$folder"; false;;
+        2) mv "$folder" archive; ln -s "$PWD/archive" "$folder"; false;;
+        3) rm -r "$folder"; touch "$folder"; false;;
+    esac"""
+    filecue = s3_link.filecue
+    s3_link.put(a=CONTENT)
+    s3_link.configure(filecue.recorder(deeds, retries=3, backoff=0), download_limit="300kB").once()
+    assert filecue.given() == [CONTENT] * 4
+    assert ((filecue.home / "archive/a").read_text(), s3_link.is_clean()) == (CONTENT, True)
+
+
+def test_job_gets_a_copy_while_there_is_room_since_the_original_may_yet_go(sftp_link):
+    filecue = sftp_link.filecue
+    removes_both = f'rm -f "$FileName" {sftp_link.server.root}/in/a; test "$TRIGGER_ATTEMPT" = 2'
+    sftp_link.put(a=CONTENT)
+    sftp_link.configure(filecue.recorder(removes_both, retries=1, backoff=0), download_limit="1MB").once()
+    assert filecue.given() == [CONTENT] * 2
+
+
+@pytest.mark.parametrize(("download_to", "retries"), [("elsewhere", 0), (None, 1)])
+def test_run_finds_its_only_copy_after_download_to_has_been_changed(mailbox, download_to, retries):
+    filecue = mailbox.filecue
+    job = filecue.recorder(FAILS_UNTIL_RELEASED, retries=retries, backoff="1h")
+    mailbox.put(a=CONTENT)
+    mailbox.configure(job).start()
+    (run,) = filecue.wait_runs("t", "delayed" if retries else "failed")
+    filecue.release()
+    mailbox.configure(job, download_to=download_to).reload()
+    filecue.wait_passes(4)
+    filecue.api("POST", f"/runs/{run['id']}/retry")
+    assert filecue.wait_attempts(2, timeout=15)[1]["files"][0]["content"] == CONTENT
+    wait_for(mailbox.is_clean)
+
+
 @pytest.mark.each_store
 @pytest.mark.parametrize("on_failure", ["keep", {"move": "failed"}], ids=["keep", "move"])
 def test_only_copy_outlasts_retries_a_restart_and_a_failure(mailbox, on_failure):
     filecue = mailbox.filecue
     job = filecue.recorder(f': > "$FileName"; {FAILS_UNTIL_RELEASED}', retries=1, backoff="1h")
     mailbox.put(a=CONTENT)
-    mailbox.configure(job, on_success="delete", on_failure=on_failure, download_limit="1MB").start()
+    mailbox.configure(job, on_success="delete", on_failure=on_failure, download_limit="300kB").start()
     (run,) = filecue.wait_runs("t", "delayed")
     assert mailbox.left() == []
     filecue.wait_passes()

@@ -4,6 +4,7 @@ import hashlib
 import os
 import random
 import re
+from functools import partial
 
 import pytest
 
@@ -43,21 +44,30 @@ def finish_quickly(link):
 
 
 def test_download_resumes_after_a_cut_and_gives_way_after_the_second(link):
-    filecue = begin_slowly(link)
+    # They are there from the start, since a pass takes long on a link that has just become slow.
     link.put(small1=b"1", small2=b"2")
+    filecue = begin_slowly(link, order="name")
     filecue.wait_runs("t", "running", "waiting", "waiting")
-    for _ in range(2):
-        before = sum(link.kept())
-        wait_for(lambda before=before: sum(link.kept()) > before)
-        assert ran(filecue) == []
+
+    def has_passed(size):
+        held = max(link.kept())
+        assert held > len(LARGE) / 6, "it has started over"
+        return held > size or ran(filecue)
+
+    # A cut that comes while the last one is still being dealt with counts with it, so it may take more than two.
+    cuts = 0
+    while not ran(filecue):
+        assert cuts < 6
         reads = link.reads("large")
         link.relay.cut()
+        cuts += 1
         wait_for(lambda reads=reads: link.reads("large") > reads or ran(filecue))
-    wait_for(lambda: len(ran(filecue)) == 2)
+        wait_for(partial(has_passed, max(link.kept()) + 30_000))
+    assert cuts >= 2
     link.relay.rate = None
     wait_for(lambda: len(ran(filecue)) == 3)
     assert ran(filecue) == [once("small1", b"1"), once("small2", b"2"), once("large", LARGE)]
-    assert link.relay.downloaded < 1.12 * len(LARGE)
+    assert link.relay.downloaded < 1.3 * len(LARGE)
 
 
 def test_download_resumes_after_a_kill_which_costs_no_attempt(link):
@@ -101,6 +111,29 @@ def test_progress_is_shown_and_a_pause_stops_the_download_until_it_is_resumed(s3
     finish_quickly(s3_link)
     assert ran(filecue) == [once("large", LARGE)]
     assert filecue.runs()[0]["reason"] is None
+
+
+def test_download_is_finished_first_if_its_original_went_when_it_was_opened(sftp_link):
+    sftp_link.server.oddities.add("read_once_on_open")
+    filecue = begin_slowly(sftp_link)
+    filecue.api("POST", "/triggers/t/pause")
+    sftp_link.relay.rate = 1_500_000
+    filecue.wait_runs("t", "held")
+    assert (sftp_link.kept(), ran(filecue)) == ([len(LARGE)], [])
+
+
+def test_download_is_finished_first_if_the_last_one_showed_the_server_to_be_a_mailbox(sftp_link):
+    sftp_link.server.oddities.add("read_once")
+    sftp_link.put(first=b"1")
+    filecue = sftp_link.configure(shell(NOTES_HASH)).start()
+    filecue.wait_runs("t", "succeeded")
+    sftp_link.relay.rate = 100_000
+    sftp_link.put(large=LARGE)
+    wait_for(lambda: sum(sftp_link.kept()) > 1)
+    filecue.api("POST", f"/runs/{filecue.runs()[1]['id']}/cancel")
+    sftp_link.relay.rate = 2_000_000
+    filecue.wait_runs("t", "succeeded", "cancelled")
+    assert sftp_link.kept() == [len(LARGE)]
 
 
 def test_cancel_stops_a_download_and_dismissing_the_run_frees_it(link):

@@ -25,7 +25,7 @@ async def lay_out(folder, *paths, dated=0):
         download.secure(Record(path, VERSION, len(path), hashlib.sha256(path.encode()).hexdigest()))
     files = tuple(RunFile(path, "created", Fingerprint(VERSION, None), dated=dated) for path in paths)
     run = Run(1, "run", 1, 1, "j", 1, 0, False, None, None, None, False, (), {}, files)
-    given = await lending.lay_out(kept, run, kept.parts(files), has_limit=False)
+    given = await lending.lay_out(kept, run, kept.parts(files), has_room=True)
     return [Path(file.root, file.present) for file in given.files]
 
 

@@ -1,6 +1,7 @@
 """One claimed run, from the last look at its files to the end of its attempt."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import AsyncExitStack
 from functools import partial
 
 from filecue.actions.protocol import Action
@@ -58,7 +59,7 @@ class Runner:
         self._reporter = reporter
         self._clock = clock
         self._alterations = Alterations(store, reporter.metrics)
-        self._transfers = Transfers(store, supervisor, outcomes, reporter, clock)
+        self._transfers = Transfers(store, supervisor, outcomes, reporter, clock, self._must_stop_now)
         self.download_sweeper = DownloadSweeper(store, clock)
         self.draining = False
         # The sources of paused triggers. A run that was claimed before the pause goes back, and the store holds it.
@@ -158,6 +159,10 @@ class Runner:
         is_paused = run.source in self.paused and not run.is_report
         return not (is_paused or self.draining) and self.may_start()
 
+    def _must_stop_now(self) -> bool:
+        """Say whether the service is at its end, or another replica may take over its runs."""
+        return self._supervisor.is_interrupting or not self.may_start()
+
     async def _secure_files(self, route: Route, run: Run) -> Run | None:
         """Take aside the files that the trigger owns. Return the run, or None if it has been put off."""
         if not route.takes_aside:
@@ -180,15 +185,17 @@ class Runner:
         self, route: Route, run: Run, job: Job, semaphore: JobSemaphore, downloads: KeptDownloads | None
     ) -> None:
         began, action = self._clock.monotonic(), self._actions[run.job]
-        if downloads:
-            downloaded = await self._transfers.download(route, downloads, run, job, partial(self._may_go_on, run))
-            if downloaded is None:
-                return None
-            run, given = downloaded
-        else:
-            given = route.with_real_urls(run)
-        result = await self._execute(action, route, run, given, job)
-        self._outcomes.remember(run, result)
+        async with AsyncExitStack() as held:
+            if downloads:
+                may_go_on = partial(self._may_go_on, run)
+                downloaded = await self._transfers.download(route, downloads, run, job, may_go_on, held)
+                if downloaded is None:
+                    return None
+                run, given = downloaded
+            else:
+                given = route.with_real_urls(run)
+            result = await self._execute(action, route, run, given, job)
+            self._outcomes.remember(run, result)
         self.on_attempt_ended(run.job, result.outcome == "succeeded")
         semaphore.release(run.key)
         if downloads:

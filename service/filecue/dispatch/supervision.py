@@ -102,6 +102,11 @@ class Supervisor:
         verdict = Result("failed", f"timed out after {format_duration(limit)}")
         self._timers[execution] = asyncio.get_running_loop().call_later(limit - elapsed, self._end, execution, verdict)
 
+    @property
+    def is_interrupting(self) -> bool:
+        """Whether the time that a shutdown allows is over."""
+        return self._interrupting
+
     def cancel(self, run: int) -> None:
         self.cancelled.add(run)
         if execution := self._by_run.get(run):

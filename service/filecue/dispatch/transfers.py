@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from filecue.config.jobs import Job
@@ -16,7 +17,7 @@ from filecue.rules import delays
 from filecue.rules.runs import Result, Run
 from filecue.sources.protocol import OtherVersion, Unreachable, Unreadable
 from filecue.sources.transfer.room import NoRoom, TooLarge
-from filecue.store.downloads import DOWNLOADING
+from filecue.store.downloads import DOWNLOADED_TO, DOWNLOADING
 from filecue.store.store import Store
 from filecue.system.clock import Clock
 from filecue.system.threads import in_thread
@@ -27,6 +28,8 @@ _PROGRESS_SECONDS = 1.0
 # A download goes on at once after its link was cut. At this cut it gives way to other runs.
 _CUTS_TO_GIVE_WAY = 2
 _GIVE_WAY_SECONDS = 0.25
+# A download that is to stop waits so long to hear whether the server still has its files.
+_LOOK_SECONDS = 2.0
 
 
 class _KeepsBeingCut(Unreadable):
@@ -34,17 +37,30 @@ class _KeepsBeingCut(Unreadable):
 
 
 class _Transfer:
-    """A download as an execution, so that the supervisor can end it like any attempt."""
+    """A download as an execution, so that the supervisor can end it like any attempt.
+
+    Where stopping could lose a file, it goes on to its end, unless the service itself has to let go of it.
+    """
 
     outlives_service = False
 
     def __init__(
-        self, route: Route, fetcher: Fetcher, tell: Callable[[str], Awaitable[None]], may_go_on: Callable[[], bool]
+        self,
+        route: Route,
+        fetcher: Fetcher,
+        tell: Callable[[str], Awaitable[None]],
+        may_go_on: Callable[[], bool],
+        must_stop_now: Callable[[], bool],
+        *,
+        is_from_mailbox: bool,
     ) -> None:
         self._route = route
         self._fetcher = fetcher
         self._tell = tell
         self._may_go_on = may_go_on
+        self._must_stop_now = must_stop_now
+        self._must_finish = is_from_mailbox
+        self._is_asked_to_stop = False
         self.has_told = False
         self.parts: list[Part] = []
         self._task = asyncio.create_task(self._fetch())
@@ -55,8 +71,13 @@ class _Transfer:
         told_at = loop.time()
         try:
             while not (await asyncio.wait([task], timeout=_CHECK_SECONDS))[0]:
-                if not (self._may_go_on() or task.cancelling()):
+                is_to_stop = self._is_asked_to_stop or not self._may_go_on()
+                if task.cancelling():
+                    continue
+                if self._must_stop_now():
                     task.cancel()
+                elif is_to_stop and not self._must_finish:
+                    await self._stop_if_safe()
                 elif loop.time() - told_at >= _PROGRESS_SECONDS:
                     told_at = loop.time()
                     self.has_told = True
@@ -69,7 +90,14 @@ class _Transfer:
         return Result("succeeded")
 
     def cancel(self, *, force: bool) -> None:
-        self._task.cancel()
+        self._is_asked_to_stop = True
+
+    async def _stop_if_safe(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_SECONDS):
+                self._must_finish = await self._fetcher.is_reading_a_removed_file()
+        if not self._must_finish:
+            self._task.cancel()
 
     async def _fetch(self) -> list[Part]:
         cuts = 0
@@ -86,34 +114,51 @@ class _Transfer:
 
 class Transfers:
     def __init__(
-        self, store: Store, supervisor: Supervisor, outcomes: Outcomes, reporter: Reporter, clock: Clock
+        self,
+        store: Store,
+        supervisor: Supervisor,
+        outcomes: Outcomes,
+        reporter: Reporter,
+        clock: Clock,
+        must_stop_now: Callable[[], bool],
     ) -> None:
+        self._must_stop_now = must_stop_now
         self._runs = store.runs
         self._supervisor = supervisor
         self._outcomes = outcomes
         self._reporter = reporter
         self._clock = clock
+        # The sources that removed the last files that were read from them. They may do so when a file is closed early.
+        self._mailboxes: set[int] = set()
 
     async def download(
-        self, route: Route, kept: KeptDownloads, run: Run, job: Job, may_go_on: Callable[[], bool]
+        self, route: Route, kept: KeptDownloads, run: Run, job: Job, may_go_on: Callable[[], bool], held: AsyncExitStack
     ) -> tuple[Run, Run] | None:
         """Return the run with the files that it still has, and as its job is to see it.
 
         Returns None if it has been ended or put off instead. Raises Unreachable, with nothing recorded.
+        The room for the job's copies stays reserved until `held` is closed.
         """
         await lending.clear_away(kept, run)
         fetcher = Fetcher(route, kept, run.files)
-        transfer = _Transfer(route, fetcher, partial(self._runs.explain, run), may_go_on)
+        is_from_mailbox = run.source in self._mailboxes
+        tell = partial(self._runs.explain, run)
+        transfer = _Transfer(route, fetcher, tell, may_go_on, self._must_stop_now, is_from_mailbox=is_from_mailbox)
         try:
             result = await self._supervisor.wait(transfer, run.key, job.timeout)
+            if transfer.parts:
+                run = await self._note_whole(kept, run, transfer.parts)
             if result.outcome == "succeeded" and may_go_on():
-                if transfer.has_told:
-                    await self._runs.explain(run, None)
-                has_limit = route.trigger.download_limit is not None
-                return run, await lending.lay_out(kept, run, transfer.parts, has_limit=has_limit)
+                given = await self._lay_out(route, kept, run, transfer.parts, held)
+                # Copying a large file takes a while.
+                if may_go_on() and run.key not in self._supervisor.cancelled:
+                    if transfer.has_told:
+                        await self._runs.explain(run, None)
+                    return run, given
+                await lending.clear_away(kept, run)
         except FilesUnreadable as error:
             if rest := await self._part_batch(route, kept, run, error):
-                return await self.download(route, kept, rest, job, may_go_on)
+                return await self.download(route, kept, rest, job, may_go_on, held)
             await self._put_off(route, run, error, fetcher)
         except Unreadable as error:
             await lending.clear_away(kept, run)
@@ -121,6 +166,26 @@ class Transfers:
         else:
             await self._record_stop(route, run, result, fetcher)
         return None
+
+    async def _note_whole(self, kept: KeptDownloads, run: Run, parts: list[Part]) -> Run:
+        """Record where the run's downloads lie, and remember whether their originals have gone."""
+        if all(part.record and part.record.is_only_copy for part in parts):
+            self._mailboxes.add(run.source)
+        else:
+            self._mailboxes.discard(run.source)
+        if run.detail.get(DOWNLOADED_TO) != kept.download_to:
+            run = run._replace(detail={**run.detail, DOWNLOADED_TO: kept.download_to})
+            await self._runs.keep_detail(run)
+        return run
+
+    async def _lay_out(
+        self, route: Route, kept: KeptDownloads, run: Run, parts: list[Part], held: AsyncExitStack
+    ) -> Run:
+        limit = route.trigger.download_limit
+        async with AsyncExitStack() as while_copying:
+            # Once the copies are made, the disk's free space shows them. The count against a limit doesn't.
+            has_room = await lending.reserve_copies(kept, parts, limit, held if limit else while_copying)
+            return await lending.lay_out(kept, run, parts, has_room=has_room)
 
     async def _record_stop(self, route: Route, run: Run, result: Result, fetcher: Fetcher) -> None:
         if run.key in self._supervisor.cancelled:

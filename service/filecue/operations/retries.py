@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from filecue.handover.downloads import kept
 from filecue.operations import runs
 from filecue.operations.scene import Scene
-from filecue.rules import dated, names
+from filecue.rules import dated, names, places
 from filecue.rules.runs import RunFile
 from filecue.rules.selection import Selection, Spec
 from filecue.rules.values import Fingerprint
@@ -94,14 +94,15 @@ async def _downloaded_files(scene: Scene, run: RunRecord) -> set[str]:
     """Return the paths of the run's files that have whole downloads."""
     if run.trigger not in scene.settings.triggers:
         raise _NotNow("its trigger is no longer in the config")
-    download_to = scene.trigger(run.trigger).download_to
-    if not download_to:
+    if not places.url(dated.root_of(run.url)):
         return set()
-    downloads = await kept.of_firing(download_to, scene.store, run.firing)
+    downloads = await kept.of_firing(scene.trigger(run.trigger).download_to, scene.store, run.firing)
+    if not downloads:
+        return set()
     try:
         return await downloads.secured([record.file for record in run.files])
     except OSError as error:
-        raise _NotNow(f"its downloads in {download_to} can't be read: {error.strerror}") from None
+        raise _NotNow(f"its downloads in {downloads.download_to} can't be read: {error.strerror}") from None
 
 
 async def _moved_files(scene: Scene, run: RunRecord, downloaded: Collection[str]) -> dict[str, RunFile | str]:

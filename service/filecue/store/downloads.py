@@ -1,5 +1,6 @@
 """What the keeper of downloads has to know of runs. A firing's downloads go by the id of its first run."""
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from filecue.store.database import Transaction, Verbs, reads
 _FIRST_RUN = "SELECT id FROM runs WHERE firing = ({}) ORDER BY key LIMIT 1"
 # What the reason of a running run starts with while it downloads.
 DOWNLOADING = "downloading "
+# The key under which a run's detail names the `download_to` that has its whole downloads.
+DOWNLOADED_TO = "downloaded_to"
 
 
 class LastRun(NamedTuple):
@@ -41,6 +44,13 @@ class Downloads(Verbs):
     def first_run(self, tx: Transaction, firing: int) -> str | None:
         found = tx.row(_FIRST_RUN.format("?"), firing)
         return found[0] if found else None
+
+    @reads
+    def downloaded_to(self, tx: Transaction, firing: int) -> str | None:
+        """Return the folder into which the firing's files were last downloaded whole."""
+        found = tx.row("SELECT detail FROM runs WHERE firing = ? ORDER BY key DESC LIMIT 1", firing)
+        folder: str | None = json.loads(found[0]).get(DOWNLOADED_TO) if found and found[0] else None
+        return folder
 
     @reads
     def first_run_with(self, tx: Transaction, source: int, path: str) -> str | None:

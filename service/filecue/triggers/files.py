@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from filecue.handover.downloads import verdicts
 from filecue.handover.twins import held_by_twins
-from filecue.rules import changes, delays, names, stuck
+from filecue.rules import changes, delays, names, places, stuck
 from filecue.rules.changes import Change, FileRule, Verdict, Wait, Withdraw, Write
 from filecue.rules.units import format_duration
 from filecue.rules.values import Row, Sight, Version
@@ -203,7 +203,8 @@ class FileTracker:
     async def _commit(self, decisions: Sequence[Decision], *, last: bool) -> list[bool]:
         """Commit decisions, and say of each whether it took effect."""
         context, store = self._context, self._context.store
-        if not context.download_to:
+        # Runs keep their downloads even if `download_to` has been removed since.
+        if not places.url(context.source.url):
             return await store.ledger.commit(self.plan, decisions, last=last)
         decisions = [await verdicts.spare_downloaded(context, store, decision) for decision in decisions]
         applied = await store.ledger.commit(self.plan, decisions, last=last)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -40,6 +41,8 @@ class Fetcher:
         self._meters: dict[str, Meter] = {}
         # The downloads that are known to be intact, since they have just been made or verified.
         self._verified: set[str] = set()
+        # The parts that are being read just now, by their paths.
+        self._under_way: dict[str, Part] = {}
         self._size_at_start: int | None = None
         self._has_lost_progress = False
 
@@ -59,6 +62,15 @@ class Fetcher:
         stated = sum(max(meter.size, meter.done) for meter in self._meters.values())
         is_size_known = any(meter.done < meter.size for meter in self._meters.values())
         return f"{subject}: " + (describe_progress(self.size, stated) if is_size_known else f"{self.size:,} bytes")
+
+    async def is_reading_a_removed_file(self) -> bool:
+        """Say whether a file that is being read has left the server, so that it couldn't be opened again."""
+        for part in list(self._under_way.values()):
+            with suppress(Unreachable, Unreadable):
+                (sight,) = await self._source_of(part.file).inspect([(part.file.present + part.inner, None, False)])
+                if sight.absent:
+                    return True
+        return False
 
     async def fetch(self) -> list[Part]:
         """Return all parts, whole and verified. Raises Unreachable, or Unreadable or one of its kinds."""
@@ -112,6 +124,9 @@ class Fetcher:
     async def _fetch_all(self, parts: Sequence[Part]) -> None:
         whole = sum(max(meter.size, meter.done) for meter in self._meters.values())
         room, limit = room_in(self._kept.download_to), self._route.trigger.download_limit
+        for part in parts:
+            # A job may have taken away the download that it was given, and with it the room that is on record.
+            room.note_size(part.download, self._meters[part.path].done)
         waiting = list(reversed(parts))
         reasons: dict[RunFile, str] = {}
         # What keeps all of them from going on.
@@ -142,6 +157,7 @@ class Fetcher:
         # The target counts what it resumes from.
         meter.done = 0
         target = DownloadTarget(part.download, part.path, part.given.version, reservation, meter)
+        self._under_way[part.path] = part
         try:
             await self._source_of(part.file).download(part.file.present + part.inner, part.given, target)
         except OtherVersion:
@@ -150,6 +166,7 @@ class Fetcher:
                 await in_thread(self._kept.download_of(part.file.subject).remove)
             raise
         finally:
+            del self._under_way[part.path]
             self._has_lost_progress |= target.has_started_over
         self._verified.add(part.path)
 

@@ -6,10 +6,12 @@ trigger no longer takes files out of the firing: only the look before an attempt
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from filecue.handover.route import Route
+from filecue.rules import places
 from filecue.rules.runs import RunFile
 from filecue.rules.values import Fingerprint
 from filecue.sources.transfer.download import Download, Record
@@ -83,11 +85,29 @@ class KeptDownloads:
     async def have_begun(self) -> bool:
         return await in_thread(partial(os.path.isdir, self.folder))
 
+    def has_only_copy(self) -> bool:
+        records = (download.present() for download in Download.all_in(self.folder))
+        return any(record and record.is_only_copy for record in records)
 
-async def of_firing(download_to: str, store: Store, firing: int) -> KeptDownloads:
-    return KeptDownloads(download_to, await store.downloads.first_run(firing) or "")
+
+async def of_firing(download_to: str | None, store: Store, firing: int) -> KeptDownloads | None:
+    """Return a firing's downloads, or None if it makes none. `download_to` is what the config says now.
+
+    Whole downloads are used where they were made, even if the config has changed since. If it no longer asks for
+    downloads, jobs expect URLs, so then that holds only for a firing with a file that the server no longer has.
+    """
+    earlier_folder = await store.downloads.downloaded_to(firing)
+    if not (download_to or earlier_folder):
+        return None
+    first_run = await store.downloads.first_run(firing) or ""
+    if earlier_folder and earlier_folder != download_to:
+        earlier = KeptDownloads(earlier_folder, first_run)
+        with suppress(OSError):
+            if await (earlier.have_begun() if download_to else in_thread(earlier.has_only_copy)):
+                return earlier
+    return KeptDownloads(download_to, first_run) if download_to else None
 
 
 async def of_route(route: Route, store: Store, firing: int) -> KeptDownloads | None:
-    """Return a firing's downloads, or None if its trigger makes none."""
-    return await of_firing(route.download_to, store, firing) if route.download_to else None
+    """Return a firing's downloads, or None if it makes none."""
+    return await of_firing(route.download_to, store, firing) if places.url(route.source.url) else None

@@ -1,6 +1,6 @@
 """Laying a run's downloads out in `download_to/RUN_ID` for one attempt, and clearing that away.
 
-A job may change, move or delete its files, so it gets copies. Where a copy would cost too much, it gets the download
+A job may change, move or delete its files, so it gets copies. Where there is no room for a copy, it gets the download
 itself, which is taken back afterwards and verified before its next use. A hard link won't do: gzip refuses those.
 """
 
@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from filecue.handover.downloads.kept import KeptDownloads, Part
 from filecue.rules.runs import Run, RunFile
@@ -17,17 +17,27 @@ from filecue.rules.values import Fingerprint, Version
 from filecue.sources.protocol import Unreadable
 from filecue.sources.transfer import privacy
 from filecue.sources.transfer.download import Download
+from filecue.sources.transfer.room import NoRoom, TooLarge, room_in
 from filecue.sources.transfer.target import disk_errors
 from filecue.system.threads import in_thread
 
-# Up to this size of a run, its files are copied even though they could be downloaded again.
-_MOST_COPIED = 64 * 1024**2
+
+async def reserve_copies(kept: KeptDownloads, parts: Sequence[Part], limit: int | None, held: AsyncExitStack) -> bool:
+    """Reserve room for copies of all parts until `held` is closed, and say whether there was any.
+
+    Any download may yet become the only copy: a mailbox can remove its original a while after it was read.
+    """
+    size = sum(part.record.size for part in parts if part.record)
+    try:
+        await held.enter_async_context(room_in(kept.download_to).reserve(limit, whole=size, missing=size))
+    except (NoRoom, TooLarge, OSError):
+        return False
+    return True
 
 
-async def lay_out(kept: KeptDownloads, run: Run, parts: Sequence[Part], *, has_limit: bool) -> Run:
+async def lay_out(kept: KeptDownloads, run: Run, parts: Sequence[Part], *, has_room: bool) -> Run:
     """Return the run as its job is to see it. Raises Unreadable."""
     folder, local_names = _folder(kept, run), _local_names(run)
-    is_cheap = not has_limit and sum(part.record.size for part in parts if part.record) <= _MOST_COPIED
 
     def lay_out_all() -> None:
         privacy.make_folder(folder)
@@ -38,7 +48,7 @@ async def lay_out(kept: KeptDownloads, run: Run, parts: Sequence[Part], *, has_l
             assert part.record
             place = _inside(folder, _name_of(part, local_names))
             os.makedirs(os.path.dirname(place), exist_ok=True)
-            if not ((is_cheap or part.record.is_only_copy) and _copy(part.download, place)):
+            if not ((has_room or part.record.is_only_copy) and _copy(part.download, place)):
                 os.rename(part.download.data, place)
 
     with disk_errors(kept.download_to):
@@ -62,8 +72,12 @@ async def clear_away(kept: KeptDownloads, run: Run) -> None:
     folder, local_names = _folder(kept, run), _local_names(run)
 
     def clear() -> None:
-        if not os.path.isdir(folder):
+        if os.path.islink(folder) or not os.path.isdir(folder):
+            # The job may have put something else in its place. What a link leads to is the job's own.
+            with suppress(OSError):
+                os.unlink(folder)
             return
+        _unlock(folder)
         with suppress(OSError):
             for part in kept.parts(local_names):
                 with suppress(OSError, Unreadable):
@@ -71,6 +85,19 @@ async def clear_away(kept: KeptDownloads, run: Run) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
     await in_thread(clear)
+
+
+def _unlock(folder: str) -> None:
+    """Give a folder, and those in it, back the owner's rights that a job has taken away."""
+    waiting = [folder]
+    while waiting:
+        path = waiting.pop()
+        with suppress(OSError):
+            mode = stat.S_IMODE(os.lstat(path).st_mode)
+            if mode & stat.S_IRWXU != stat.S_IRWXU:
+                os.chmod(path, mode | stat.S_IRWXU)
+            with os.scandir(path) as entries:
+                waiting += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
 
 
 def _take_back(part: Part, folder: str, name: str) -> None:
@@ -89,6 +116,8 @@ def _copy(download: Download, place: str) -> bool:
     try:
         os.close(privacy.open_file(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
         shutil.copyfile(download.data, place)
+    except FileExistsError:
+        raise Unreadable(f"{place} is left from an earlier attempt, and filecue can't remove it; remove it") from None
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
