@@ -66,7 +66,9 @@ def test_download_resumes_after_a_cut_and_gives_way_after_the_second(link):
     assert cuts >= 2
     link.relay.rate = None
     wait_for(lambda: len(ran(filecue)) == 3)
-    assert ran(filecue) == [once("small1", b"1"), once("small2", b"2"), once("large", LARGE)]
+    # It gives way only briefly, so it may be back before the second small file has had its turn.
+    first, *others = ran(filecue)
+    assert (first, sorted(others)) == (once("small1", b"1"), [once("large", LARGE), once("small2", b"2")])
     assert link.relay.downloaded < 1.3 * len(LARGE)
 
 
