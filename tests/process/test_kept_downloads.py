@@ -266,7 +266,8 @@ def test_full_disk_pauses_a_download_which_then_goes_on_from_where_it_was(s3_lin
     [
         ({"download_limit": "1GB"}, "download_limit: has no effect without download_to"),
         ({"download_limit": 0, "download_to": "copies"}, "must be more than 0 bytes"),
+        ({"download_to": "filecue.toml"}, "filecue.toml is a file; name a folder"),
     ],
 )
-def test_limit_that_makes_no_sense_is_a_config_error(filecue, keys, message):
+def test_setting_that_makes_no_sense_is_a_config_error(filecue, keys, message):
     assert message in filecue.configure(path="s3://files/in", **keys).refusal()

@@ -133,6 +133,13 @@ def test_the_catch_all_is_told_to_give_way(problem):
     assert 'add "pay_*" to the exclude of "t0"' in problem(glob("*.csv"), glob("pay_*"))
 
 
+def test_downloads_are_raided_only_by_a_trigger_that_enters_their_folders(read, problem):
+    remote = glob("*.csv", path="sftp://u@h/in", download_to="copies")
+    found = problem(glob("pay_*", path="copies", **DEEP), remote)
+    assert found.startswith('triggers.t1.download_to: trigger "t0" would take')
+    read(glob("pay_*", path="copies"), remote)
+
+
 def test_a_working_folder_is_raided_if_any_claimed_name_fits(problem):
     found = problem(glob("pay_*", path="work"), glob("*.csv", working_folder="work"))
     assert found.startswith('triggers.t1.working_folder: trigger "t0" would take')

@@ -43,7 +43,9 @@ def rivalries(
     yield from _cycles(triggers)
     for name, trigger in triggers.items():
         if trigger.working_folder:
-            yield from _raided_working_folder(reach_of(name, trigger.working_folder), takers)
+            yield from _raided_folder("working_folder", reach_of(name, trigger.working_folder), takers)
+        if trigger.download_to:
+            yield from _raided_folder("download_to", reach_of(name, f"{trigger.download_to}/RUN_ID"), takers)
 
 
 def _place(reach: Reach, real_paths: Mapping[str, str]) -> str:
@@ -143,12 +145,12 @@ def _way_of_a_file(
     return way
 
 
-def _raided_working_folder(claimed: Reach, takers: Watchers) -> Iterator[str]:
+def _raided_folder(key: str, claimed: Reach, takers: Watchers) -> Iterator[str]:
     meeting = next(takers.meetings(claimed), None)
     if meeting:
         other = meeting.outer if meeting.inner.reach is claimed else meeting.inner
+        way_out = ", and hand files on with on_success" if key == "working_folder" else ""
         yield (
-            f'triggers.{claimed.name}.working_folder: trigger "{other.reach.name}" would take files out of it before '
-            f"their jobs have run, such as {names.split(meeting.path)[1]}; choose another folder, and hand files on "
-            "with on_success"
+            f'triggers.{claimed.name}.{key}: trigger "{other.reach.name}" would take files out of it before '
+            f"their jobs have run, such as {names.split(meeting.path)[1]}; choose another folder{way_out}"
         )

@@ -30,6 +30,7 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
     paths = {
         path for trigger in settings.triggers.values() for path in (*map(dated.root_of, trigger.path), *trigger.targets)
     }
+    paths |= {trigger.download_to for trigger in settings.triggers.values() if trigger.download_to}
     used = settings.used_jobs
     checks = {name: asyncio.create_task(action.check()) for name, action in actions.items() if name in used}
     vetted = {path: in_thread(lambda path=path: _vet_path(path)) for path in paths}  # type: ignore[misc]
@@ -51,6 +52,8 @@ async def preflight(settings: Settings, actions: Mapping[str, Action]) -> dict[t
         for key, disposal in trigger.disposals.items():
             if disposal.fixed_folder and found[disposal.fixed_folder][1] == _IS_A_FILE:
                 problems.append(f"triggers.{name}.{key}: {disposal.fixed_folder} is a file; move into a folder")
+        if trigger.download_to and found[trigger.download_to][1] == _IS_A_FILE:
+            problems.append(f"triggers.{name}.download_to: {trigger.download_to} is a file; name a folder")
         if trigger.working_folder:
             real, problem = found[trigger.working_folder]
             if problem == _IS_A_FILE:
