@@ -4,7 +4,7 @@ Then check what became of the files.
 
 A restart makes a full pass, which would hide what a running service has missed. So each round of kills ends with
 hazards and no kill, after which that same process must catch up. The seed fixes the chances; the timing is the
-machine's. Needs root on Linux, loop devices and bindfs. Exits 1 on any finding, and then keeps its folder.
+machine's. Needs root on Linux, loop devices, bindfs and sshd. Exits 1 on any finding, and then keeps its folder.
 """
 
 import argparse
@@ -16,12 +16,12 @@ import sys
 import time
 from collections import Counter
 
-from tests.faults import journals, trial
+from tests.faults import journals, servers, trial
 from tests.faults.agenda import Agenda
 from tests.faults.findings import Finding
 from tests.faults.hazards import Hazards, skew_clocks
 from tests.faults.installation import Installation, is_alive
-from tests.faults.lanes import SHARES
+from tests.faults.lanes import DOWNLOADS, GROUPS, SHARES
 from tests.faults.operators import Operators
 from tests.faults.senders import Senders
 from tests.support.mounts import Mounts
@@ -32,6 +32,8 @@ _SENDERS_A_SECOND = 6
 _SENDERS_IN_A_RUSH = 8
 # Each five kills are these, in any order.
 _KILLS = ["the service alone"] * 3 + ["with its jobs", "power cut"]
+# The longest life of a service between two kills, in seconds. A file on a server takes longer to settle and to come.
+_LIFE, _LIFE_WITH_SERVERS = 1.5, 3.5
 # These show that the hazards hit something.
 _TELLING_EVENTS = (
     "attempt_interrupted",
@@ -55,22 +57,38 @@ class Campaign:
         megabytes = 24 + options.kills // 3
         # The state has an image of its own, so that it can fill up, and so that its fsyncs save nothing else.
         self._images = [mounts.image(home / "disk", 4 * megabytes), mounts.image(home / "state", megabytes)]
-        disks = self._disks = {"target": mounts.tmpfs(home / "small", f"{megabytes}m"), "state": home / "state"}
-        shares = {name: mounts.share(home / name) for name in SHARES}
-        self._folders = [home / "disk", disks["target"], *(share.backing for share in shares.values())]
+        disks = self._disks = {"state": home / "state"}
+        self._folders = [home / "disk"]
+        lanes, shares = GROUPS[options.lanes], {}
+        if not all(lane.server for lane in lanes.values()):
+            disks["target"] = mounts.tmpfs(home / "small", f"{megabytes}m")
+            self._folders.append(disks["target"])
+            shares = {name: mounts.share(home / name) for name in SHARES}
+        names = dict.fromkeys(lane.server for lane in lanes.values() if lane.server)
+        self._servers = {name: servers.start(name, home) for name in names}
+        if self._servers:
+            disks["download"] = home / DOWNLOADS
+            self._images.append(mounts.image(disks["download"], 96))
+        backings = {name: share.backing for name, share in shares.items()}
+        backings |= {name: server.folder for name, server in self._servers.items()}
+        self._folders += backings.values()
         skew_clocks(home / "skew")
         # An instance of its own keeps it apart from earlier campaigns in the same database.
         top = {"state": options.state, "instance": f"campaign_{secrets.token_hex(4)}"}
         # A cancelled run must outlast the clock's jumps, to be retried.
         top["history"] = "1000d"
         self._has_leases = "://" in options.state
-        self.service = Installation(home, **top, **({"lease": "6s"} if self._has_leases else {}))
-        self._senders = Senders(home, traffic, {name: share.backing for name, share in shares.items()})
-        self._hazards = Hazards(self.service, harm, list(shares.values()), disks)
+        if self._has_leases:
+            top["lease"] = "6s"
+        self.service = Installation(home, lanes, self._servers, **top)
+        self._senders = Senders(home, traffic, backings, lanes)
+        self._hazards = Hazards(self.service, harm, list(shares.values()), disks, self._servers)
         self._operators = Operators(self.service, whims, self._rush)
         self._agenda = Agenda()
         self._is_sending = False
         self._kills = Counter()
+        self._is_downloading = False
+        self._kills_in_downloads = 0
         self._next_kills = []
         # How many services had started before the present one.
         self._starts = 0
@@ -84,6 +102,7 @@ class Campaign:
         while self._kills.total() < self._options.kills:
             self._is_sending = True
             self._agenda.add(self._traffic())
+            self._agenda.add(self._watch_originals())
             for work in (self._operators.steer_a_trigger, self._operators.steer_a_trigger, self._operators.handle_runs):
                 self._agenda.add(self._again_and_again(work))
             for _ in range(min(_KILLS_A_ROUND, self._options.kills - self._kills.total())):
@@ -104,6 +123,11 @@ class Campaign:
             lane = self._chance.choice(halted) if halted and self._chance.random() < 0.25 else None
             self._agenda.add(self._senders.deliver(lane))
             yield self._chance.expovariate(_SENDERS_A_SECOND)
+
+    def _watch_originals(self):
+        while self._is_sending:
+            self._senders.look_for_originals()
+            yield 0.2
 
     def _rush(self, lane):
         for _ in range(_SENDERS_IN_A_RUSH):
@@ -135,11 +159,20 @@ class Campaign:
             # Until the dead one's lease has run out, a kill would hit a service with nothing to do.
             before = service.count("run_succeeded")
             self._await(lambda: service.count("run_succeeded") > before, "the service doesn't take over")
-        return self._live(chance.uniform(0, 1.5), hazards_a_second=1)
+        self._live(chance.uniform(0, _LIFE_WITH_SERVERS if self._servers else _LIFE), hazards_a_second=1)
+        return self._do(self._aim_at_a_download()) if self._servers else None
+
+    def _aim_at_a_download(self):
+        """Let one kill in three wait a little for a download to hit."""
+        patience = self._chance.choice([0, 0, 1])
+        if (yield from servers.await_download(list(self._servers.values()), patience)):
+            self._is_downloading = True
 
     def _kill(self, how):
         service = self.service
         self._kills[how] += 1
+        self._kills_in_downloads += self._is_downloading
+        self._is_downloading = False
         if how == "the service alone":
             service.process.kill()
             killed = []
@@ -156,12 +189,13 @@ class Campaign:
         self._senders.lose_power()
         for image in self._images:
             image.cut_power()
-        (self._disks["state"] / ".filler").unlink(missing_ok=True)
+            (image.point / ".filler").unlink(missing_ok=True)
         self._senders.recover(self._folders)
         # Whatever has succeeded by filecue's own account must have survived.
         self._do(self._operators.look("succeeded"))
 
     def go_on_without_kills(self):
+        self._is_downloading = False
         self._await_start()
         self._live(self._options.calm, hazards_a_second=2)
         while not self._hazards.all_have_come:
@@ -171,7 +205,8 @@ class Campaign:
         self._await(lambda: self.service.get("/readyz")[0] == 200, "the service doesn't get ready")
         self._do(self._operators.put_right())
         # After a clock has been set back by a little, the ticks that it has shown before don't come again.
-        self.service.api("POST", "/triggers/scheduled/scan")
+        if "scheduled" in self.service.lanes:
+            self.service.api("POST", "/triggers/scheduled/scan")
         # A run that is still being cancelled can be retried only later.
         trial.catch_up(self.service, self._folders, lambda: self._do(self._operators.put_right()))
         self._do(self._operators.look("succeeded"))
@@ -206,6 +241,7 @@ class Campaign:
                 f"done:     {self._kills.total()} kills, {self._senders.delivered} deliveries",
                 f"kills:    {trial.listed(self._kills)}",
                 f"hazards:  {trial.listed(self._hazards.counts)}",
+                f"in a download: {self._kills_in_downloads} kills, {self._hazards.cuts_in_downloads} aimed cuts",
                 f"commands: {trial.listed(self._operators.counts)}",
                 f"logged:   {trial.listed(events)}",
             ]
@@ -215,6 +251,8 @@ class Campaign:
         self._mounts.thaw()
         self._operators.kill_commands()
         self.service.end()
+        for server in self._servers.values():
+            server.close()
         # What these disks hold goes with their mounts.
         for disk in [self._folders[0], *self._disks.values()]:
             shutil.copytree(
@@ -231,6 +269,7 @@ def _copy_unless_pipe(source, target):
 def arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.campaign", description=__doc__)
     parser.add_argument("--kills", type=int, default=500, help="default: %(default)s")
+    parser.add_argument("--lanes", choices=GROUPS, default="all", help="default: %(default)s")
     parser.add_argument("--calm", type=float, default=12, help="seconds with no kill in each round; default: 12")
     parser.add_argument(
         "--state", default="state/filecue.db", help="the `state` setting; default: SQLite, on a disk that fills"

@@ -16,6 +16,7 @@ from pathlib import Path
 from tests.faults import conduct, witness
 from tests.faults.findings import Finding
 from tests.faults.journals import Journals, label, number_in
+from tests.faults.lanes import DOWNLOADS
 
 PRIVATE = ".filecue-"
 _STATE = "filecue.db"
@@ -62,8 +63,10 @@ class _Case:
         self._successes = defaultdict(set)
         # By job, and by the deletion or the listing that a run was for.
         self._other_runs = defaultdict(set)
-        # Each delivery's id and a job that has seen it through.
-        self._done = set()
+        # By each delivery's id and a job that has seen it through, when that was.
+        self._done = {}
+        # By run id and name, the ids of the downloaded deliveries that the run's attempts have read.
+        self._downloads_read = defaultdict(set)
         self._confirmed = self._find_confirmed()
         # A power cut may leave empty or short files under these numbers, and nobody can tell them from deliveries.
         self._cut_numbers = {number_in(each["name"]) for each in journals.deliveries.values() if self._is_cut(each)}
@@ -115,7 +118,7 @@ class _Case:
             elif (job, file["name"]) not in self._listed:
                 self._find("imagined", f"run {run} of {job} lists {file['name']}")
             elif attempt.succeeded:
-                self._done.add((self._listed[job, file["name"]]["id"], job))
+                self._done.setdefault((self._listed[job, file["name"]]["id"], job), attempt.succeeded)
 
     def _hear_of_deletion(self, attempt, file):
         delivery = self._delivery_of(file["given"][0])
@@ -148,13 +151,15 @@ class _Case:
         # Under `keep`, a sender may replace a file after its run has begun. The run is for the version that it names.
         if whole and given["owned"] and any(each is not whole for each in named):
             self._find("swapped", f"{where} names delivery {given['id']}, and the job read delivery {whole['id']}")
+        if whole and whole["fetched"]:
+            self._downloads_read[attempt.run, file["name"]].add(whole["id"])
         key = attempt.job, given["id"]
         self._runs[key].setdefault(attempt.run, attempt.began)
         if attempt.succeeded:
             self._successes[key].add(attempt.run)
         # A job that is cut off while its file is renamed or removed leaves nothing to attempt again.
         if given is whole and (attempt.succeeded or given["fails"] or self._was_taken_by_its_job(given)):
-            self._done.add((given["id"], attempt.job))
+            self._done.setdefault((given["id"], attempt.job), attempt.succeeded or attempt.began)
 
     def _whole(self, digests):
         """Return the delivery whose files these are, if none is missing but what its own job has removed."""
@@ -176,6 +181,20 @@ class _Case:
         for delivery in filter(self.is_owed, self.journals.deliveries.values()):
             for job in self.owing(delivery):
                 self._find("lost", f"{label(delivery)} has not had {job}")
+
+    def judge_downloads(self, folder):
+        """Judge what only remote lanes have. By now the operators have retried or dismissed each run that failed."""
+        # A run's JSON has the hash of the download, so only its other attempts can show that it got the wrong one.
+        for (run, name), numbers in self._downloads_read.items():
+            if len(numbers) > 1:
+                self._find("swapped", f"the attempts of run {run} read deliveries {sorted(numbers)} as {name}")
+        for delivery in filter(self.is_owed, self.journals.deliveries.values()):
+            missed_at = delivery.get("missed_at", math.inf)
+            for job in delivery["jobs"]:
+                if self._done.get((delivery["id"], job), 0) > missed_at:
+                    self._find("premature", f"{label(delivery)} was gone before {job} was done with it")
+        for path in filter(os.path.isfile, _walk([folder])):
+            self._find("leftover", f"the download {path}")
 
     def _judge_runs_of(self, delivery, job, runs):
         times_sent = 2 if "copy_in" in delivery else 1
@@ -289,6 +308,7 @@ def check(home, folders):
     """Return the findings, once the senders have stopped. `folders` hold all sources, working folders and targets."""
     case = _Case(home)
     case.judge_runs()
+    case.judge_downloads(home / DOWNLOADS)
     case.judge_notices()
     case.judge_files(folders)
     return conduct.check(case.journals) + case.findings

@@ -13,10 +13,11 @@ KINDS = {
     "disobeyed": "a job started after a pause or `stop --cancel` had returned",
     "overlapping": "processes of two attempts of a run lived at once",
     "imagined": "a job was told of what never happened",
+    "premature": "its original left a server's source before its jobs were done with it",
     "destroyed": "it is gone, and shouldn't be",
     "truncated": "a file is empty or short",
     "misplaced": "a file is where it shouldn't be",
-    "leftover": "a private name of filecue's is still there",
+    "leftover": "a private name of filecue's, or a download, is still there",
 }
 # A service that is still at work causes these too. A file on the move can look destroyed, and its copy truncated.
 MAY_CLEAR = {"lost", "looping", "untold", "destroyed", "truncated", "misplaced", "leftover"}

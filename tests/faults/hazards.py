@@ -5,9 +5,10 @@ import signal
 import struct
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
-from tests.faults import journals
+from tests.faults import journals, servers
 from tests.faults.lanes import LANES
 from tests.faults.senders import STAGED
 from tests.support.mounts import fill
@@ -24,22 +25,36 @@ def skew_clocks(file):
 
 
 class Hazards:
-    def __init__(self, service, chance, shares, disks):
-        """`disks` are the small ones, by what they hold."""
+    def __init__(self, service, chance, shares, disks, remotes):
+        """`disks` are the small ones, by what they hold. `remotes` are the servers, by name."""
+        self._remotes = remotes
+        # How many links were cut while a file was coming through them.
+        self.cuts_in_downloads = 0
         self._service = service
         self._chance = chance
         self._shares = shares
         self.counts = Counter()
         # Each with what it takes hold of, which no other can have meanwhile.
         self._kinds = {
-            "lost mount": ("shares", self._lose_mount),
-            "dead mount": ("shares", self._kill_mount),
-            "hung mount": ("shares", self._hang_mount),
-            "overflow": ("shares", self._overflow),
             "clock jump": ("clock", self._jump),
             "reload": ("config", self._reload),
             "bad reload": ("config", self._reload_badly),
         } | {f"full {name} disk": (name, lambda disk=disk: self._fill(disk)) for name, disk in disks.items()}
+        if shares:
+            self._kinds |= {
+                "lost mount": ("shares", self._lose_mount),
+                "dead mount": ("shares", self._kill_mount),
+                "hung mount": ("shares", self._hang_mount),
+                "overflow": ("shares", self._overflow),
+            }
+        if remotes:
+            self._kinds |= {
+                "cut links": ("cutter", self._cut_links),
+                "cut download": ("aim", self._cut_download),
+                "hung link": ("hung link", partial(self._trouble, self._hang_link)),
+                "slow link": ("slow link", partial(self._trouble, self._slow_link)),
+                "server restart": ("restart", partial(self._trouble, self._restart)),
+            }
         self._held = set()
         self._deck = []
 
@@ -95,6 +110,41 @@ class Hazards:
         # On both sides of the 5 seconds after which it counts as hung.
         yield self._chance.uniform(1, 8)
         share.thaw()
+
+    def _cut_links(self):
+        """Cut every link several times, so that a cut also meets what is mending the one before."""
+        for _ in range(self._chance.randint(1, 4)):
+            for server in self._remotes.values():
+                server.link.cut()
+            yield self._chance.uniform(0, 0.6)
+
+    def _cut_download(self):
+        server = yield from servers.await_download(list(self._remotes.values()), 3)
+        if server:
+            server.link.cut()
+            self.cuts_in_downloads += 1
+
+    def _trouble(self, harm):
+        name = self._chance.choice(list(self._remotes))
+        self._note(name)
+        yield from harm(self._remotes[name])
+
+    def _hang_link(self, server):
+        server.link.passing.clear()
+        # Now and then it outlasts the 15 or 30 seconds after which filecue gives a connection up.
+        is_long = self.counts["hung link"] % 8 == 0
+        yield self._chance.uniform(15, 35) if is_long else self._chance.uniform(0.5, 4)
+        server.link.passing.set()
+
+    def _slow_link(self, server):
+        server.link.rate, server.link.delay = servers.RATE / 10, 0.05
+        yield self._chance.uniform(1, 4)
+        server.link.rate, server.link.delay = servers.RATE, servers.DELAY
+
+    def _restart(self, server):
+        server.stop()
+        yield self._chance.uniform(0, 2)
+        server.start()
 
     def _fill(self, disk):
         filler = fill(disk)

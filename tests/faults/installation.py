@@ -49,8 +49,11 @@ def _signal(pids, number):
 class Installation(Filecue):
     """It reads each line of the log once, and keeps counts in place of lines."""
 
-    def __init__(self, home, **top):
+    def __init__(self, home, chosen=lanes.LOCAL_LANES, servers=None, **top):
+        """`chosen` are the lanes that it has, and `servers` those that they need, by name."""
         super().__init__(home)
+        self.lanes = chosen
+        self._servers = servers or {}
         self.inbox.rmdir()
         self.env["FILECUE_API_TOKEN"] = secrets.token_hex(16)
         # Each process that this installation starts inherits it, and so is known when it has lost its parent.
@@ -66,14 +69,14 @@ class Installation(Filecue):
         self.write_config()
 
     def write_config(self, more=""):
-        settings = self._top | lanes.settings(self._edits)
+        settings = self._top | lanes.settings(self.lanes, self._servers, self._edits)
         staged = self.config.with_suffix(".new")
         staged.write_text("".join(f"{key} = {toml(value)}\n" for key, value in settings.items()) + more)
         staged.rename(self.config)
 
     def edit(self, chance):
         """Reload with some lanes changed, in ways that must change no result."""
-        self._edits.update(chance.sample(list(lanes.LANES), chance.randint(1, len(lanes.LANES))))
+        self._edits.update(chance.sample(list(self.lanes), chance.randint(1, len(self.lanes))))
         self.write_config()
         self.process.send_signal(signal.SIGHUP)
 

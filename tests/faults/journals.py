@@ -12,6 +12,7 @@ Each line is a JSON object with a `time` on the monotonic clock. Lines about one
     listed     Whether it only counts towards a condition, whose job lists it and doesn't read it
     owned      Whether its trigger moves or deletes files
     blind      Whether it lies on a share, where filecue can't see who writes to a file
+    fetched    Whether it lies on a server, so that its jobs get a download
     loops      Whether its job changes it in a trigger that keeps it, which makes run after run
     source     The folder that it was delivered to
     ends_in    The folder that is to hold it in the end; null if it is to be deleted
@@ -19,6 +20,7 @@ Each line is a JSON object with a `time` on the monotonic clock. Lines about one
     removed    Its sender took it back
     cut        Its sender hadn't synced it, and didn't find it whole after a power cut
     copy_in    It had failed and was moved to this folder, and then the same bytes were sent again
+    missed_at  When its sender found a file of it neither in its server's source nor in the working folder
     collected  The next system took it from its last folder
 
 `attempts.jsonl`, by `run` and `attempt`, is the witness's: see witness.py.

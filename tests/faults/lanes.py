@@ -1,7 +1,9 @@
 """The triggers under test. Each lane is one kind of traffic, with the trigger and jobs that take it.
 
 Paths are relative to the installation's home. `disk/` is the local disk, whose power can be cut;
-`small/` is a disk that can fill up; and `inbox/` and `share/` are mounts that can hang and go away.
+`small/` is a disk that can fill up; and `inbox/` and `share/` are mounts that can hang and go away. A path that begins
+with the name of a server lies on that server, and its files are downloaded to `downloads/`, a disk that can both lose
+its power and fill up.
 """
 
 import sys
@@ -13,6 +15,7 @@ from tests.faults.conduct import TIMEOUT
 
 SETTLE = 0.1
 SHARES = ("inbox", "share")
+DOWNLOADS = "downloads"
 _IGNORING_TERM = ["sh", "-c", 'trap "" TERM; exec "$@"', "sh"]
 WITNESS = [*_IGNORING_TERM, sys.executable, "-I", "-S", str(Path(__file__).with_name("witness.py"))]
 RENAMED = "_renamed"
@@ -34,11 +37,17 @@ class Lane(NamedTuple):
     feeds: str | None = None
     is_python: bool = False
     jobs: int = 1
+    # The name of the server that holds its folders.
+    server: str | None = None
 
     @property
     def is_remote(self):
         """filecue can't know of its writers."""
-        return self.keys["path"].startswith(SHARES)
+        return bool(self.server) or self.keys["path"].startswith(SHARES)
+
+    @property
+    def has_large_files(self):
+        return bool(self.server) and self.keys.get("type") != "control"
 
     @property
     def is_listed(self):
@@ -51,6 +60,9 @@ class Lane(NamedTuple):
     @property
     def moods(self):
         """A job may meddle only with a file that is its trigger's to dispose of, and that no later job needs."""
+        if self.server:
+            # The job has only a copy, with which it may do anything.
+            return ["bad"] if "on_failure" in self.keys else ["flaky", "flaky", "spoils", "spoils", "hangs", "forks"]
         if "on_failure" in self.keys:
             return ["bad", "early"]
         may_meddle = self.owns_files and self.jobs == 1 and not self.feeds
@@ -79,7 +91,7 @@ _SET = {"patterns": ["*.dat"], "requires": ["{{ file.stem }}_*.page", *_DONE_FIL
 _CHECKSUM = {"patterns": ["*.dat"], "checksum": "{{ file.name }}.sha256"}
 _FOLDER = {"unit": "folder", "patterns": ["complete"]}
 
-LANES = {
+LOCAL_LANES = {
     "kept": _lane("disk/kept", keys=_ALL_EVENTS),
     "kept_afar": _lane("inbox", keys=_ALL_EVENTS),
     "moved": _lane("disk/moved", "disk/moved/done", {"recursive": True}, jobs=2),
@@ -108,8 +120,55 @@ LANES = {
     "risen": _condition("inbox", "*.flag", ">= 1"),
     "emptied": _condition("inbox", "*.flag", "== 0"),
 }
-# The others get no deliveries of their own.
-SENT_TO = {name: lane for name, lane in LANES.items() if name not in ("second_stage", "emptied")}
+
+# What a trigger on a server can do. Its folders lie side by side, so a target is given by its name alone.
+_REMOTE_KINDS = {
+    "kept": Lane({}, jobs=2),
+    "deleted": Lane({"on_success": "delete"}),
+    "moved": Lane({"on_success": {"move": "done"}, "recursive": True}, jobs=2),
+    "hashed": Lane({"on_success": {"move": "done"}, "compare": "content"}, weight=0.5),
+    "claimed": Lane({"on_success": {"move": "done"}, "working_folder": "work"}, is_python=True),
+    "refused": Lane({"on_success": "delete", "on_failure": "keep"}, moody=0.5, weight=0.5),
+    "batches": Lane({"on_success": "delete", "batch": {"max_files": 3, "max_wait": 0.5}}, weight=2),
+    "sets": Lane(_SET | {"on_success": {"move": "done"}}, shape="set", weight=0.5),
+    "checksums": Lane(_CHECKSUM | {"on_success": "delete", "working_folder": "work"}, shape="checksum"),
+    "signals": Lane(_CONTROL | {"on_success": {"move": "done"}, "working_folder": "work"}, weight=0.5),
+    "folders": Lane(_FOLDER | {"on_success": {"move": "done"}}, shape="folder", weight=0.5),
+}
+
+
+def _with_folders(keys, change):
+    """Return a trigger's keys with each folder that they name passed through `change`."""
+    folders = {key: change(keys[key]) for key in ("path", "working_folder") if key in keys}
+    moves = {key: {"move": change(value["move"])} for key, value in keys.items() if _is_move(value)}
+    return keys | folders | moves
+
+
+def _is_move(value):
+    return isinstance(value, dict) and "move" in value
+
+
+def _lanes_on(server, kinds):
+    def lane(kind):
+        keys = {"path": "in", "poll": 0.5, "download_to": DOWNLOADS} | _REMOTE_KINDS[kind].keys
+        if server.startswith("sftp"):
+            # It is the least that SFTP allows.
+            keys["settle"] = 1
+        keys = _with_folders(keys, lambda folder: f"{server}/{kind}/{folder}")
+        return _REMOTE_KINDS[kind]._replace(keys=keys, server=server)
+
+    return {f"{server}_{kind}": lane(kind) for kind in kinds}
+
+
+REMOTE_LANES = _lanes_on("sftp", _REMOTE_KINDS)
+LANES = LOCAL_LANES | REMOTE_LANES
+# These get no deliveries of their own.
+UNSENT = ("second_stage", "emptied")
+# What `--lanes` can choose.
+GROUPS = {"all": LANES, "local": LOCAL_LANES, "remote": REMOTE_LANES} | {
+    server: {name: lane for name, lane in REMOTE_LANES.items() if lane.server == server}
+    for server in dict.fromkeys(lane.server for lane in REMOTE_LANES.values())
+}
 
 
 def jobs_of(name):
@@ -122,14 +181,21 @@ def title(name, edit):
     return f"{name}{RENAMED}" if is_renamed else name
 
 
-def settings(edits=None):
+def _trigger_keys(lane, servers):
+    if not lane.server:
+        return lane.keys
+    server = servers[lane.server]
+    return _with_folders(lane.keys, lambda folder: server.url(folder.partition("/")[2])) | server.keys
+
+
+def settings(lanes, servers, edits):
     """`edits` counts how often each lane's trigger and jobs were edited, in ways that must change no result."""
     # No number of kills in a row is a job's fault here.
     tireless = {"retries": 1000, "backoff": 0.2, "max_interruptions": 1000}
     triggers, jobs = {}, {"notices": {"command": WITNESS} | tireless}
-    for name, lane in LANES.items():
-        edit = (edits or {}).get(name, 0)
-        triggers[title(name, edit)] = lane.keys | {
+    for name, lane in lanes.items():
+        edit = edits.get(name, 0)
+        triggers[title(name, edit)] = _trigger_keys(lane, servers) | {
             "job": jobs_of(name),
             "exclude": [f"*.never{edit}", f"*{witness.RECEIPT}"],
             "notify": {"jobs": ["notices"], "on": ["stuck"], "digest": 1},

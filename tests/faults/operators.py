@@ -47,7 +47,7 @@ class Operators:
         self._shown = set()
         self._refusals = Counter()
         # Two operators who steered one trigger would lift each other's pauses.
-        self._free_lanes = list(_LANES)
+        self._free_lanes = [name for name in _LANES if name in service.lanes]
         self._routines = []
         self._run_verbs = []
         # The lanes that are paused or stopped just now, so that their files queue up.
@@ -85,7 +85,10 @@ class Operators:
             yield from self._command(verb, ["runs", verb, run], run=run)
 
     def put_right(self):
-        """Let every trigger go on, and retry what was cancelled. After this, each delivery is owed its run."""
+        """Let every trigger go on, retry what was cancelled, and dismiss what has failed.
+
+        After this, each delivery is owed its run, and no download is needed once those runs have ended.
+        """
         status = yield from self._call(["status"])
         for trigger in status.get("triggers", ()):
             lane = trigger["name"].removesuffix(RENAMED)
@@ -98,6 +101,7 @@ class Operators:
             if not was_sent_twice and self._refusals[run["id"]] < _MOST_REFUSALS:
                 number = yield from self._command("retry", ["runs", "retry", run["id"], "--force"], run=run["id"])
                 self._refusals[run["id"]] += number is None
+        yield from self._command("dismiss --all", ["runs", "dismiss", "--all"], jobs=_EVERY_JOB)
 
     def look(self, states):
         """List the latest runs in these states, and note what is new. Returns None if the command fails."""

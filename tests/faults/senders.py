@@ -10,11 +10,12 @@ import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
 from tests.faults import checker, journals, witness
-from tests.faults.lanes import LANES, SENT_TO, SETTLE, jobs_of
+from tests.faults.lanes import LANES, LOCAL_LANES, SETTLE, UNSENT, jobs_of
 from tests.faults.witness import fingerprint
 from tests.support.images import sync
 
@@ -22,6 +23,10 @@ from tests.support.images import sync
 STAGED = ".staged"
 # How long a sender waits for the moment that it aims at.
 _PATIENCE = 3.0
+# On a server, each name with a multiple of this number gets large files. All have one size, so that nothing but their
+# times and their bytes tell two versions apart.
+_LARGE_EVERY = 13
+_LARGE_BYTES = 1_200_000
 
 
 @dataclass
@@ -36,7 +41,7 @@ class _Delivery:
     files: dict
     is_complete: bool = False
 
-    @property
+    @cached_property
     def digests(self):
         return [fingerprint(content) for content in self.files.values()]
 
@@ -65,8 +70,10 @@ class _Progress:
 
 
 class Senders:
-    def __init__(self, home, chance, backings=None):
-        """`backings` are the folders behind the shares: a sender on another machine doesn't notice their outages."""
+    def __init__(self, home, chance, backings=None, lanes=LOCAL_LANES):
+        """`backings` are the folders behind the shares and servers, whose outages a sender there doesn't notice."""
+        self._lanes = lanes
+        self._sent_to = {name: lane for name, lane in lanes.items() if name not in UNSENT}
         self._home = home
         self._chance = chance
         self._backings = backings or {}
@@ -78,6 +85,9 @@ class Senders:
         # The senders on the machine whose power can be cut, and what they haven't synced.
         self._local_senders = []
         self._unsynced = {}
+        # The deliveries that still lie on a server, and the ids of those that the last look there didn't find.
+        self._on_servers = {}
+        self._not_found = set()
         self.delivered = 0
 
     def _real(self, path):
@@ -85,16 +95,16 @@ class Senders:
         return self._backings.get(top, self._home / top) / rest
 
     def prepare(self):
-        for lane in LANES.values():
+        for lane in self._lanes.values():
             source = self._real(lane.keys["path"])
             source.mkdir(parents=True, exist_ok=True)
             sync(source, source.parent)
-        for name in (name for name, lane in SENT_TO.items() if not lane.weight):
+        for name in (name for name, lane in self._sent_to.items() if not lane.weight):
             list(self.send(name, mood=LANES[name].only_mood, is_careful=True))
 
     def deliver(self, name=None):
         """Return the work of one sender, for this lane or for any."""
-        name = name or self._chance.choices(list(SENT_TO), [lane.weight for lane in SENT_TO.values()])[0]
+        name = name or self._chance.choices(list(self._sent_to), [lane.weight for lane in self._sent_to.values()])[0]
         sender = self._behave(name)
         if not LANES[name].is_remote:
             self._local_senders = [each for each in self._local_senders if each.gi_frame] + [sender]
@@ -151,6 +161,8 @@ class Senders:
                 self._rename_into_place(source / path, content, delivery.number, is_careful=is_careful)
             yield chance.choice([0, 0, 2 * SETTLE]) if len(files) > 1 else 0
         delivery.is_complete = True
+        if lane.server and lane.owns_files:
+            self._on_servers[delivery.number] = delivery
         self.delivered += 1
         return delivery
 
@@ -160,7 +172,7 @@ class Senders:
         folder = self._chance.choice(["", "a/", "a/b/"]) if lane.keys.get("recursive") else ""
         stem = stem or f"{folder}{number:06}{mood}"
         lead = f"{stem}.{'flag' if lane.is_listed and not lane.weight else 'dat'}"
-        files = self._files(lane.shape, stem, lead, number)
+        files = self._files(lane, stem, lead, number)
         delivery = _Delivery(number, name, stem, self._real(lane.keys["path"]), lead, files)
         fails = witness.mood_of(stem) in ("bad", "early")
         end = LANES[lane.feeds or name].ends_in(fails=fails)
@@ -175,6 +187,7 @@ class Senders:
             listed=lane.is_listed,
             owned=lane.owns_files,
             blind=lane.is_remote,
+            fetched=bool(lane.server),
             loops=witness.mood_of(stem) == "changes" and not lane.owns_files,
             source=str(delivery.source),
             ends_in=end and str(self._real(end)),
@@ -183,19 +196,21 @@ class Senders:
             self._unsynced[number] = delivery
         return delivery
 
-    def _files(self, shape, stem, lead, number):
+    def _files(self, lane, stem, lead, number):
         """In the order of delivery."""
         paths = {
             "file": [lead],
             "set": [lead, f"{stem}_1.page", f"{stem}_2.page", f"{lead}.done"],
             "checksum": [lead],
             "folder": [f"{lead}/one", f"{lead}/sub/two", f"{lead}/complete"],
-        }[shape]
+        }[lane.shape]
         files = {}
         for path in paths:
             size = 100_000 if self._chance.random() < 0.01 else self._chance.randrange(1500)
             files[path] = f"delivery={number}\n# {path} {self._chance.randbytes(size).hex()}\n".encode()
-        if shape == "checksum":
+        if lane.has_large_files and int(journals.number_in(stem)) % _LARGE_EVERY == 0:
+            files[paths[0]] = (files[paths[0]] + self._chance.randbytes(_LARGE_BYTES))[: _LARGE_BYTES - 1] + b"\n"
+        if lane.shape == "checksum":
             # It comes first, so that nothing but its disagreeing holds back a file that is half there.
             files = {f"{lead}.sha256": f"{fingerprint(files[lead])}  {lead}\n".encode()} | files
         return files
@@ -278,6 +293,18 @@ class Senders:
             path.unlink()
             sync(path.parent)
 
+    def look_for_originals(self):
+        """Note the deliveries that have left their servers' sources and working folders, for the checker's timeline."""
+        lanes = [LANES[name] for name in {delivery.lane for delivery in self._on_servers.values()}]
+        folders = [lane.keys[key] for lane in lanes for key in ("path", "working_folder") if key in lane.keys]
+        found = checker.files_on_disk(map(self._real, folders))
+        not_found = {number for number, each in self._on_servers.items() if not found.keys() >= set(each.digests)}
+        # One look can miss a file that is being renamed.
+        for number in not_found & self._not_found:
+            self._record(id=number, missed_at=time.monotonic())
+            del self._on_servers[number]
+        self._not_found = not_found
+
     def lose_power(self):
         """End the senders that work on the local disk, wherever they have got to."""
         for sender in self._local_senders:
@@ -313,7 +340,7 @@ class Senders:
 
     def collect(self, age, done):
         """As the next system would, clear away what is this many seconds old and among the deliveries `done`."""
-        lanes = [lane for lane in LANES.values() if lane.weight and not lane.feeds] + [LANES["second_stage"]]
+        lanes = [lane for lane in self._lanes.values() if lane.weight and not lane.feeds] + [LANES["second_stage"]]
         ends = {lane.ends_in(fails=fails) for lane in lanes for fails in (False, "on_failure" in lane.keys)}
         for end in ends - {None}:
             for path in sorted(self._real(end).rglob("[0-9]*"), reverse=True):

@@ -18,7 +18,7 @@ from tests.faults import checker, trial
 from tests.faults.agenda import Agenda
 from tests.faults.findings import Finding
 from tests.faults.installation import Installation, family
-from tests.faults.lanes import LANES, SHARES
+from tests.faults.lanes import LOCAL_LANES, SHARES
 from tests.faults.senders import Senders
 
 _SAMPLES = 400
@@ -37,11 +37,11 @@ _ALLOWANCES = {
     "helper processes": Allowance(units=2),
     "service descriptors": Allowance(units=8),
     # A job keeps a spool file for each attempt that it has had at once, so one burst adds a few for good.
-    "helpers' descriptors": Allowance(units=len(LANES)),
+    "helpers' descriptors": Allowance(units=len(LOCAL_LANES)),
     "service threads": Allowance(units=4),
     "inotify watches": Allowance(units=4),
     "database, KiB": Allowance(share=0.10),
-    "work folder, files": Allowance(units=len(LANES)),
+    "work folder, files": Allowance(units=len(LOCAL_LANES)),
 }
 
 

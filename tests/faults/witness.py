@@ -11,6 +11,7 @@ The word after the number in a file's name, its mood, says what else the job doe
     changes  Appends to the file
     removes  Removes the file
     beside   Writes a receipt beside the file
+    spoils   Overwrites or removes the file, which is a download, in every attempt, and fails the first
 """
 
 import fcntl
@@ -117,13 +118,23 @@ class _Attempt:
         mood = mood_of(file["relative"])
         if mood == "early":
             return self._is_in_time(file["sha256"])
+        if mood == "spoils":
+            self._spoil(_files_at(file["path"])[-1])
         if self._run["attempt"] > 1:
             return mood != "bad"
         if mood == "forks":
             self._fork()
         if mood == "hangs" or (mood == "forks" and self._luck % 4):
             time.sleep(_HANG_SECONDS)
-        return mood not in ("bad", "flaky", "hangs", "forks")
+        return mood not in ("bad", "flaky", "hangs", "forks", "spoils")
+
+    def _spoil(self, path):
+        """Damage the job's own copy. It isn't announced, since no other attempt may notice it."""
+        if self._luck % 3:
+            with open(path, "r+b") as copy:
+                copy.write(b"spoilt")
+        else:
+            os.unlink(path)
 
     def _is_in_time(self, digest):
         """Refuse the first run of these bytes until a later one has booked them. A retry then books them again."""

@@ -1,0 +1,77 @@
+"""The servers of the remote lanes, each behind a relay that only filecue goes through.
+
+The senders and the checker stand beside a server and use its `folder`, so no trouble with the link touches them.
+"""
+
+from tests.support.needs import need
+from tests.support.relay import Relay
+from tests.support.remotes import Sshd, find_sshd
+
+# In bytes a second. A large delivery takes about a second.
+RATE = 1_500_000
+DELAY = 0.002
+# For so long a link is watched, to tell whether a file is coming through it.
+_GLANCE = 0.04
+
+
+class Server:
+    """A running server and the link to it."""
+
+    def __init__(self, server, folder):
+        server.start()
+        self._server = server
+        self._is_up = True
+        self.folder = folder
+        self.link = Relay(server.port, delay=DELAY, rate=RATE)
+
+    def through_link(self, address):
+        return address.replace(f"127.0.0.1:{self._server.port}", f"127.0.0.1:{self.link.port}")
+
+    def url(self, path):
+        return self.through_link(self._server.url(path))
+
+    @property
+    def keys(self):
+        """Return what a trigger needs besides its path."""
+        return self._server.keys
+
+    def stop(self):
+        self._server.stop()
+        self._is_up = False
+        self.link.cut()
+
+    def start(self):
+        self._server.start()
+        self._is_up = True
+
+    def close(self):
+        self.link.close()
+        if self._is_up:
+            self.stop()
+
+
+def await_download(servers, seconds):
+    """Pause until a link carries a file, and return that link's server. Return None if none does in this time."""
+    for _ in range(max(round(seconds / _GLANCE), 1)):
+        before = [server.link.downloaded for server in servers]
+        yield _GLANCE
+        for server, earlier in zip(servers, before, strict=True):
+            # Listings and small files don't keep a link this busy.
+            if server.link.downloaded - earlier > RATE * _GLANCE / 2:
+                return server
+    return None
+
+
+def _openssh(home):
+    need(find_sshd(), "the program sshd, from openssh-server")
+    server = Sshd(home, find_sshd())
+    return Server(server, server.root)
+
+
+_STARTERS = {"sftp": _openssh}
+
+
+def start(name, home):
+    """Start the server of this name, with its files in a new folder below `home`."""
+    (home / name).mkdir()
+    return _STARTERS[name](home / name)
