@@ -71,6 +71,7 @@ class Campaign:
             self._images.append(mounts.image(disks["download"], 96))
         backings = {name: share.backing for name, share in shares.items()}
         backings |= {name: server.folder for name, server in self._servers.items()}
+        buckets = [server.bucket for server in self._servers.values() if server.bucket]
         self._folders += backings.values()
         skew_clocks(home / "skew")
         # An instance of its own keeps it apart from earlier campaigns in the same database.
@@ -81,7 +82,7 @@ class Campaign:
         if self._has_leases:
             top["lease"] = "6s"
         self.service = Installation(home, lanes, self._servers, **top)
-        self._senders = Senders(home, traffic, backings, lanes)
+        self._senders = Senders(home, traffic, backings, lanes, buckets)
         self._hazards = Hazards(self.service, harm, list(shares.values()), disks, self._servers)
         self._operators = Operators(self.service, whims, self._rush)
         self._agenda = Agenda()

@@ -140,6 +140,10 @@ class _Case:
         if file["read"] is not None and not whole:
             self._find("partial", where)
             return
+        # Unlike a share, the folder of downloads never goes away under a job.
+        if file["read"] is None and any(each["fetched"] for each in self.journals.by_name.get(file["name"], ())):
+            self._find("partial", f"{where} was missing from its download")
+            return
         if not all(named):
             self._find("partial", f"{where} was hashed half-written")
             return

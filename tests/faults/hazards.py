@@ -1,6 +1,7 @@
 """What goes wrong around the service. Each hazard is a generator: it does harm, yields its length, and mends it."""
 
 import os
+import random
 import signal
 import struct
 import time
@@ -53,6 +54,7 @@ class Hazards:
                 "cut download": ("aim", self._cut_download),
                 "hung link": ("hung link", partial(self._trouble, self._hang_link)),
                 "slow link": ("slow link", partial(self._trouble, self._slow_link)),
+                "flaky link": ("flaky link", partial(self._trouble, self._lose_messages)),
                 "server restart": ("restart", partial(self._trouble, self._restart)),
             }
         self._held = set()
@@ -140,6 +142,14 @@ class Hazards:
         server.link.rate, server.link.delay = servers.RATE / 10, 0.05
         yield self._chance.uniform(1, 4)
         server.link.rate, server.link.delay = servers.RATE, servers.DELAY
+
+    def _lose_messages(self, server):
+        """Cut connections just before or after the server acts on a request, which is where a move is in doubt."""
+        # The relay's threads call it, and must not draw from the chances that the seed fixes.
+        luck = random.Random(self._chance.random())
+        server.link.mishap = lambda data: luck.choice(["request", "answer", "answer"]) if luck.random() < 0.03 else None
+        yield self._chance.uniform(1, 4)
+        server.link.mishap = lambda data: None
 
     def _restart(self, server):
         server.stop()

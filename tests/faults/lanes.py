@@ -160,7 +160,11 @@ def _lanes_on(server, kinds):
     return {f"{server}_{kind}": lane(kind) for kind in kinds}
 
 
-REMOTE_LANES = _lanes_on("sftp", _REMOTE_KINDS)
+REMOTE_LANES = {
+    **_lanes_on("sftp", _REMOTE_KINDS),
+    # A bucket has no folders to move.
+    **_lanes_on("s3", [kind for kind in _REMOTE_KINDS if kind != "folders"]),
+}
 LANES = LOCAL_LANES | REMOTE_LANES
 # These get no deliveries of their own.
 UNSENT = ("second_stage", "emptied")

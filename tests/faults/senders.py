@@ -70,9 +70,10 @@ class _Progress:
 
 
 class Senders:
-    def __init__(self, home, chance, backings=None, lanes=LOCAL_LANES):
+    def __init__(self, home, chance, backings=None, lanes=LOCAL_LANES, buckets=()):
         """`backings` are the folders behind the shares and servers, whose outages a sender there doesn't notice."""
         self._lanes = lanes
+        self._buckets = buckets
         self._sent_to = {name: lane for name, lane in lanes.items() if name not in UNSENT}
         self._home = home
         self._chance = chance
@@ -93,6 +94,9 @@ class Senders:
     def _real(self, path):
         top, _, rest = path.partition("/")
         return self._backings.get(top, self._home / top) / rest
+
+    def _bucket_of(self, path):
+        return next((bucket for bucket in self._buckets if path.is_relative_to(bucket.root)), None)
 
     def prepare(self):
         for lane in self._lanes.values():
@@ -144,6 +148,7 @@ class Senders:
         lane, chance, is_again = LANES[name], self._chance, stem is not None
         delivery = self._announce(name, stem, mood)
         source, files = delivery.source, delivery.files
+        bucket = self._bucket_of(source)
         (source / delivery.lead).parent.mkdir(parents=True, exist_ok=True)
         if lane.shape == "folder" and is_again:
             self._swap_folder(delivery)
@@ -155,7 +160,9 @@ class Senders:
             (source / path).parent.mkdir(parents=True, exist_ok=True)
             # Afar, only a done-file or a checksum can tell filecue that a file is still being written.
             is_known = not lane.is_remote or (lane.shape != "file" and path == delivery.lead)
-            if is_known and not (is_again or is_careful or lane.is_listed) and chance.random() < 0.3:
+            if bucket:
+                self._swap_object(bucket, source / path, content, delivery.number)
+            elif is_known and not (is_again or is_careful or lane.is_listed) and chance.random() < 0.3:
                 yield from self._write_slowly(source / path, content)
             else:
                 self._rename_into_place(source / path, content, delivery.number, is_careful=is_careful)
@@ -245,6 +252,9 @@ class Senders:
 
     def _withdraw(self, path, number):
         """Take back a file or a folder of an earlier delivery, if filecue hasn't taken it yet."""
+        if bucket := self._bucket_of(path):
+            self._swap_object(bucket, path, None, number)
+            return
         withdrawn, began = path.with_name(f"{STAGED}-old"), time.monotonic()
         try:
             path.rename(withdrawn)
@@ -254,6 +264,12 @@ class Senders:
             if file.is_file():
                 self._note_replacement(file.read_bytes(), number, began)
         _delete(withdrawn)
+
+    def _swap_object(self, bucket, path, content, number):
+        began = time.monotonic()
+        before = bucket.swap(path, content)
+        if before:
+            self._note_replacement(before, number, began)
 
     def _swap_folder(self, delivery):
         """A folder can't be renamed over another, so the old one is moved away an instant before."""

@@ -3,6 +3,7 @@
 The senders and the checker stand beside a server and use its `folder`, so no trouble with the link touches them.
 """
 
+from tests.faults.bucket import Bucket
 from tests.support.needs import need
 from tests.support.relay import Relay
 from tests.support.remotes import Sshd, find_sshd
@@ -17,23 +18,27 @@ _GLANCE = 0.04
 class Server:
     """A running server and the link to it."""
 
-    def __init__(self, server, folder):
+    def __init__(self, server):
         server.start()
         self._server = server
         self._is_up = True
-        self.folder = folder
+        self.folder = server.root
+        self.bucket = server if isinstance(server, Bucket) else None
         self.link = Relay(server.port, delay=DELAY, rate=RATE)
 
-    def through_link(self, address):
+    def _through_link(self, address):
         return address.replace(f"127.0.0.1:{self._server.port}", f"127.0.0.1:{self.link.port}")
 
     def url(self, path):
-        return self.through_link(self._server.url(path))
+        return self._through_link(self._server.url(path))
 
     @property
     def keys(self):
         """Return what a trigger needs besides its path."""
-        return self._server.keys
+        keys = self._server.keys
+        if self.bucket:
+            return {"s3": keys["s3"] | {"endpoint": self._through_link(self.bucket.endpoint)}}
+        return keys
 
     def stop(self):
         self._server.stop()
@@ -64,14 +69,13 @@ def await_download(servers, seconds):
 
 def _openssh(home):
     need(find_sshd(), "the program sshd, from openssh-server")
-    server = Sshd(home, find_sshd())
-    return Server(server, server.root)
+    return Sshd(home, find_sshd())
 
 
-_STARTERS = {"sftp": _openssh}
+_MAKERS = {"sftp": _openssh, "s3": Bucket}
 
 
 def start(name, home):
     """Start the server of this name, with its files in a new folder below `home`."""
     (home / name).mkdir()
-    return _STARTERS[name](home / name)
+    return Server(_MAKERS[name](home / name))

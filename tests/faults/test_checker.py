@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,9 +13,10 @@ import sys
 import pytest
 
 from tests.faults import checker, journals, soak
+from tests.faults.bucket import Bucket
 from tests.faults.findings import KINDS
 from tests.faults.installation import family
-from tests.faults.lanes import LANES, WITNESS, jobs_of
+from tests.faults.lanes import DOWNLOADS, LANES, WITNESS, jobs_of
 from tests.faults.senders import Senders
 from tests.support.service import wait_for
 
@@ -22,15 +24,15 @@ from tests.support.service import wait_for
 class Scene:
     """One delivery, which its job is to see before it is moved."""
 
-    def __init__(self, home, lane="sent_afar", mood=""):
+    def __init__(self, home, lane="sent_afar", mood="", **for_senders):
         self.home = home
-        self.senders = Senders(home, random.Random(0))
+        self.senders = Senders(home, random.Random(0), **for_senders)
         self.job = jobs_of(lane)[0]
         self.delivery = _finish(self.senders.send(lane, mood=mood))
         self.file = self.delivery.source / self.delivery.lead
         self.target = home / (LANES[lane].ends_in(fails=False) or "nowhere")
         self.target.mkdir(parents=True, exist_ok=True)
-        self._folders = [home / "disk", home / "share", home / "small"]
+        self._folders = [home / "disk", home / "share", home / "small", home / "sftp", home / "s3"]
         self._commands = 0
 
     def deliver_again(self):
@@ -97,6 +99,29 @@ class Scene:
 
     def findings(self):
         return {kind for kind, _ in checker.check(self.home, self._folders)}
+
+
+class RemoteScene(Scene):
+    """One delivery to a server, which its job is to see as a download before it is moved there."""
+
+    def __init__(self, home, lane="sftp_hashed", mood="", **for_senders):
+        super().__init__(home, lane, mood, **for_senders)
+        self.download = home / DOWNLOADS / ".kept" / self.file.name
+        self.download.parent.mkdir(parents=True)
+
+    def fetch(self):
+        shutil.copy(self.file, self.download)
+
+    def run_download(self, *arguments, **changes):
+        self.run(*arguments, file=self.describe(self.download), **changes)
+
+    def look_for_original(self):
+        for _ in range(2):
+            self.senders.look_for_originals()
+
+    def clear_up(self):
+        self.download.unlink()
+        self.move()
 
 
 def _finish(steps):
@@ -388,8 +413,146 @@ def test_checker_finds_what_is_wrong_with_a_service_that(tmp_path, service):
     assert scene.findings() == SERVICES[service]
 
 
+def downloads_runs_and_moves(scene, run="a1"):
+    scene.fetch()
+    scene.look_for_original()
+    scene.run_download(run)
+    scene.clear_up()
+    scene.look_for_original()
+
+
+def hands_over_a_download_that_was_cut_short(scene):
+    scene.download.write_bytes(scene.file.read_bytes()[:-1])
+    scene.run_download("b2")
+    downloads_runs_and_moves(scene)
+
+
+def removes_a_download_under_its_job(scene):
+    scene.run(file=scene.describe(), path=str(scene.download), status=1)
+    downloads_runs_and_moves(scene)
+
+
+def resumes_a_download_from_the_next_delivery(scene):
+    begun = scene.file.read_bytes()[:20]
+    scene.deliver_again()
+    scene.download.write_bytes(begun + scene.file.read_bytes()[20:])
+    scene.run_download("b2")
+    downloads_runs_and_moves(scene)
+
+
+def gives_a_retry_the_next_delivery(scene):
+    scene.fetch()
+    scene.run_download()
+    scene.crash()
+    scene.deliver_again()
+    scene.fetch()
+    scene.run_download(attempt=2)
+    scene.clear_up()
+
+
+def runs_its_download_and_then_the_next_delivery(scene):
+    scene.fetch()
+    scene.deliver_again()
+    scene.run_download("b2")
+    downloads_runs_and_moves(scene)
+
+
+def downloads_it_under_a_second_run_id(scene):
+    scene.fetch()
+    scene.run_download("b2")
+    downloads_runs_and_moves(scene)
+
+
+def moves_the_original_before_the_job(scene):
+    scene.fetch()
+    scene.move()
+    scene.look_for_original()
+    scene.run_download()
+    scene.download.unlink()
+
+
+def keeps_the_original_under_a_private_name_for_the_job(scene):
+    scene.file = scene.file.rename(scene.file.with_name(".filecue-1"))
+    scene.look_for_original()
+    scene.file = scene.file.rename(scene.file.with_name(scene.delivery.lead))
+    downloads_runs_and_moves(scene)
+
+
+def deletes_the_original_after_a_copy_that_failed(scene):
+    downloads_runs_and_moves(scene)
+    (scene.target / scene.file.name).unlink()
+
+
+def copies_it_to_the_target_twice(scene):
+    shutil.copy(scene.file, scene.target / "again")
+    downloads_runs_and_moves(scene)
+
+
+def strands_a_private_name_on_the_server(scene):
+    scene.file.with_name(".filecue-1").touch()
+    downloads_runs_and_moves(scene)
+
+
+def keeps_a_part_of_a_download_for_ever(scene):
+    downloads_runs_and_moves(scene)
+    scene.download.write_bytes(b"deliv")
+
+
+REMOTE_SERVICES = {
+    downloads_runs_and_moves: set(),
+    hands_over_a_download_that_was_cut_short: {"partial"},
+    removes_a_download_under_its_job: {"partial"},
+    resumes_a_download_from_the_next_delivery: {"partial"},
+    gives_a_retry_the_next_delivery: {"swapped"},
+    runs_its_download_and_then_the_next_delivery: set(),
+    downloads_it_under_a_second_run_id: {"repeated"},
+    moves_the_original_before_the_job: {"premature"},
+    keeps_the_original_under_a_private_name_for_the_job: set(),
+    deletes_the_original_after_a_copy_that_failed: {"destroyed"},
+    copies_it_to_the_target_twice: {"misplaced"},
+    strands_a_private_name_on_the_server: {"leftover"},
+    keeps_a_part_of_a_download_for_ever: {"leftover"},
+}
+
+
+@pytest.mark.parametrize("service", REMOTE_SERVICES)
+def test_checker_finds_what_is_wrong_on_a_server_with_a_service_that(tmp_path, service):
+    scene = RemoteScene(tmp_path)
+    service(scene)
+    assert scene.findings() == REMOTE_SERVICES[service]
+
+
 def test_each_kind_of_finding_has_its_case():
-    assert set().union(*SERVICES.values()) == KINDS.keys()
+    assert set().union(*SERVICES.values(), *REMOTE_SERVICES.values()) == KINDS.keys()
+
+
+def test_original_whose_job_has_failed_must_stay(tmp_path):
+    scene = RemoteScene(tmp_path, "sftp_refused", "bad")
+    scene.run(status=1)
+    assert scene.findings() == set()
+    scene.file.unlink()
+    assert scene.findings() == {"destroyed"}
+
+
+def test_retry_must_not_get_the_download_that_the_first_attempt_has_spoilt(tmp_path):
+    scene = RemoteScene(tmp_path, mood="spoils")
+    scene.fetch()
+    named = scene.describe(scene.download)
+    scene.run(file=named, status=1)
+    scene.start(attempt=2, file=named).wait()
+    assert "partial" in scene.findings()
+
+
+def test_bucket_is_judged_by_its_objects(tmp_path):
+    bucket = Bucket(tmp_path / "s3")
+    scene = RemoteScene(tmp_path, "s3_deleted", backings={"s3": bucket.root}, buckets=[bucket])
+    scene.deliver_again()
+    scene.run()
+    assert scene.findings() == {"misplaced"}
+    (key,) = bucket.objects
+    bucket.remove(key)
+    bucket.put("deleted/in/.filecue-1", b"")
+    assert scene.findings() == {"leftover"}
 
 
 def test_set_that_lacks_a_member_is_partial(tmp_path):
