@@ -1,6 +1,6 @@
 """An S3 server whose objects are also files, so that the checker can judge a bucket as it does any folder."""
 
-from tests.support.odd_s3 import OddS3
+from tests.support.odd_s3 import OddS3, error
 
 
 class Bucket(OddS3):
@@ -10,6 +10,14 @@ class Bucket(OddS3):
         super().__init__(*oddities)
         self.root = home / "files"
         self._staged = home / "staged"
+        # While it is set, each copy fails after its status of 200, as AWS says that one can.
+        self.fails_copies = False
+        self.before = self._fail_if_copy
+
+    def _fail_if_copy(self, request):
+        if self.fails_copies and "x-amz-copy-source" in request.headers:
+            return error(200, "AccessDenied")
+        return None
 
     def put(self, path, content, headers=None, age=0):
         file = self.root / path

@@ -57,6 +57,8 @@ class Hazards:
                 "flaky link": ("flaky link", partial(self._trouble, self._lose_messages)),
                 "server restart": ("restart", partial(self._trouble, self._restart)),
             }
+        if any(server.bucket for server in remotes.values()):
+            self._kinds["failing copies"] = ("copies", self._fail_copies)
         self._held = set()
         self._deck = []
 
@@ -150,6 +152,12 @@ class Hazards:
         server.link.mishap = lambda data: luck.choice(["request", "answer", "answer"]) if luck.random() < 0.03 else None
         yield self._chance.uniform(1, 4)
         server.link.mishap = lambda data: None
+
+    def _fail_copies(self):
+        bucket = self._chance.choice([server.bucket for server in self._remotes.values() if server.bucket])
+        bucket.fails_copies = True
+        yield self._chance.uniform(1, 3)
+        bucket.fails_copies = False
 
     def _restart(self, server):
         server.stop()

@@ -39,6 +39,10 @@ class Lane(NamedTuple):
     jobs: int = 1
     # The name of the server that holds its folders.
     server: str | None = None
+    # Its sender delivers a name again only once that is free, since its server can't dispose of just one version.
+    awaits_free_name: bool = False
+    # Its server removes each file that has been read.
+    is_read_once: bool = False
 
     @property
     def is_remote(self):
@@ -69,6 +73,8 @@ class Lane(NamedTuple):
         return ["flaky", "flaky", "hangs", "forks"] + (["renames", "changes", "removes", "beside"] * 2 * may_meddle)
 
     def ends_in(self, *, fails):
+        if self.is_read_once:
+            return None
         disposal = self.keys.get("on_failure" if fails else "on_success", "keep")
         if isinstance(disposal, dict):
             return disposal["move"]
@@ -148,14 +154,14 @@ def _is_move(value):
     return isinstance(value, dict) and "move" in value
 
 
-def _lanes_on(server, kinds):
+def _lanes_on(server, kinds, **traits):
     def lane(kind):
         keys = {"path": "in", "poll": 0.5, "download_to": DOWNLOADS} | _REMOTE_KINDS[kind].keys
         if server.startswith("sftp"):
             # It is the least that SFTP allows.
             keys["settle"] = 1
         keys = _with_folders(keys, lambda folder: f"{server}/{kind}/{folder}")
-        return _REMOTE_KINDS[kind]._replace(keys=keys, server=server)
+        return _REMOTE_KINDS[kind]._replace(keys=keys, server=server, **traits)
 
     return {f"{server}_{kind}": lane(kind) for kind in kinds}
 
@@ -164,6 +170,11 @@ REMOTE_LANES = {
     **_lanes_on("sftp", _REMOTE_KINDS),
     # A bucket has no folders to move.
     **_lanes_on("s3", [kind for kind in _REMOTE_KINDS if kind != "folders"]),
+    # servers.py says what is odd about the others.
+    **_lanes_on("sftp_mailbox", ["kept", "deleted", "hashed", "batches"], awaits_free_name=True, is_read_once=True),
+    **_lanes_on("sftp_cloud", ["deleted", "moved", "claimed"]),
+    **_lanes_on("sftp_strict", ["deleted", "moved"], awaits_free_name=True),
+    **_lanes_on("s3_clone", ["deleted", "moved", "claimed"]),
 }
 LANES = LOCAL_LANES | REMOTE_LANES
 # These get no deliveries of their own.

@@ -12,13 +12,14 @@ from itertools import count
 
 from tests.faults import journals, witness
 from tests.faults.findings import Finding
-from tests.faults.lanes import LANES, RENAMED, SETTLE, jobs_of
+from tests.faults.lanes import LANES, REMOTE_LANES, RENAMED, SETTLE, jobs_of
 from tests.faults.trial import Failed
 
 # `start` would arm a condition again, and those of the campaign must fire a known number of times.
 _LANES = [name for name, lane in LANES.items() if lane.weight and not lane.is_listed]
 _JOBS = [job for name in _LANES for job in jobs_of(name)]
 _EVERY_JOB = [job for name in LANES for job in jobs_of(name)]
+_REMOTE_JOBS = [job for name in REMOTE_LANES for job in jobs_of(name)]
 _OPEN = "gathering,delayed,waiting,running,held"
 _ROUTINES = [
     ["pause", "resume"],
@@ -101,6 +102,8 @@ class Operators:
             if not was_sent_twice and self._refusals[run["id"]] < _MOST_REFUSALS:
                 number = yield from self._command("retry", ["runs", "retry", run["id"], "--force"], run=run["id"])
                 self._refusals[run["id"]] += number is None
+            elif run["job"] in _REMOTE_JOBS and not run["dismissed"]:
+                yield from self._command("dismiss", ["runs", "dismiss", run["id"]], run=run["id"])
         yield from self._command("dismiss --all", ["runs", "dismiss", "--all"], jobs=_EVERY_JOB)
 
     def look(self, states):

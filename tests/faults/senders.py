@@ -123,6 +123,8 @@ class Senders:
         if stem and "deleted" in lane.keys.get("events", ()) and chance.random() < 0.4:
             self._remove(self._real(lane.keys["path"]) / f"{stem}.dat")
             return
+        if stem and not self._may_send_again(lane, stem):
+            stem = None
         mood = chance.choice(lane.moods) if chance.random() < lane.moody else ""
         delivery = yield from self.send(name, stem, mood, is_careful=chance.random() < 0.1)
         if witness.mood_of(delivery.stem) == "early":
@@ -130,8 +132,12 @@ class Senders:
             return
         while chance.random() < 0.25:
             yield from self._await_a_moment(delivery.lead)
-            delivery = yield from self.send(name, delivery.stem)
+            if self._may_send_again(lane, delivery.stem):
+                delivery = yield from self.send(name, delivery.stem)
         recent[:] = [*recent[-3:], delivery.stem]
+
+    def _may_send_again(self, lane, stem):
+        return not (lane.awaits_free_name and (self._real(lane.keys["path"]) / f"{stem}.dat").exists())
 
     def _await_a_moment(self, name):
         """Wait until the name's job begins, or ends and its disposal is due, or just for a while."""
@@ -168,7 +174,7 @@ class Senders:
                 self._rename_into_place(source / path, content, delivery.number, is_careful=is_careful)
             yield chance.choice([0, 0, 2 * SETTLE]) if len(files) > 1 else 0
         delivery.is_complete = True
-        if lane.server and lane.owns_files:
+        if lane.server and lane.owns_files and not lane.is_read_once:
             self._on_servers[delivery.number] = delivery
         self.delivered += 1
         return delivery

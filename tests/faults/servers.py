@@ -5,6 +5,7 @@ The senders and the checker stand beside a server and use its `folder`, so no tr
 
 from tests.faults.bucket import Bucket
 from tests.support.needs import need
+from tests.support.odd_sftp import OddSftp
 from tests.support.relay import Relay
 from tests.support.remotes import Sshd, find_sshd
 
@@ -67,12 +68,40 @@ def await_download(servers, seconds):
     return None
 
 
+class _OddSftp(OddSftp):
+    """It can be stopped and started on the same port. In between, it hangs up at each request."""
+
+    port = None
+
+    def start(self):
+        if self.port is None:
+            self.__enter__()
+        self.mishap = lambda request, path: None
+
+    def stop(self):
+        self.mishap = lambda request, path: "cut"
+
+
 def _openssh(home):
     need(find_sshd(), "the program sshd, from openssh-server")
     return Sshd(home, find_sshd())
 
 
-_MAKERS = {"sftp": _openssh, "s3": Bucket}
+def _odd(kind, *oddities):
+    return lambda home: kind(home, *oddities)
+
+
+_MAKERS = {
+    "sftp": _openssh,
+    "s3": Bucket,
+    # A bank's mailbox.
+    "sftp_mailbox": _odd(_OddSftp, "read_once", "no_fstat"),
+    # A gateway to an object store.
+    "sftp_cloud": _odd(_OddSftp, "rename_touches", "short_reads", "no_statvfs", "answers_out_of_order"),
+    # An account with few rights, on a server that understates sizes.
+    "sftp_strict": _odd(_OddSftp, "no_rename", "no_fstat", "small_size"),
+    "s3_clone": _odd(Bucket, "encrypts", "weak_etags", "ignores_range", "lagging_listings", "slow_down"),
+}
 
 
 def start(name, home):
