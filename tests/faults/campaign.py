@@ -59,7 +59,8 @@ class Campaign:
         self._images = [mounts.image(home / "disk", 4 * megabytes), mounts.image(home / "state", megabytes)]
         disks = self._disks = {"state": home / "state"}
         self._folders = [home / "disk"]
-        lanes, shares = GROUPS[options.lanes], {}
+        lanes = {name: lane for group in options.lanes for name, lane in GROUPS[group].items()}
+        shares = {}
         if not all(lane.server for lane in lanes.values()):
             disks["target"] = mounts.tmpfs(home / "small", f"{megabytes}m")
             self._folders.append(disks["target"])
@@ -270,7 +271,7 @@ def _copy_unless_pipe(source, target):
 def arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.campaign", description=__doc__)
     parser.add_argument("--kills", type=int, default=500, help="default: %(default)s")
-    parser.add_argument("--lanes", choices=GROUPS, default="all", help="default: %(default)s")
+    parser.add_argument("--lanes", nargs="+", choices=GROUPS, default=["all"], help="default: all")
     parser.add_argument("--calm", type=float, default=12, help="seconds with no kill in each round; default: 12")
     parser.add_argument(
         "--state", default="state/filecue.db", help="the `state` setting; default: SQLite, on a disk that fills"
