@@ -8,10 +8,8 @@ machine's. Needs root on Linux, loop devices, bindfs and sshd. Exits 1 on any fi
 """
 
 import argparse
-import os
 import random
 import secrets
-import shutil
 import sys
 import time
 from collections import Counter
@@ -21,10 +19,11 @@ from tests.faults.agenda import Agenda
 from tests.faults.findings import Finding
 from tests.faults.hazards import Hazards, skew_clocks
 from tests.faults.installation import Installation, is_alive
-from tests.faults.lanes import DOWNLOADS, GROUPS, SHARES
+from tests.faults.lanes import GROUPS
 from tests.faults.operators import Operators
 from tests.faults.senders import Senders
-from tests.support.mounts import Mounts
+from tests.faults.surroundings import Surroundings
+from tests.support.hurried import hurry
 
 _KILLS_A_ROUND = 50
 # Some of them deliver their name several times.
@@ -34,6 +33,8 @@ _SENDERS_IN_A_RUSH = 8
 _KILLS = ["the service alone"] * 3 + ["with its jobs", "power cut"]
 # The longest life of a service between two kills, in seconds. A file on a server takes longer to settle and to come.
 _LIFE, _LIFE_WITH_SERVERS = 1.5, 3.5
+# Otherwise each round ends with half a minute in which the deleted files on an SFTP server are still looked at.
+_SHORTER_WAITS = {"config.triggers:_LINGER_WINDOWS": 5}
 # These show that the hazards hit something.
 _TELLING_EVENTS = (
     "attempt_interrupted",
@@ -53,27 +54,10 @@ class Campaign:
     def __init__(self, home, options):
         self._options = options
         self._chance, traffic, harm, whims = (random.Random(f"{options.seed} {part}") for part in range(4))
-        mounts = self._mounts = Mounts(home)
-        megabytes = 24 + options.kills // 3
-        # The state has an image of its own, so that it can fill up, and so that its fsyncs save nothing else.
-        self._images = [mounts.image(home / "disk", 4 * megabytes), mounts.image(home / "state", megabytes)]
-        disks = self._disks = {"state": home / "state"}
-        self._folders = [home / "disk"]
         lanes = {name: lane for group in options.lanes for name, lane in GROUPS[group].items()}
-        shares = {}
-        if not all(lane.server for lane in lanes.values()):
-            disks["target"] = mounts.tmpfs(home / "small", f"{megabytes}m")
-            self._folders.append(disks["target"])
-            shares = {name: mounts.share(home / name) for name in SHARES}
-        names = dict.fromkeys(lane.server for lane in lanes.values() if lane.server)
-        self._servers = {name: servers.start(name, home) for name in names}
-        if self._servers:
-            disks["download"] = home / DOWNLOADS
-            self._images.append(mounts.image(disks["download"], 96))
-        backings = {name: share.backing for name, share in shares.items()}
-        backings |= {name: server.folder for name, server in self._servers.items()}
-        buckets = [server.bucket for server in self._servers.values() if server.bucket]
-        self._folders += backings.values()
+        around = self._surroundings = Surroundings(home, lanes, megabytes=24 + options.kills // 3)
+        self._folders = around.folders
+        self._servers = around.servers
         skew_clocks(home / "skew")
         # An instance of its own keeps it apart from earlier campaigns in the same database.
         top = {"state": options.state, "instance": f"campaign_{secrets.token_hex(4)}"}
@@ -83,8 +67,10 @@ class Campaign:
         if self._has_leases:
             top["lease"] = "6s"
         self.service = Installation(home, lanes, self._servers, **top)
-        self._senders = Senders(home, traffic, backings, lanes, buckets)
-        self._hazards = Hazards(self.service, harm, list(shares.values()), disks, self._servers)
+        if options.hurried:
+            hurry(self.service, _SHORTER_WAITS)
+        self._senders = Senders(home, traffic, around.backings, lanes, around.buckets)
+        self._hazards = Hazards(self.service, harm, around)
         self._operators = Operators(self.service, whims, self._rush)
         self._agenda = Agenda()
         self._is_sending = False
@@ -155,20 +141,22 @@ class Campaign:
         self._starts = service.count("started")
         service.spawn()
         if chance.random() < 1 / 6:
-            return self._agenda.run(chance.uniform(0, 0.4))
+            self._agenda.run(chance.uniform(0, 0.4))
+            return
         self._await_start()
         if self._has_leases:
             # Until the dead one's lease has run out, a kill would hit a service with nothing to do.
             before = service.count("run_succeeded")
             self._await(lambda: service.count("run_succeeded") > before, "the service doesn't take over")
         self._live(chance.uniform(0, _LIFE_WITH_SERVERS if self._servers else _LIFE), hazards_a_second=1)
-        return self._do(self._aim_at_a_download()) if self._servers else None
+        if self._servers:
+            self._do(self._aim_at_a_download())
 
     def _aim_at_a_download(self):
         """Let one kill in three wait a little for a download to hit."""
         patience = self._chance.choice([0, 0, 1])
-        if (yield from servers.await_download(list(self._servers.values()), patience)):
-            self._is_downloading = True
+        server = yield from servers.await_download(list(self._servers.values()), patience)
+        self._is_downloading = server is not None
 
     def _kill(self, how):
         service = self.service
@@ -189,9 +177,7 @@ class Campaign:
     def _cut_power(self):
         self._operators.kill_commands()
         self._senders.lose_power()
-        for image in self._images:
-            image.cut_power()
-            (image.point / ".filler").unlink(missing_ok=True)
+        self._surroundings.cut_power()
         self._senders.recover(self._folders)
         # Whatever has succeeded by filecue's own account must have survived.
         self._do(self._operators.look("succeeded"))
@@ -243,35 +229,24 @@ class Campaign:
                 f"done:     {self._kills.total()} kills, {self._senders.delivered} deliveries",
                 f"kills:    {trial.listed(self._kills)}",
                 f"hazards:  {trial.listed(self._hazards.counts)}",
-                f"in a download: {self._kills_in_downloads} kills, {self._hazards.cuts_in_downloads} aimed cuts",
+                f"aimed:    {self._kills_in_downloads} kills and {self._hazards.cuts_in_downloads} cuts hit a download",
                 f"commands: {trial.listed(self._operators.counts)}",
                 f"logged:   {trial.listed(events)}",
             ]
         )
 
     def close(self):
-        self._mounts.thaw()
+        self._surroundings.thaw()
         self._operators.kill_commands()
         self.service.end()
-        for server in self._servers.values():
-            server.close()
-        # What these disks hold goes with their mounts.
-        for disk in [self._folders[0], *self._disks.values()]:
-            shutil.copytree(
-                disk, f"{disk}-copy", ignore=shutil.ignore_patterns(".filler"), copy_function=_copy_unless_pipe
-            )
-        self._mounts.close()
-
-
-def _copy_unless_pipe(source, target):
-    if os.path.isfile(source):
-        shutil.copy2(source, target)
+        self._surroundings.close()
 
 
 def arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.campaign", description=__doc__)
     parser.add_argument("--kills", type=int, default=500, help="default: %(default)s")
     parser.add_argument("--lanes", nargs="+", choices=GROUPS, default=["all"], help="default: all")
+    parser.add_argument("--hurried", action="store_true", help="shorten the service's longest fixed waits")
     parser.add_argument("--calm", type=float, default=12, help="seconds with no kill in each round; default: 12")
     parser.add_argument(
         "--state", default="state/filecue.db", help="the `state` setting; default: SQLite, on a disk that fills"

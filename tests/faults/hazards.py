@@ -26,29 +26,31 @@ def skew_clocks(file):
 
 
 class Hazards:
-    def __init__(self, service, chance, shares, disks, remotes):
-        """`disks` are the small ones, by what they hold. `remotes` are the servers, by name."""
-        self._remotes = remotes
-        # How many links were cut while a file was coming through them.
-        self.cuts_in_downloads = 0
+    def __init__(self, service, chance, surroundings):
         self._service = service
         self._chance = chance
-        self._shares = shares
+        self._shares = list(surroundings.shares.values())
+        self._remotes = surroundings.servers
+        self._buckets = surroundings.buckets
         self.counts = Counter()
+        # How often a link was cut just when a file was seen to come through it.
+        self.cuts_in_downloads = 0
         # Each with what it takes hold of, which no other can have meanwhile.
         self._kinds = {
             "clock jump": ("clock", self._jump),
             "reload": ("config", self._reload),
             "bad reload": ("config", self._reload_badly),
-        } | {f"full {name} disk": (name, lambda disk=disk: self._fill(disk)) for name, disk in disks.items()}
-        if shares:
+        }
+        for name, disk in surroundings.small_disks.items():
+            self._kinds[f"full {name} disk"] = (name, partial(self._fill, disk))
+        if self._shares:
             self._kinds |= {
                 "lost mount": ("shares", self._lose_mount),
                 "dead mount": ("shares", self._kill_mount),
                 "hung mount": ("shares", self._hang_mount),
                 "overflow": ("shares", self._overflow),
             }
-        if remotes:
+        if self._remotes:
             self._kinds |= {
                 "cut links": ("cutter", self._cut_links),
                 "cut download": ("aim", self._cut_download),
@@ -57,7 +59,7 @@ class Hazards:
                 "flaky link": ("flaky link", partial(self._trouble, self._lose_messages)),
                 "server restart": ("restart", partial(self._trouble, self._restart)),
             }
-        if any(server.bucket for server in remotes.values()):
+        if self._buckets:
             self._kinds["failing copies"] = ("copies", self._fail_copies)
         self._held = set()
         self._deck = []
@@ -129,6 +131,7 @@ class Hazards:
             self.cuts_in_downloads += 1
 
     def _trouble(self, harm):
+        """Do this harm to one of the servers, or to its link."""
         name = self._chance.choice(list(self._remotes))
         self._note(name)
         yield from harm(self._remotes[name])
@@ -154,7 +157,7 @@ class Hazards:
         server.link.mishap = lambda data: None
 
     def _fail_copies(self):
-        bucket = self._chance.choice([server.bucket for server in self._remotes.values() if server.bucket])
+        bucket = self._chance.choice(self._buckets)
         bucket.fails_copies = True
         yield self._chance.uniform(1, 3)
         bucket.fails_copies = False

@@ -3,6 +3,8 @@
 The senders and the checker stand beside a server and use its `folder`, so no trouble with the link touches them.
 """
 
+import logging
+
 from tests.faults.bucket import Bucket
 from tests.support.needs import need
 from tests.support.odd_sftp import OddSftp
@@ -75,6 +77,8 @@ class _OddSftp(OddSftp):
 
     def start(self):
         if self.port is None:
+            # It would warn of each answer to a connection that has been cut.
+            logging.getLogger("asyncio").setLevel(logging.ERROR)
             self.__enter__()
         self.mishap = lambda request, path: None
 

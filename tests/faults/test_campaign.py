@@ -13,6 +13,7 @@ from tests.faults import checker, trial
 from tests.faults.installation import Installation
 from tests.faults.senders import Senders
 from tests.support.needs import need, need_program
+from tests.support.remotes import find_sshd
 from tests.support.service import wait_for
 
 
@@ -20,8 +21,10 @@ def test_short_campaign_finds_nothing(tmp_path):
     need(sys.platform == "linux" and os.geteuid() == 0, "root on Linux, to mount file systems")
     need_program("bindfs")
     need_program("mkfs.ext4")
+    need(find_sshd(), "the program sshd, from openssh-server")
     # In a process of its own, since it skews the clocks of all that it starts.
     command = [sys.executable, "-m", "tests.faults.campaign", "--seed", "1", "--kills", "10", "--calm", "3"]
+    command.append("--hurried")
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], env=os.environ | {"TMPDIR": str(tmp_path)}) as short:
         try:
             assert short.wait() == 0
