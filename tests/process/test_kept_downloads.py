@@ -174,6 +174,17 @@ def test_set_with_a_wrong_checksum_keeps_its_only_copy_across_a_restart_until_th
     assert (filecue.given(), mailbox.reads("a.csv")) == (["1"], 1)
 
 
+def test_only_copy_that_has_no_run_yet_outlasts_the_renaming_of_its_trigger(mailbox):
+    filecue, keys = mailbox.filecue, {"patterns": "*.csv", "checksum": "{{ file.name }}.md5"}
+    mailbox.put(**{"a.csv": "1", "a.csv.md5": hashlib.md5(b"other").hexdigest()})
+    mailbox.configure(**keys).start().wait_log("file_waiting")
+    wait_for(lambda: mailbox.left() == [])
+    filecue.stop()
+    mailbox.put(**{"a.csv.md5": hashlib.md5(b"1").hexdigest() + "\n"})
+    mailbox.configure(top={"triggers": {"renamed": mailbox.trigger(**keys)}}).once()
+    assert filecue.given() == ["1"]
+
+
 def test_hashed_file_is_read_once_and_its_sender_can_still_take_it_back_while_it_is_queued(s3_link):
     filecue = s3_link.filecue
     s3_link.put(a="1", b="2", c="3")

@@ -47,7 +47,7 @@ class Route:
     def early_downloads(self) -> EarlyDownloads | None:
         """Where the trigger keeps what it reads to decide on a file, if it does so."""
         if self.download_to and self.trigger.reads_before_runs:
-            return early_downloads(self.download_to, self.name, self.source.url)
+            return early_downloads(self.download_to, self.key, self.source.url)
         return None
 
     @cached_property

@@ -111,6 +111,9 @@ class Download:
         with open(self.stem + RECORD, "a", opener=privacy.open_file) as file:
             file.write(f"\n{json.dumps(record._asdict())}\n")
 
+    def sync_record(self) -> None:
+        _sync(self.stem + RECORD)
+
     def secure(self, record: Record) -> None:
         """Write its bytes to disk, and then record that. The record of a whole one goes to disk too."""
         if record.contents is None:

@@ -27,12 +27,15 @@ EARLY_PREFIX = FOLDER_PREFIX + "early-"
 class EarlyDownloads:
     """Those of one source. Its calls raise OSError."""
 
-    def __init__(self, download_to: str, trigger: str, url: str) -> None:
+    def __init__(self, download_to: str, source_key: int, url: str) -> None:
+        """The source's key in the store names the folder, since that outlasts the renaming of a trigger."""
         self.download_to = download_to
         self._room = room_in(download_to)
-        name = hashlib.sha256(names.to_bytes(f"{trigger} {url}")).hexdigest()[:16]
+        name = hashlib.sha256(names.to_bytes(f"{source_key} {url}")).hexdigest()[:16]
         self._folder = f"{download_to}/{EARLY_PREFIX}{name}"
         self._only_copies: dict[str, Version] | None = None
+        # By path, the earlier only copies that the present one hides, the oldest first.
+        self._hidden: dict[str, list[Version]] = {}
         # None until a first file has been read.
         self._originals_stay: bool | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -40,10 +43,12 @@ class EarlyDownloads:
     async def only_copies(self) -> Mapping[str, Version]:
         """Return the files whose originals were gone once they had been read, by their paths."""
         if self._only_copies is None:
-            records = [record for _, record, _ in await in_thread(self._list)]
-            for record in records:
-                self._learn(record)
-            self._only_copies = {record.path: record.version for record in records if record.is_only_copy}
+            found = await in_thread(self._list)
+            # Another call may have done this meanwhile.
+            if self._only_copies is None:
+                self._only_copies = {}
+                for _, record, _ in sorted(found, key=lambda each: each[2]):
+                    self._learn(record)
         return self._only_copies
 
     @asynccontextmanager
@@ -71,6 +76,8 @@ class EarlyDownloads:
                         raise
                     await self._remove(download, Record(path, version))
                     record = None
+            if record and record.original_stayed:
+                await self._drop_replaced(record)
             yield (download, record) if record else None
 
     async def hand_over(self, path: str, version: Version, to: Download) -> None:
@@ -94,7 +101,8 @@ class EarlyDownloads:
         only_copies = []
         for download, record, written in await in_thread(self._list):
             lock = self._lock_of(download)
-            if time.time() - written < older_than or lock.locked():
+            # The clock may have been set back since.
+            if abs(time.time() - written) < older_than or lock.locked():
                 continue
             if record.is_only_copy:
                 only_copies.append((download, record))
@@ -121,13 +129,29 @@ class EarlyDownloads:
                 await fill(target)
             finally:
                 self._learn(target.record)
+        if target.record.original_stayed:
+            # If a power cut took that note, a version that has long been replaced would come back as an only copy.
+            await in_thread(download.sync_record)
         return target.record
+
+    async def _drop_replaced(self, stayed: Record) -> None:
+        """Remove the earlier versions of a file that stays when it is read.
+
+        They count as only copies if a crash, a cut link or their sender kept their originals from being seen again.
+        """
+        shown = (await self.only_copies()).get(stayed.path)
+        for version in [*self._hidden.get(stayed.path, ()), shown]:
+            if version and version != stayed.version:
+                await self.drop(stayed.path, version)
 
     def _learn(self, record: Record) -> None:
         if record.is_only_copy:
             self._originals_stay = False
-            if self._only_copies is not None:
-                self._only_copies[record.path] = record.version
+            assert self._only_copies is not None
+            earlier = self._only_copies.get(record.path)
+            if earlier and earlier != record.version:
+                self._hidden.setdefault(record.path, []).append(earlier)
+            self._only_copies[record.path] = record.version
         elif record.sha256 and self._originals_stay is None:
             self._originals_stay = True
 
@@ -141,8 +165,18 @@ class EarlyDownloads:
 
         await in_thread(remove)
         self._room.note_size(download, 0)
-        if self._only_copies and self._only_copies.get(record.path) == record.version:
-            del self._only_copies[record.path]
+        self._forget(record.path, record.version)
+
+    def _forget(self, path: str, version: Version) -> None:
+        """Note that this version is no longer here. An only copy that it has hidden takes its place."""
+        if not self._only_copies or path not in self._only_copies:
+            return
+        known = [*self._hidden.pop(path, ()), self._only_copies.pop(path)]
+        others = [each for each in known if each != version]
+        if others:
+            self._only_copies[path] = others.pop()
+        if others:
+            self._hidden[path] = others
 
     def _download(self, path: str, version: Version) -> Download:
         return Download.named(self._folder, f"{token(version)} {path}")
@@ -161,6 +195,6 @@ class EarlyDownloads:
 
 
 @cache
-def early_downloads(download_to: str, trigger: str, url: str) -> EarlyDownloads:
+def early_downloads(download_to: str, source_key: int, url: str) -> EarlyDownloads:
     """Return the one object for a source, which outlasts a reload."""
-    return EarlyDownloads(download_to, trigger, url)
+    return EarlyDownloads(download_to, source_key, url)
