@@ -33,8 +33,10 @@ _SENDERS_IN_A_RUSH = 8
 _KILLS = ["the service alone"] * 3 + ["with its jobs", "power cut"]
 # The longest life of a service between two kills, in seconds. A file on a server takes longer to settle and to come.
 _LIFE, _LIFE_WITH_SERVERS = 1.5, 3.5
-# Otherwise each round ends with half a minute in which the deleted files on an SFTP server are still looked at.
-_SHORTER_WAITS = {"config.triggers:_LINGER_WINDOWS": 5}
+# What a trigger has read of a version that gets no run would otherwise stay in `download_to` for an hour.
+_SHORT_WAITS = {"handover.downloads.sweeping:_EARLY_SECONDS": 20}
+# Without these, a round ends with half a minute in which deleted files on an SFTP server are still looked at.
+_SHORTER_WAITS = {"handover.downloads.sweeping:_EARLY_SECONDS": 3, "config.triggers:_LINGER_WINDOWS": 5}
 # These show that the hazards hit something.
 _TELLING_EVENTS = (
     "attempt_interrupted",
@@ -67,8 +69,7 @@ class Campaign:
         if self._has_leases:
             top["lease"] = "6s"
         self.service = Installation(home, lanes, self._servers, **top)
-        if options.hurried:
-            hurry(self.service, _SHORTER_WAITS)
+        hurry(self.service, _SHORTER_WAITS if options.hurried else _SHORT_WAITS)
         self._senders = Senders(home, traffic, around.backings, lanes, around.buckets)
         self._hazards = Hazards(self.service, harm, around)
         self._operators = Operators(self.service, whims, self._rush)
