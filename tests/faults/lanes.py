@@ -37,6 +37,7 @@ class Lane(NamedTuple):
     feeds: str | None = None
     is_python: bool = False
     jobs: int = 1
+    has_timeout: bool = True
     # The name of the server that holds its folders.
     server: str | None = None
     # Its sender delivers a name again only once that is free, since its server can't dispose of just one version.
@@ -66,7 +67,9 @@ class Lane(NamedTuple):
         """A job may meddle only with a file that is its trigger's to dispose of, and that no later job needs."""
         if self.server:
             # The job has only a copy, with which it may do anything.
-            return ["bad"] if "on_failure" in self.keys else ["flaky", "flaky", "spoils", "spoils", "hangs", "forks"]
+            if "on_failure" in self.keys:
+                return ["bad"]
+            return ["hangs", "forks"] if self.has_timeout else ["flaky", "spoils"]
         if "on_failure" in self.keys:
             return ["bad", "early"]
         may_meddle = self.owns_files and self.jobs == 1 and not self.feeds
@@ -134,6 +137,7 @@ _REMOTE_KINDS = {
     "moved": Lane({"on_success": {"move": "done"}, "recursive": True}, jobs=2),
     "hashed": Lane({"on_success": {"move": "done"}, "compare": "content"}, weight=0.5),
     "claimed": Lane({"on_success": {"move": "done"}, "working_folder": "work"}, is_python=True),
+    "timed": Lane({"on_success": "delete"}, weight=0.5),
     "refused": Lane({"on_success": "delete", "on_failure": "keep"}, moody=0.5, weight=0.5),
     "batches": Lane({"on_success": "delete", "batch": {"max_files": 3, "max_wait": 0.5}}, weight=2),
     "sets": Lane(_SET | {"on_success": {"move": "done"}}, shape="set", weight=0.5),
@@ -156,12 +160,13 @@ def _is_move(value):
 
 def _lanes_on(server, kinds, **traits):
     def lane(kind):
-        keys = {"path": "in", "poll": 0.5, "download_to": DOWNLOADS} | _REMOTE_KINDS[kind].keys
+        keys = {"path": "in", "poll": 1, "download_to": DOWNLOADS} | _REMOTE_KINDS[kind].keys
         if server.startswith("sftp"):
             # It is the least that SFTP allows.
             keys["settle"] = 1
         keys = _with_folders(keys, lambda folder: f"{server}/{kind}/{folder}")
-        return _REMOTE_KINDS[kind]._replace(keys=keys, server=server, **traits)
+        # After an outage so many jobs start at once that a busy machine would time out some which don't hang.
+        return _REMOTE_KINDS[kind]._replace(keys=keys, server=server, has_timeout=kind == "timed", **traits)
 
     return {f"{server}_{kind}": lane(kind) for kind in kinds}
 
@@ -217,7 +222,7 @@ def settings(lanes, servers, edits):
         }
         action = {"python": "witness:work"} if lane.is_python else {"command": WITNESS}
         # Where a failure is final, a timeout on a busy machine would fail a good file.
-        limits = {"retries": 0} if "on_failure" in lane.keys else {"timeout": TIMEOUT}
+        limits = {"retries": 0} if "on_failure" in lane.keys else {"timeout": TIMEOUT if lane.has_timeout else None}
         for job in jobs_of(name):
-            jobs[job] = action | tireless | limits | {"concurrency": 2 + edit % 3}
+            jobs[job] = action | tireless | limits | {"concurrency": (1 if lane.server else 2) + edit % 3}
     return {"triggers": triggers, "jobs": jobs}
