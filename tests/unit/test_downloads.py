@@ -1,12 +1,15 @@
 """The files of a download on disk, and how they are laid out for a job."""
 
+import asyncio
 import hashlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from filecue.handover.downloads import lending
 from filecue.handover.downloads.kept import KeptDownloads
+from filecue.handover.downloads.sweeping import DownloadSweeper
 from filecue.rules.runs import Run, RunFile
 from filecue.rules.values import Fingerprint, Version
 from filecue.sources.protocol import Unreadable
@@ -38,6 +41,20 @@ async def test_name_that_leads_out_is_refused(tmp_path):
 async def test_batch_keeps_the_same_name_from_two_dated_folders_apart(tmp_path):
     copies = await lay_out(tmp_path, "01/a", "02/a", dated=3)
     assert [copy.read_text() for copy in copies] == ["01/a", "02/a"]
+
+
+async def test_sweep_that_was_held_up_for_a_minute_is_followed_by_the_next_within_half_a_minute(monkeypatch):
+    pauses = []
+
+    async def stop_at_the_pause(seconds):
+        pauses.append(seconds)
+        raise TimeoutError
+
+    monkeypatch.setattr(asyncio, "sleep", stop_at_the_pause)
+    clock = SimpleNamespace(monotonic=iter([0, 60]).__next__)
+    with pytest.raises(TimeoutError):
+        await DownloadSweeper(None, clock).keep_sweeping(list, float)
+    assert pauses[0] <= 30
 
 
 def test_record_that_a_crash_has_cut_anywhere_reads_as_the_one_before_and_can_be_added_to(tmp_path):

@@ -19,8 +19,10 @@ from filecue.system.clock import Clock
 from filecue.system.threads import in_thread
 
 _PAUSE_SECONDS = 2.0
-# Sweeping takes at most this share of the time.
+# Sweeping takes at most this share of the time, unless the pause would then be longer than this. A sweep that has
+# waited for a stalled disk must not keep dismissed runs from making room for the next hour.
 _SHARE = 0.02
+_LONGEST_PAUSE_SECONDS = 20.0
 _RUNS_AT_ONCE = 500
 # What a trigger has downloaded waits so long for its run.
 _EARLY_SECONDS = 3600.0
@@ -38,7 +40,8 @@ class DownloadSweeper:
         while True:
             began = self._clock.monotonic()
             await self.sweep(routes(), history())
-            await asyncio.sleep(max(_PAUSE_SECONDS, (self._clock.monotonic() - began) / _SHARE))
+            pause = max(_PAUSE_SECONDS, (self._clock.monotonic() - began) / _SHARE)
+            await asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
 
     async def sweep(self, routes: Iterable[Route], history: float, *, is_last: bool = False) -> None:
         """`is_last` says that no run will follow soon, as at the end of `run --once`."""
