@@ -276,6 +276,9 @@ class _Case:
         )
         if not ends and self._may_be_spared(delivery) and all(places.values()):
             ends = [delivery["source"]]
+        # A mailbox keeps a file, which is then disposed of as usual, only if its reader was cut off before closing it.
+        if delivery["read_once"] and not any(places.values()):
+            ends = []
         for digest, paths in places.items():
             if len(paths) < len(ends) or (not paths and self.owing(delivery)):
                 if digest not in self.journals.removed:

@@ -13,6 +13,7 @@ Each line is a JSON object with a `time` on the monotonic clock. Lines about one
     owned      Whether its trigger moves or deletes files
     blind      Whether it lies on a share, where filecue can't see who writes to a file
     fetched    Whether it lies on a server, so that its jobs get a download
+    read_once  Whether its server removes it once it has been read and closed
     loops      Whether its job changes it in a trigger that keeps it, which makes run after run
     source     The folder that it was delivered to
     ends_in    The folder that is to hold it in the end; null if it is to be deleted

@@ -76,8 +76,6 @@ class Lane(NamedTuple):
         return ["flaky", "flaky", "hangs", "forks"] + (["renames", "changes", "removes", "beside"] * 2 * may_meddle)
 
     def ends_in(self, *, fails):
-        if self.is_read_once:
-            return None
         disposal = self.keys.get("on_failure" if fails else "on_success", "keep")
         if isinstance(disposal, dict):
             return disposal["move"]

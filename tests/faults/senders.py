@@ -201,6 +201,7 @@ class Senders:
             owned=lane.owns_files,
             blind=lane.is_remote,
             fetched=bool(lane.server),
+            read_once=lane.is_read_once,
             loops=witness.mood_of(stem) == "changes" and not lane.owns_files,
             source=str(delivery.source),
             ends_in=end and str(self._real(end)),

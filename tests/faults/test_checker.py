@@ -534,6 +534,17 @@ def test_original_whose_job_has_failed_must_stay(tmp_path):
     assert scene.findings() == {"destroyed"}
 
 
+def test_file_that_a_mailbox_has_removed_must_run_from_its_download(tmp_path):
+    scene = RemoteScene(tmp_path, "sftp_mailbox_hashed")
+    scene.fetch()
+    scene.file.unlink()
+    scene.look_for_original()
+    assert scene.findings() == {"lost", "destroyed", "leftover"}
+    scene.run_download()
+    scene.download.unlink()
+    assert scene.findings() == set()
+
+
 def test_retry_must_not_get_the_download_that_the_first_attempt_has_spoilt(tmp_path):
     scene = RemoteScene(tmp_path, mood="spoils")
     scene.fetch()
