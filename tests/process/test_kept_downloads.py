@@ -6,6 +6,7 @@ import stat
 
 import pytest
 
+from filecue.sources.transfer.download import Download
 from tests.support.mounts import fill
 from tests.support.service import HOLD, shell, wait_for
 
@@ -223,6 +224,32 @@ def test_downloads_are_private_unless_their_folder_is_set_up_for_a_group(s3_link
     s3_link.configure(s3_link.filecue.recorder(HOLD)).start().wait_attempts(1)
     made = list(s3_link.download_to.rglob("*"))
     assert (len(made), {stat.S_IMODE(path.stat().st_mode) & 0o777 for path in made}) == (5, modes)
+
+
+def test_hashed_file_is_no_only_copy_because_one_look_at_its_original_has_failed(sftp_link):
+    filecue, requests = sftp_link.filecue, []
+
+    def fail_the_look_after_closing(request, path):
+        if path == "in/a":
+            requests.append(request)
+        return "fail" if path == "in/a" and requests[-2:] == ["close", "lstat"] else None
+
+    sftp_link.server.mishap = fail_the_look_after_closing
+    sftp_link.put(a="1")
+    sftp_link.configure(filecue.recorder(HOLD), compare="content").start().wait_attempts(1)
+    (download,) = Download.all_in(str(next(sftp_link.download_to.glob(".download-0*"))))
+    assert not download.record().is_only_copy
+
+
+def test_folder_of_an_attempt_that_a_power_cut_has_brought_back_is_removed_again(s3_link):
+    filecue = s3_link.filecue
+    s3_link.put(a="1")
+    assert s3_link.configure().once() == 0
+    (attempt,) = filecue.attempts()
+    stranger = "01a2e0ae-f746-7468-893a-3615de1298aa"
+    filecue.put(f"downloads/{attempt['id']}/a", f"downloads/{stranger}/a")
+    assert filecue.once() == 0
+    assert os.listdir(s3_link.download_to) == [stranger]
 
 
 def test_downloads_wait_for_room_within_their_limit_until_a_failed_run_is_dismissed(s3_link):

@@ -50,6 +50,7 @@ class DownloadSweeper:
             # A run that needs the folder says what is wrong with it.
             with suppress(OSError):
                 await self._sweep_folder(folder, history)
+                await self._sweep_attempts(folder)
                 if any(route.trigger.download_limit for route in downloading if route.download_to == folder):
                     await room_in(folder).recount()
         for route in downloading:
@@ -79,12 +80,20 @@ class DownloadSweeper:
                     # A younger one can't have been pruned, so it belongs to another state.
                     await self._remove(kept, [""], "its run is no longer on record")
 
+    async def _sweep_attempts(self, download_to: str) -> None:
+        """Remove the attempts' folders that a power cut has brought back, once their runs are over for good."""
+        ids = list(filter(is_id, await in_thread(partial(os.listdir, download_to))))
+        for start in range(0, len(ids), _RUNS_AT_ONCE):
+            last_runs = await self._store.downloads.last_runs(ids[start : start + _RUNS_AT_ONCE])
+            for run_id, last_run in last_runs.items():
+                if last_run.has_ended and not _can_be_retried(last_run):
+                    await in_thread(partial(shutil.rmtree, f"{download_to}/{run_id}", ignore_errors=True))
+
     async def _judge(self, kept: KeptDownloads, last_run: LastRun) -> None:
         if not last_run.has_ended:
             return
         fates = await self._store.downloads.fates(last_run.firing)
-        can_be_retried = last_run.state in ("failed", "cancelled") and not last_run.is_handled
-        if not (can_be_retried and fates.remaining):
+        if not (_can_be_retried(last_run) and fates.remaining):
             await self._remove(kept, fates.withdrawn, "it has left its run before its jobs had finished")
 
     async def _remove(self, kept: KeptDownloads, unfinished: Sequence[str], why: str) -> None:
@@ -100,6 +109,10 @@ class DownloadSweeper:
             self._reported.add(download.stem)
             reason = f"this may be the only copy, and {why}; it stays until you take it away"
             logs.logger().warning("download_kept", path=download.data, original=record.path, reason=reason)
+
+
+def _can_be_retried(last_run: LastRun) -> bool:
+    return last_run.state in ("failed", "cancelled") and not last_run.is_handled
 
 
 def _remove_folder(folder: str, unfinished: Collection[str]) -> tuple[list[Download], list[tuple[Download, Record]]]:

@@ -44,13 +44,18 @@ class Content:
         self._limit = limit
 
     async def download(self, path: str, given: Fingerprint, target: DownloadTarget) -> None:
-        on_server = self._locate(path)
         with as_unreadable():
-            await transfer(partial(self._backend.read, on_server, given.version), target, given.sha256)
+            await transfer(partial(self._backend.read, self._locate(path), given.version), target, given.sha256)
         # Unless the original is seen again, the download counts as the only copy.
-        with suppress(Denied, Unreachable):
-            if await self._backend.version(on_server) == given.version:
+        with suppress(Unreachable):
+            if await self._is_on_server(path, given.version):
                 await target.note_that_original_stayed()
+
+    async def _is_on_server(self, path: str, version: Version) -> bool:
+        try:
+            return await self._backend.version(self._locate(path)) == version
+        except Denied:
+            return False
 
     async def read(self, path: str, version: Version) -> bytes:
         most = max(version.size, _MOST_BYTES_READ)
@@ -108,6 +113,10 @@ class Content:
         fill = partial(self.download, path, Fingerprint(version, None))
         with disk_errors(self._early.download_to):
             async with self._early.fetched(path, version, self._limit, meter, fill) as kept:
+                # A crash or a cut link may have prevented that look. An only copy is listed until its run has it, so
+                # a file that is wrongly taken for one could get a second run once its original has been claimed.
+                if kept and kept[1].is_only_copy and await self._is_on_server(path, version):
+                    await self._early.note_that_original_stayed(*kept)
                 yield kept
 
     async def _read_from_server(self, path: str, version: Version, most: int) -> bytes:

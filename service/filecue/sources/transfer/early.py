@@ -80,6 +80,14 @@ class EarlyDownloads:
                 await self._drop_replaced(record)
             yield (download, record) if record else None
 
+    async def note_that_original_stayed(self, download: Download, record: Record) -> None:
+        """Record that a download which `fetched` is giving is no only copy after all."""
+        record = record._replace(original_stayed=True)
+        await in_thread(partial(download.note, record))
+        await in_thread(download.sync_record)
+        self._forget(record.path, record.version)
+        await self._drop_replaced(record)
+
     async def hand_over(self, path: str, version: Version, to: Download) -> None:
         """Move the download of this version to a run, if there is a whole one."""
         download = self._download(path, version)
@@ -168,7 +176,7 @@ class EarlyDownloads:
         self._forget(record.path, record.version)
 
     def _forget(self, path: str, version: Version) -> None:
-        """Note that this version is no longer here. An only copy that it has hidden takes its place."""
+        """Note that this version is no only copy here any more. One that it has hidden takes its place."""
         if not self._only_copies or path not in self._only_copies:
             return
         known = [*self._hidden.pop(path, ()), self._only_copies.pop(path)]
