@@ -200,6 +200,21 @@ def test_hashed_file_is_read_once_and_its_sender_can_still_take_it_back_while_it
     assert (filecue.once(), s3_link.is_clean()) == (0, True)
 
 
+def test_mailbox_is_told_that_a_file_has_been_read_only_once_its_download_is_whole(mailbox):
+    records_at_close = []
+
+    def look_at_records(request, path):
+        if (request, path) == ("close", "in/a"):
+            records_at_close.extend(each.read_text() for each in mailbox.download_to.glob(".download-*/*.json"))
+
+    mailbox.server.mishap = look_at_records
+    mailbox.put(a=CONTENT)
+    assert mailbox.configure().once() == 0
+    (record,) = records_at_close
+    assert hashlib.sha256(CONTENT.encode()).hexdigest() in record
+    assert mailbox.left() == []
+
+
 def test_only_copy_survives_a_power_cut(mailbox, mounts):
     filecue = mailbox.filecue
     disk = mounts.image(mailbox.download_to)

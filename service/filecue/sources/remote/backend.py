@@ -79,6 +79,9 @@ class Backend(Protocol):
 
         Raises Changed, at the latest at the end, if it is known to be another version, and CannotResume if the server
         can't start there. A file that has left its path by the time it has been read to its end counts as read.
+
+        A backend that has to close the file yields an empty block first. If its caller stops there, the server isn't
+        told that the file has been read.
         """
 
     async def take(self, path: str, private: str, version: Version) -> None:

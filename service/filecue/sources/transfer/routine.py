@@ -88,4 +88,6 @@ async def _carry(read: Reader, target: Target, held: Held, digest: Digest, expec
         if expected_sha256 not in (None, copy.sha256):
             raise Changed("its content is not what it was")
         await target.publish(copy)
+        # This lets the reader close the file.
+        await anext(blocks, None)
     return copy

@@ -65,6 +65,7 @@ async def read_file(
         await _check_version(connection, looker, file, path, version)
         if reader.position < version.size:
             raise Denied(f"the server sends only {reader.position:,} of the {version.size:,} bytes that it states")
+        yield b""
     except BaseException:
         if reader.may_have_reached_the_end:
             # Closing it would tell a mailbox that the file has been delivered.
