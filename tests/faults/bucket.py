@@ -8,6 +8,8 @@ class Bucket(OddS3):
 
     def __init__(self, home, *oddities):
         super().__init__(*oddities)
+        # With one name, the triggers of two buckets would have the same paths.
+        self.bucket = home.name.replace("_", "-")
         self.root = home / "files"
         self._staged = home / "staged"
         # While it is set, each copy fails after its status of 200, as AWS says that one can.
