@@ -19,7 +19,7 @@ from tests.faults.agenda import Agenda
 from tests.faults.findings import Finding
 from tests.faults.hazards import Hazards, skew_clocks
 from tests.faults.installation import Installation, is_alive
-from tests.faults.lanes import GROUPS
+from tests.faults.lanes import GROUPS, LANES, REMOTE_LANES
 from tests.faults.operators import Operators
 from tests.faults.senders import Senders
 from tests.faults.surroundings import Surroundings
@@ -35,8 +35,13 @@ _KILLS = ["the service alone"] * 3 + ["with its jobs", "power cut"]
 _LIFE, _LIFE_WITH_SERVERS = 1.5, 3.5
 # What a trigger has read of a version that gets no run would otherwise stay in `download_to` for an hour.
 _SHORT_WAITS = {"handover.downloads.sweeping:_EARLY_SECONDS": 20}
-# Without these, a round ends with half a minute in which deleted files on an SFTP server are still looked at.
-_SHORTER_WAITS = {"handover.downloads.sweeping:_EARLY_SECONDS": 3, "config.triggers:_LINGER_WINDOWS": 5}
+# Without these, a round ends with half a minute of waiting, mostly for the deleted files on an SFTP server.
+_SHORTER_WAITS = {
+    "handover.downloads.sweeping:_EARLY_SECONDS": 3,
+    "handover.downloads.sweeping:_LONGEST_PAUSE_SECONDS": 2,
+    "config.triggers:_LINGER_WINDOWS": 5,
+    "rules.delays:LONGEST_RETRY": 2,
+}
 # These show that the hazards hit something.
 _TELLING_EVENTS = (
     "attempt_interrupted",
@@ -56,7 +61,7 @@ class Campaign:
     def __init__(self, home, options):
         self._options = options
         self._chance, traffic, harm, whims = (random.Random(f"{options.seed} {part}") for part in range(4))
-        lanes = {name: lane for group in options.lanes for name, lane in GROUPS[group].items()}
+        lanes = {name: LANES[name] for choice in options.lanes for name in GROUPS.get(choice, [choice])}
         around = self._surroundings = Surroundings(home, lanes, megabytes=24 + options.kills // 3)
         self._folders = around.folders
         self._servers = around.servers
@@ -149,7 +154,8 @@ class Campaign:
             # Until the dead one's lease has run out, a kill would hit a service with nothing to do.
             before = service.count("run_succeeded")
             self._await(lambda: service.count("run_succeeded") > before, "the service doesn't take over")
-        self._live(chance.uniform(0, _LIFE_WITH_SERVERS if self._servers else _LIFE), hazards_a_second=1)
+        longest_life = self._options.life or (_LIFE_WITH_SERVERS if self._servers else _LIFE)
+        self._live(chance.uniform(0, longest_life), hazards_a_second=1)
         if self._servers:
             self._do(self._aim_at_a_download())
 
@@ -246,7 +252,15 @@ class Campaign:
 def arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.campaign", description=__doc__)
     parser.add_argument("--kills", type=int, default=500, help="default: %(default)s")
-    parser.add_argument("--lanes", nargs="+", choices=GROUPS, default=["all"], help="default: all")
+    parser.add_argument(
+        "--lanes",
+        nargs="+",
+        choices=[*GROUPS, *REMOTE_LANES],
+        default=["all"],
+        metavar="NAME",
+        help=f"{', '.join(GROUPS)}, or a remote lane such as s3_moved; default: all",
+    )
+    parser.add_argument("--life", type=float, help="the most seconds between a start and its kill; default: 1.5 or 3.5")
     parser.add_argument("--hurried", action="store_true", help="shorten the service's longest fixed waits")
     parser.add_argument("--calm", type=float, default=12, help="seconds with no kill in each round; default: 12")
     parser.add_argument(

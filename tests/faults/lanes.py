@@ -182,7 +182,7 @@ REMOTE_LANES = {
 LANES = LOCAL_LANES | REMOTE_LANES
 # These get no deliveries of their own.
 UNSENT = ("second_stage", "emptied")
-# What `--lanes` can choose.
+# What `--lanes` can choose, besides single lanes.
 GROUPS = {"all": LANES, "local": LOCAL_LANES, "remote": REMOTE_LANES} | {
     server: {name: lane for name, lane in REMOTE_LANES.items() if lane.server == server}
     for server in dict.fromkeys(lane.server for lane in REMOTE_LANES.values())

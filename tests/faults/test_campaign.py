@@ -16,6 +16,9 @@ from tests.support.needs import need, need_program
 from tests.support.remotes import find_sshd
 from tests.support.service import wait_for
 
+# All of them would take several times as long.
+SOME_REMOTE_LANES = ["sftp_deleted", "sftp_moved", "sftp_mailbox_kept", "s3_moved", "s3_checksums", "s3_batches"]
+
 
 def test_short_campaign_finds_nothing(tmp_path):
     need(sys.platform == "linux" and os.geteuid() == 0, "root on Linux, to mount file systems")
@@ -24,7 +27,7 @@ def test_short_campaign_finds_nothing(tmp_path):
     need(find_sshd(), "the program sshd, from openssh-server")
     # In a process of its own, since it skews the clocks of all that it starts.
     command = [sys.executable, "-m", "tests.faults.campaign", "--seed", "1", "--kills", "10", "--calm", "3"]
-    command.append("--hurried")
+    command += ["--life", "1.5", "--hurried", "--lanes", "local", *SOME_REMOTE_LANES]
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], env=os.environ | {"TMPDIR": str(tmp_path)}) as short:
         try:
             assert short.wait() == 0
