@@ -5,7 +5,7 @@ from zlib import crc32
 
 import pytest
 
-from tests.support.odd_s3 import Stored, error
+from tests.support.odd_s3 import OddS3, Stored, error
 from tests.support.remotes import fill
 from tests.support.service import shell, wait_for
 
@@ -112,3 +112,14 @@ def test_job_that_fetches_for_itself_gets_the_real_key(filecue, odd_store):
         ("s3://files/in//a", "+x2f+a"),
         ("s3://files/in/b", "b"),
     ]
+
+
+def test_triggers_that_are_renamed_together_keep_the_ledgers_of_their_own_stores(filecue, odd_store):
+    with OddS3() as other_store:
+        odd_store.put("in/a", "1")
+        other_store.put("in/a", "22")
+        for names in (["a", "b"], ["z", "y"]):
+            stores = zip(names, (odd_store, other_store), strict=True)
+            triggers = {name: {"path": store.url("in"), "job": "j", **store.keys} for name, store in stores}
+            assert filecue.configure(top={"triggers": triggers}).once() == 0
+    assert sorted(file["size"] for file in given(filecue)) == [1, 2]

@@ -205,6 +205,21 @@ async def test_after_a_pass_that_is_longer_than_every_comes_the_adaptive_delay(w
     assert world.passes == [f"mon 08:{end}" for end in ("02:30", "07:50", "10:50", "11:00", "12:00", "13:00")]
 
 
+async def test_time_that_a_pass_spends_on_the_files_that_it_found_does_not_put_off_the_next(world, monkeypatch):
+    await world.boot("mon 07:00", poll="1m")
+    loop, durations = world.service.loop, [150]
+    settle_some = loop.tracker.settle_some
+
+    async def slow_hashing():
+        if durations and loop._in_pass:
+            world.monotonic += durations.pop()
+        await settle_some()
+
+    monkeypatch.setattr(loop.tracker, "settle_some", slow_hashing)
+    await world.until("mon 07:05")
+    assert world.passes == ["mon 07:00:00", "mon 07:03:30", "mon 07:04:30"]
+
+
 async def test_with_notifications_there_is_a_pass_at_8_and_files_run_as_they_arrive(world):
     await world.boot("mon 06:00", windows=[OFFICE | {"every": "15m"}], detect="auto", poll="1d")
     await world.deliver("mon 07:00", "early")

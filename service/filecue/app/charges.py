@@ -86,4 +86,6 @@ class Charge:
 
 
 def declared(trigger: Trigger) -> Declared:
-    return Declared(trigger.path, trigger.job, trigger.lasting_spec)
+    endpoint = trigger.s3.endpoint if trigger.s3 else None
+    jump_host = trigger.sftp.jump.host if trigger.sftp and trigger.sftp.jump else None
+    return Declared(trigger.path, trigger.job, trigger.lasting_spec, endpoint or jump_host)

@@ -24,6 +24,8 @@ class Declared(NamedTuple):
     urls: Sequence[str]
     jobs: Sequence[str]
     spec: Spec
+    # The endpoint or jump host behind which its URLs lie. The same URL can mean another place behind another.
+    gateway: str | None = None
 
 
 class Memory(NamedTuple):
@@ -37,6 +39,8 @@ class Memory(NamedTuple):
     targets: Sequence[str] = []
     # The present name for each name that one of the trigger's jobs has had.
     renamed_jobs: Mapping[str, str] = {}
+    # As in `Declared`, when it was last configured.
+    gateway: str | None = None
 
     def narrow(self, selection: Selection) -> Selection:
         """What was moved into a subfolder stays out of view when the target is edited."""
@@ -187,7 +191,8 @@ class Sources(Verbs):
                 # With other patterns and other jobs, its waiting files are not this trigger's to run.
                 keys = [each.key for each in stored[old].values()]
                 if any(likeness) or not any(key in of_others or self._has_open_runs(tx, key) for key in keys):
-                    candidates.append((likeness, last.configured, new, old))
+                    has_same_gateway = Memory.parse(last.memory).gateway == triggers[new].gateway
+                    candidates.append((has_same_gateway, likeness, last.configured, new, old))
         renames: dict[str, str] = {}
         for *_, new, old in sorted(candidates, reverse=True):
             if new not in renames and old not in renames.values():
@@ -204,6 +209,7 @@ class Sources(Verbs):
         selection = json.dumps(trigger.spec)
         stored = stored and stored.with_jobs(trigger.jobs)
         memory = stored.memory_for(selection, since) if stored else self._first_memory(tx, name, trigger, since)
+        memory = memory._replace(gateway=trigger.gateway)
         values = tx.now, json.dumps(trigger.jobs), selection, memory.dump()
         if stored:
             sql = "UPDATE sources SET configured = ?, jobs = ?, selection = ?, memory = ? WHERE key = ?"

@@ -124,11 +124,16 @@ class FileLoop(PollLoop):
         return delays.poll_interval(trigger.poll, trigger.default_poll, notified=notified)
 
     async def _scan(self) -> Mapping[str, object]:
-        await self.scanner.full_pass(self._follow_names)
+        await self.scanner.full_pass(self._follow_names_in_pass)
         if self._late:
-            await self._late.look(self._follow_names)
+            await self._late.look(self._follow_names_in_pass)
         self._plan_looks(0.0)
         return {"files": self.scanner.files, "settling": self.settling}
+
+    async def _follow_names_in_pass(self) -> None:
+        began = self.context.clock.monotonic()
+        await self._follow_names()
+        self._seconds_on_files += self.context.clock.monotonic() - began
 
     async def _between_passes(self) -> None:
         await self._hinted_pass()

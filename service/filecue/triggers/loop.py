@@ -65,6 +65,8 @@ class PollLoop(ABC):
         # The interval of the last request that can wait; and the last pass's end, duration and passes under way.
         self._pace = math.inf
         self._effort = 0.0, 0.0, 0
+        # The time that the present pass has spent on the files that it found, which says nothing of what a pass costs.
+        self._seconds_on_files = 0.0
         # When the last pass that had been asked for ended.
         self._served_at = 0.0
         # How many full passes have begun, and the number of the last that could read everything.
@@ -310,6 +312,7 @@ class PollLoop(ABC):
         self._next_pass = math.inf
         shared.running += 1
         self._in_pass = True
+        self._seconds_on_files = 0.0
         try:
             found = await self._scan()
             running = shared.running
@@ -317,9 +320,10 @@ class PollLoop(ABC):
             shared.running -= 1
             self._in_pass = False
         now = context.clock.monotonic()
-        self._effort = now, now - began, running
+        cost = now - began - self._seconds_on_files
+        self._effort = now, cost, running
         if not self._once:
-            self._next_poll = now + delays.pass_delay(self._poll_interval(now - began), now - began, running)
+            self._next_poll = now + delays.pass_delay(self._poll_interval(cost), cost, running)
         self._down = False
         self._set_problem(SWAPPED if self.standing.swapped else None)
         if not self.unread:
