@@ -76,7 +76,7 @@ def test_error_before_an_attempt_fails_that_run_and_keeps_its_file(filecue):
     [
         pytest.param("handover.disposal:plan", False, id="planning its disposal"),
         pytest.param("dispatch.outcomes:Outcomes._notices", True, id="its notices"),
-        pytest.param("dispatch.runner:Runner._clear_up", True, id="clearing up"),
+        pytest.param("handover.keeping:report_changes", True, id="looking for changes"),
         pytest.param("dispatch.reporter:Reporter.ended_with_others", True, id="logging"),
     ],
 )

@@ -8,7 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 import asyncssh
-from asyncssh.encryption import get_encryption_algs
+from asyncssh.encryption import get_default_encryption_algs, get_encryption_algs
 from asyncssh.kex import get_kex_algs
 from asyncssh.mac import get_mac_algs
 from asyncssh.public_key import get_public_key_algs
@@ -182,6 +182,8 @@ def _hop(table: str, url: Url, login: SshLogin) -> Hop:
 
 def _more_algorithms(login: SshLogin) -> dict[str, str]:
     """Return the options that allow the configured algorithms after the usual ones."""
+    # Processors have instructions for AES-GCM, which makes a download much faster than with ChaCha20.
+    safe_ciphers = sorted((name.decode() for name in get_default_encryption_algs()), key=lambda name: "gcm" not in name)
     options = {}
     for key, option, known in _ALGORITHMS.values():
         wanted = getattr(login, key)
@@ -190,6 +192,7 @@ def _more_algorithms(login: SshLogin) -> dict[str, str]:
                 raise ValueError(f'{key}: "{name}" is unknown; choose from {b", ".join(known).decode()}')
         if wanted:
             options[option] = "+" + ",".join(wanted)
+    options["encryption_algs"] = ",".join([*safe_ciphers, *login.ciphers])
     if "ssh-rsa" in login.host_key_algorithms:
         # A server that signs only so also verifies only so.
         options["signature_algs"] = "+ssh-rsa"
