@@ -13,6 +13,8 @@ from contextlib import contextmanager
 LARGEST_BLOCK = 32 * 1024
 _MOST_REQUESTS = 64
 MOST_BYTES_UNDER_WAY = _MOST_REQUESTS * LARGEST_BLOCK
+# A server that states its limits takes larger reads, which cost much less for each byte.
+LARGE_READ = 128 * 1024
 SMALLEST_BLOCK = 2 * 1024
 _QUEUE_SECONDS = 0.5
 
@@ -40,12 +42,12 @@ class Pacing:
         self._recent.append((time.monotonic(), size))
         self._recent_bytes += size
 
-    def share(self) -> tuple[int, int]:
+    def share(self, largest_block: int = LARGEST_BLOCK) -> tuple[int, int]:
         """Return the size of a transfer's next block, and how many blocks it may have under way."""
         since = time.monotonic() - max(_QUEUE_SECONDS, 2 * self.round_trip)
         while self._recent and self._recent[0][0] < since:
             self._recent_bytes -= self._recent.popleft()[1]
         transfers = max(self._transfers, 1)
         share = min(LARGEST_BLOCK + self._recent_bytes, MOST_BYTES_UNDER_WAY) // transfers
-        block = min(max(share // 4, SMALLEST_BLOCK), LARGEST_BLOCK)
+        block = min(max(share // 4, SMALLEST_BLOCK), largest_block)
         return block, max(share // block, 1)

@@ -13,11 +13,12 @@ from filecue.sources.remote.sftp import packets
 from filecue.sources.remote.sftp.connection import Connection
 from filecue.sources.remote.sftp.handles import Handle
 from filecue.sources.remote.sftp.looking import Looker, version_of
-from filecue.sources.remote.sftp.pacing import LARGEST_BLOCK, SMALLEST_BLOCK
+from filecue.sources.remote.sftp.pacing import LARGE_READ, LARGEST_BLOCK, SMALLEST_BLOCK
 from filecue.sources.remote.sftp.packets import Answer, Kind, Reply, Request, Status, StatusError
 from filecue.sources.remote.sftp.traits import Trait
 
 _FOR_READING = packets.number(0x1) + packets.attributes()
+_LIMITS = b"limits@openssh.com"
 _LARGEST_YIELD = 1024**2
 # A prime, so that the records of a file hardly repeat in step with it.
 _PROBE_LENGTH = 1021
@@ -109,7 +110,7 @@ class _Reader:
         # The offsets of the next byte to be given, and of the next to be asked for.
         self.position = self._asked = offset
         self._under_way: deque[_Read] = deque()
-        self._largest_block = LARGEST_BLOCK
+        self._largest_block = LARGE_READ if file.owner.session.offers(_LIMITS) else LARGEST_BLOCK
         self._has_been_refused = False
         self._reads_ahead = Trait.NO_READ_AHEAD not in self._traits
         self._seeking: _Seeking | None = None
@@ -148,8 +149,7 @@ class _Reader:
 
         A mailbox may drop a file at the request that meets its end. So that one waits until all else has been taken.
         """
-        block, most = self._pacing.share()
-        block = min(block, self._largest_block)
+        block, most = self._pacing.share(self._largest_block)
         if not self._reads_ahead:
             most = 1
         if self._asked >= self._stated_size:
