@@ -122,6 +122,7 @@ def test_next_message_of_the_same_name_waits_for_the_run_that_has_the_only_copy(
     assert filecue.given() == ["old", "old", "newer", "newer"]
 
 
+@pytest.mark.each_store
 def test_files_that_are_hashed_verified_or_parsed_first_are_still_read_only_once(mailbox):
     filecue, server = mailbox.filecue, mailbox.server
     large = "x" * 2**21

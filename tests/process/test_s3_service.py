@@ -123,3 +123,17 @@ def test_triggers_that_are_renamed_together_keep_the_ledgers_of_their_own_stores
             triggers = {name: {"path": store.url("in"), "job": "j", **store.keys} for name, store in stores}
             assert filecue.configure(top={"triggers": triggers}).once() == 0
     assert sorted(file["size"] for file in given(filecue)) == [1, 2]
+
+
+def test_set_waits_for_a_member_that_came_while_the_listing_was_under_way(filecue, odd_store):
+    def deliver_behind_the_listing(request, answer):
+        if request.method == "LIST" and b"a.done" in answer.body:
+            odd_store.after = lambda request, answer: None
+            odd_store.put("in/a_2.page", "2")
+
+    fill(odd_store, "in", {"a.dat": "", "a_1.page": "1", "a.done": ""})
+    odd_store.after = deliver_behind_the_listing
+    requires = ["{{ file.stem }}_*.page", "{{ file.stem }}.done"]
+    assert watch(filecue, odd_store, patterns="*.dat", requires=requires).once() == 0
+    (lead,) = given(filecue)
+    assert sorted(each["relative"] for each in lead["companions"]) == ["a.done", "a_1.page", "a_2.page"]

@@ -9,7 +9,6 @@ from filecue.sources import kinds
 from filecue.sources.local.source import LocalSource
 from filecue.sources.local.watching import Detect, Notifications
 from filecue.sources.protocol import Source
-from filecue.sources.remote.source import RemoteSource
 from filecue.store.settling import Settling
 from filecue.store.sources import Record
 from filecue.store.store import Store
@@ -70,8 +69,9 @@ class LoopMaker:
             subscriptions=subscriptions,
             renamed_jobs=memory.renamed_jobs,
         )
-        if context.early_downloads and isinstance(source, RemoteSource):
-            source.keep_reads_in(context.early_downloads, trigger.download_limit)
+        context.keep_early_downloads()
+        if self._store.database.is_shared:
+            await context.refresh_early_downloads()
         plan = charge.plan(context, once=once)
         if trigger.type == "condition":
             recalled = conditions.Memory.resume(

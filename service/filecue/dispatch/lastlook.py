@@ -33,6 +33,9 @@ async def last_look(
     files = [file for file in run.files if file.is_handed_over]
     if not downloads:
         return await _look_at(route, store, alterations, run, files)
+    if store.database.is_shared and any(file.role == "folder" for file in files):
+        # Some of a folder's files may be only among what the trigger has downloaded, on any replica.
+        await route.refresh_early_downloads()
     try:
         secured = await downloads.secured(files)
         findings = await _look_at(

@@ -1,6 +1,7 @@
 """A source together with the trigger that watches it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -36,7 +37,20 @@ class Route:
         trigger, selection = trigger.at_source(path), memory.narrow(selection)
         source = kinds.unwatched(dated.root_of(path), selection, trigger)
         source.place = memory.place
-        return Route(name, trigger, selection, source, key, renamed_jobs=memory.renamed_jobs)
+        route = Route(name, trigger, selection, source, key, renamed_jobs=memory.renamed_jobs)
+        route.keep_early_downloads()
+        return route
+
+    def keep_early_downloads(self) -> None:
+        """Have the source keep the files that it reads for the trigger, if it is remote and has a place for them."""
+        if self.early_downloads and isinstance(self.source, RemoteSource):
+            self.source.keep_reads_in(self.early_downloads, self.trigger.download_limit)
+
+    async def refresh_early_downloads(self) -> None:
+        """Take in what other replicas have done to them. If the disk fails, the next look at a file says so."""
+        if self.early_downloads:
+            with suppress(OSError):
+                await self.early_downloads.refresh()
 
     @cached_property
     def download_to(self) -> str | None:

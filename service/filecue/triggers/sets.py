@@ -15,6 +15,7 @@ from filecue.rules.values import Fingerprint, Row, Version
 from filecue.store.firings import Plan
 from filecue.store.ledger import Decision
 from filecue.store.settling import Settling
+from filecue.triggers import unnoticed
 from filecue.triggers.context import Context
 from filecue.triggers.files import FileTracker, Judged, Outcome
 from filecue.triggers.hashing import Purpose, Work
@@ -51,6 +52,7 @@ class SetTracker(FileTracker):
         super().__init__(context, standing, plan, settling, once=once, rule=rule)
         self._companion_rule = FileRule(settle=rule.settle, compare=rule.compare)
         self._params = params
+        self._can_miss_members = unnoticed.can_miss_members(context)
         self._pairing = Pairing(case_sensitive=trigger.case_sensitive)
         self._verifier = Verifier(context)
         self._markers = Markers(context, self._pairing)
@@ -120,6 +122,8 @@ class SetTracker(FileTracker):
                     with suppress(RenderError):
                         self._requirements(path)
 
+        if self._can_miss_members:
+            await self._notice_missed_members()
         stirred, self._stirred = self._stirred, set()
         leads = [
             self._parked[path] for path in stirred if path in self._parked and self._context.selection.is_lead(path)
@@ -152,6 +156,19 @@ class SetTracker(FileTracker):
             if isinstance(told, Wait) and change.path in self._parked:
                 self._parked[change.path] = Judged._make((change._replace(reason=names.printable(told.reason)), *rest))
         return sorted(kept, key=lambda each: order.get(each.judged.change.path, -1))
+
+    async def _notice_missed_members(self) -> None:
+        """Begin to follow the files that lie beside the sets which may be about to fire, if no pass has seen them."""
+        folders = set()
+        for path in self._stirred:
+            if path in self._parked and self._context.selection.is_lead(path):
+                with suppress(RenderError):
+                    found = [self._matches(path, wanted, set()) for wanted in self._requirements(path)]
+                    if all(found):
+                        folders |= {names.split(member)[0] for members in found for member in members}
+        changed = await unnoticed.changed_files(self._context, folders)
+        followed = self.settling.get(changed).keys() | self.left.get(changed).keys()
+        self.notice([(path, version) for path, version in changed.items() if path not in followed], None)
 
     def _is_wanted(self, companion: str) -> bool:
         wants = (wanted for lead in self._pairing.wanting(companion) for wanted in self._pairing.wants_of(lead) or ())

@@ -147,6 +147,12 @@ class RemoteSource:
             raise Unreadable(sight.problem)
         return await self._hash(path, version or sight.version, algorithm) if sight.version else None
 
+    async def files_in(self, folder: str) -> dict[str, Version]:
+        """Return the selected files of one folder by their names, from a listing that begins now."""
+        with as_unreadable():
+            found = await self._list_folder(folder)
+        return self._selected(folder, found.files) if found else {}
+
     async def contents(self, folder: str) -> tuple[dict[str, Version], Sight]:
         """Return all files below a folder, by their paths from there, and what the folder is like with just those."""
         with as_unreadable():
@@ -255,17 +261,21 @@ class RemoteSource:
             return Listing(folder, [Page(None, 0, dict)], missing=True)
         if not folder:
             self._top_folders = len(found.subfolders)
-        mask = self._selection.mask(folder, list(found.files))
-        files = {name: version for (name, version), wanted in zip(found.files.items(), mask, strict=True) if wanted}
+        files = self._selected(folder, found.files)
         subfolders = list(filter(self._selection.enters, (names.join(folder, name) for name in found.subfolders)))
         self.listed += len(files)
-        temporary = list(filter(twins.is_temporary, found.files.keys() - files.keys())) if 0 in mask else []
+        leaves_some_out = len(files) < len(found.files)
+        temporary = list(filter(twins.is_temporary, found.files.keys() - files.keys())) if leaves_some_out else []
         listing = Listing(folder, (), subfolders, size=len(files), temporary=temporary)
         if detail == "sizes" and not all(each.has_size for each in files.values()):
             return listing._replace(problem=NO_SIZES)
         if detail != "versions":
             return listing._replace(used=sum(each.size for each in files.values()))
         return listing._replace(pages=[Page(None, hash(frozenset(files.items())), lambda: dict(files))])
+
+    def _selected(self, folder: str, files: Mapping[str, Version]) -> dict[str, Version]:
+        mask = self._selection.mask(folder, list(files))
+        return {name: version for (name, version), wanted in zip(files.items(), mask, strict=True) if wanted}
 
     async def _fetch_ahead(self, top: str) -> None:
         """The pages of one listing come one after another, so a large tree is listed by its top folders."""

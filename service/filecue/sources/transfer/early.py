@@ -51,6 +51,21 @@ class EarlyDownloads:
                     self._learn(record)
         return self._only_copies
 
+    async def refresh(self) -> None:
+        """Take in what other replicas have downloaded or taken over in a `download_to` that they share."""
+        known = dict(await self.only_copies())
+        found = sorted(await in_thread(self._list), key=lambda each: each[2])
+        for path, version in [
+            *known.items(),
+            *((each.path, each.version) for _, each, _ in found if each.is_only_copy),
+        ]:
+            download = self._download(path, version)
+            async with self._lock_of(download):
+                record = await in_thread(download.present)
+                self._forget(path, version)
+                if record:
+                    self._learn(record)
+
     @asynccontextmanager
     async def fetched(
         self,
