@@ -49,6 +49,7 @@ _TELLING_EVENTS = (
     "state_failing",
     "claim_failed",
     "disposal_failed",
+    "download_kept",
     "reloaded",
     "reload_failed",
     "run_superseded",

@@ -65,6 +65,7 @@ class Installation(Filecue):
         self._was_refused = False
         self._top = {"listen": "127.0.0.1:0"} | top
         self._last = {}
+        self._kept_downloads = set()
         self._read = 0
         self.write_config()
 
@@ -101,6 +102,8 @@ class Installation(Filecue):
                     record = json.loads(line)
                     self._last[record["event"]] = record
                     self.events[record["event"]] += 1
+                    if record["event"] == "download_kept":
+                        self._kept_downloads.add(Path(record["path"]))
                     self._was_refused = self._was_refused and record["event"] != "started"
                 except (ValueError, TypeError):
                     if _REFUSED_FOR_ROOM in line:
@@ -108,6 +111,12 @@ class Installation(Filecue):
                     else:
                         self._noise.append(line.decode(errors="replace").rstrip())
         return self.events[event]
+
+    def take_kept_downloads_away(self):
+        """Do as the warning `download_kept` says. A delivery that has had no run is still found to be lost."""
+        self.count("download_kept")
+        for path in self._kept_downloads:
+            path.unlink(missing_ok=True)
 
     def log(self, event=None):
         """As many lines as there were, each of them the last."""

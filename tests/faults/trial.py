@@ -45,6 +45,7 @@ def catch_up(service, folders, meanwhile=lambda: None):
             raise Failed(certain)
         if time.monotonic() > deadline:
             raise Failed(findings)
+        service.take_kept_downloads_away()
         meanwhile()
         time.sleep(1)
     expect_alive(service)

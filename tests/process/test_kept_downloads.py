@@ -325,3 +325,15 @@ def test_full_disk_pauses_a_download_which_then_goes_on_from_where_it_was(s3_lin
 )
 def test_setting_that_makes_no_sense_is_a_config_error(filecue, keys, message):
     assert message in filecue.configure(path="s3://files/in", **keys).refusal()
+
+
+def test_object_that_is_replaced_just_after_its_download_is_not_taken_for_a_mailbox_file(s3_link):
+    def replace(request, answer):
+        if request.method == "GET" and answer.body == b"old":
+            s3_link.put(a="newer")
+
+    s3_link.server.after = replace
+    s3_link.put(a="old")
+    s3_link.configure(s3_link.filecue.recorder(HOLD)).start().wait_attempts(1)
+    (download,) = Download.all_in(str(next(s3_link.download_to.glob(".download-*"))))
+    assert not download.record().is_only_copy

@@ -38,6 +38,8 @@ class Backend(Protocol):
     renames: bool
     # A folder that holds nothing exists all the same.
     has_folders: bool
+    # Such a server can be a mailbox, which removes a file once it has been read.
+    may_give_files_once: bool
 
     def vet(self) -> None:
         """Blocks, to read keys. Raises ValueError for bad settings, starting with the key that is at fault."""

@@ -44,11 +44,13 @@ class Content:
         self._limit = limit
 
     async def download(self, path: str, given: Fingerprint, target: DownloadTarget) -> None:
+        if not self._backend.may_give_files_once:
+            target.expect_original_to_stay()
         with as_unreadable():
             await transfer(partial(self._backend.read, self._locate(path), given.version), target, given.sha256)
         # Unless the original is seen again, the download counts as the only copy.
         with suppress(Unreachable):
-            if await self._is_on_server(path, given.version):
+            if not target.record.original_stayed and await self._is_on_server(path, given.version):
                 await target.note_that_original_stayed()
 
     async def _is_on_server(self, path: str, version: Version) -> bool:

@@ -48,6 +48,10 @@ class DownloadTarget:
         self._lock = threading.Lock()
         self._is_suspended = False
 
+    def expect_original_to_stay(self) -> None:
+        """Say before the transfer that reading can't remove the original, so this will be no only copy."""
+        self._empty = self.record = self._empty._replace(original_stayed=True)
+
     async def resume(self, digest: Digest) -> Held:
         held = await self._in_turn(partial(self._read_back, digest))
         self.record = self._empty._replace(size=held.size)

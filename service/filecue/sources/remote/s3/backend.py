@@ -32,7 +32,7 @@ def _same_tag(one: Version, other: Version) -> bool:
 
 
 class S3:
-    renames = has_folders = False
+    renames = has_folders = may_give_files_once = False
 
     def __init__(self, url: Url, settings: Settings) -> None:
         self._client = Client(url.server, settings)

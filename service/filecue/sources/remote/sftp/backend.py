@@ -37,7 +37,7 @@ def _explained(refusal: StatusError, kind: Request, action: str) -> Refused:
 
 
 class Sftp:
-    renames = has_folders = True
+    renames = has_folders = may_give_files_once = True
 
     def __init__(self, url: Url, settings: Settings) -> None:
         self._connection = Connection(url, settings)
