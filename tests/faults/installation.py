@@ -102,7 +102,7 @@ class Installation(Filecue):
                     record = json.loads(line)
                     self._last[record["event"]] = record
                     self.events[record["event"]] += 1
-                    if record["event"] == "download_kept":
+                    if record["event"] == "download_kept" and "take it away" in record["reason"]:
                         self._kept_downloads.add(Path(record["path"]))
                     self._was_refused = self._was_refused and record["event"] != "started"
                 except (ValueError, TypeError):

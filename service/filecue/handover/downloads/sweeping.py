@@ -57,7 +57,7 @@ class DownloadSweeper:
             if route.early_downloads:
                 with suppress(OSError):
                     for download, record in await route.early_downloads.sweep(0 if is_last else _EARLY_SECONDS):
-                        self._report(download, record, "its trigger has given it no run so far")
+                        self._report(download, record, "it still waits for its run; `filecue explain` says why")
 
     async def after_run(self, kept: KeptDownloads) -> None:
         """Remove a firing's downloads at once if its last job has succeeded, or it has lost its files."""
@@ -102,12 +102,12 @@ class DownloadSweeper:
         for download in removed:
             room_in(kept.download_to).note_size(download, 0)
         for download, record in spared:
-            self._report(download, record, why)
+            self._report(download, record, f"{why}; it stays until you take it away")
 
     def _report(self, download: Download, record: Record, why: str) -> None:
         if download.stem not in self._reported:
             self._reported.add(download.stem)
-            reason = f"this may be the only copy, and {why}; it stays until you take it away"
+            reason = f"this may be the only copy, and {why}"
             logs.logger().warning("download_kept", path=download.data, original=record.path, reason=reason)
 
 

@@ -84,6 +84,8 @@ class EarlyDownloads:
         async with self._lock_of(download):
             record = await in_thread(download.present)
             if not (record and record.sha256):
+                # An operator may have removed an only copy, which must then no longer pass for a file on the server.
+                self._forget(path, version)
                 try:
                     record = await self._fetch(download, record or Record(path, version), limit, meter, fill)
                 except (NoRoom, TooLarge):
