@@ -337,3 +337,15 @@ def test_object_that_is_replaced_just_after_its_download_is_not_taken_for_a_mail
     s3_link.configure(s3_link.filecue.recorder(HOLD)).start().wait_attempts(1)
     (download,) = Download.all_in(str(next(s3_link.download_to.glob(".download-*"))))
     assert not download.record().is_only_copy
+
+
+def test_retried_control_file_gives_its_params_again(s3_link):
+    filecue = s3_link.filecue
+    s3_link.put(**{"go.trg": "region=north"})
+    job = filecue.recorder(FAILS_UNTIL_RELEASED, params={"region": "none"})
+    s3_link.configure(job, type="control", patterns="*.trg", working_folder="work").start()
+    (run,) = filecue.wait_runs("t", "failed")
+    filecue.release()
+    filecue.api("POST", f"/runs/{run['id']}/retry")
+    filecue.wait_runs("t", "succeeded")
+    assert [attempt["params"]["region"] for attempt in filecue.attempts()] == ["north", "north"]

@@ -9,6 +9,7 @@ from filecue.handover.route import Route
 from filecue.rules import overrides
 from filecue.rules.runs import WHEREABOUTS, Run
 from filecue.sources.protocol import Unreachable, Unreadable
+from filecue.store.downloads import DOWNLOADED_TO
 from filecue.store.store import Store
 from filecue.system.threads import in_thread
 
@@ -19,7 +20,7 @@ async def with_overrides(
     """The run with the file's `params` in its detail, or with why they are `refused`. Raises Unreadable."""
     trigger = route.trigger
     declared = {key for name in trigger.job for key in jobs[name].params} | trigger.params.keys()
-    if not declared or run.detail.keys() - {WHEREABOUTS}:
+    if not declared or run.detail.keys() - {WHEREABOUTS, DOWNLOADED_TO}:
         return run
     file = next(file for file in run.files if file.is_lead)
     try:
